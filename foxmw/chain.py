@@ -1,0 +1,112 @@
+"""The one contract: a middleware wraps a fetcher. A chain is a middleware made of others."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING, Self
+
+from scrapy import Request
+from scrapy.http import Response
+
+from foxmw.context import Context, Visit
+from foxmw.errors import ConfigError, Skipped
+from foxmw.job import Fetcher, Job
+
+if TYPE_CHECKING:
+    from scrapy.crawler import Crawler
+
+MiddlewareFunction = Callable[[Job, Fetcher], Awaitable[Response]]
+
+
+class Middleware:
+    """Override `wrap`. The other methods are optional."""
+
+    @property
+    def name(self) -> str:
+        """What the log, `before` and `after` call this middleware."""
+        return type(self).__name__
+
+    def wrap(self, fetch: Fetcher) -> Fetcher:
+        """Returns a fetcher that does this middleware's work around `fetch`. Called once, after `open`."""
+        raise NotImplementedError(f"{type(self).__name__} must define wrap(fetch)")
+
+    def open(self, context: Context) -> None:
+        """Called once at the start, perhaps outside the event loop. An error here stops the start."""
+
+    async def close(self) -> None:
+        """Called once at the end."""
+
+    def screen(self, request: Request) -> type[Skipped] | None:
+        """In a crawl, a cheap check before the request is queued. Returns the reason to skip it."""
+        return None
+
+    def visited(self, visit: Visit) -> None:
+        """In a crawl, called when a response's callback and its items are done."""
+
+    async def commit(self) -> None:
+        """Called before `close`, if all that was scraped is safely stored."""
+
+    @classmethod
+    def from_crawler(cls, crawler: "Crawler") -> Self:
+        """Scrapy calls this on a class listed in DOWNLOADER_MIDDLEWARES."""
+        from foxmw.crawler.runtime import Runtime  # Scrapy's way in, and the only import that points upward.
+
+        return Runtime.of(crawler).join(cls)
+
+
+class FunctionMiddleware(Middleware):
+    """A plain `async def f(job, fetch)`."""
+
+    def __init__(self, function: MiddlewareFunction) -> None:
+        self.function = function
+
+    @property
+    def name(self) -> str:
+        return str(getattr(getattr(self.function, "func", self.function), "__name__", "function"))
+
+    def wrap(self, fetch: Fetcher) -> Fetcher:
+        return lambda job: self.function(job, fetch)
+
+
+def as_middleware(candidate: Middleware | MiddlewareFunction) -> Middleware:
+    if isinstance(candidate, Middleware):
+        return candidate
+    if inspect.isclass(candidate) or not callable(candidate):
+        raise ConfigError(
+            f"Expected a Middleware instance or an `async def f(job, fetch)`, not {candidate!r}"
+        )
+    return FunctionMiddleware(candidate)
+
+
+class Chain(Middleware):
+    """Middlewares in order, the first outermost."""
+
+    def __init__(self, *middlewares: Middleware | MiddlewareFunction) -> None:
+        self.middlewares: list[Middleware] = []
+        for middleware in map(as_middleware, middlewares):
+            self.middlewares += middleware if isinstance(middleware, Chain) else [middleware]
+
+    def __iter__(self) -> Iterator[Middleware]:
+        return iter(self.middlewares)
+
+    def __repr__(self) -> str:
+        return f"Chain({', '.join(middleware.name for middleware in self)})"
+
+    def wrap(self, fetch: Fetcher) -> Fetcher:
+        for middleware in reversed(self.middlewares):
+            fetch = middleware.wrap(fetch)
+        return fetch
+
+    def open(self, context: Context) -> None:
+        for middleware in self:
+            middleware.open(context)
+
+    async def commit(self) -> None:
+        for middleware in self:
+            await middleware.commit()
+
+    async def close(self) -> None:
+        # One failure may not keep the others from saving their state.
+        async with AsyncExitStack() as stack:
+            for middleware in self:
+                stack.push_async_callback(middleware.close)

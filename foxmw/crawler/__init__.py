@@ -1,0 +1,1 @@
+"""All that touches Scrapy's engine."""

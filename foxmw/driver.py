@@ -1,0 +1,131 @@
+"""Sends requests through a chain. A crawl and a `Client` each own one driver."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from pathlib import Path
+from random import Random
+
+from scrapy import Request
+from scrapy.http import Response
+from scrapy.settings import BaseSettings
+
+from foxmw.chain import Chain
+from foxmw.clock import Clock
+from foxmw.config.schema import Config
+from foxmw.config.watch import watch
+from foxmw.context import Context
+from foxmw.errors import Interrupted, Skipped, classify
+from foxmw.events import Events
+from foxmw.idle import IdleMap
+from foxmw.job import Cause, Fetcher, FollowUp, Job
+from foxmw.limits import Host
+from foxmw.meta import NOT_BEFORE, SOURCE, source_of
+from foxmw.middleware.layer import Layer
+from foxmw.pacing.gate import Gate
+from foxmw.pacing.limiter import open_limiter
+from foxmw.urls import origin_of
+
+
+class Driver:
+    """Building one blocks, since it checks the limiter's health."""
+
+    def __init__(
+        self,
+        config: Config,
+        *,
+        settings: BaseSettings,
+        name: str,
+        send: Callable[[Request], Awaitable[Response]],
+        events: Events,
+        in_crawl: bool = False,
+        jobdir: Path | None = None,
+        clock: Clock | None = None,
+        random: Random | None = None,
+    ) -> None:
+        clock, random = clock or Clock(), random or Random()
+        self.events, self.hosts = events, IdleMap(Host, clock)
+        self.gate = Gate(open_limiter(config, clock, events), config, clock, random, events)
+        self.context = Context(
+            config, settings, name, in_crawl, jobdir, clock, random, events, send, self.gate.hold
+        )
+        self.chain = Chain()
+        self.on_edit: list[Callable[[], None]] = []
+        self._watcher: asyncio.Task[None] | None = None
+
+    def add(self, chain: Chain) -> None:
+        """Opens middlewares. Those that opened are closed with the driver, even if a later one fails."""
+        for middleware in chain:
+            middleware.open(self.context)
+            self.chain.middlewares.append(middleware)
+
+    def watch(self, load: Callable[[], Config]) -> None:
+        """Follows edits of the config's file, if it has one."""
+        if file := self.context.config.file:
+            self._watcher = asyncio.create_task(watch(file, load, self.reconfigure))
+
+    async def reconfigure(self, config: Config) -> None:
+        self.context.config = config
+        for middleware in self.chain:
+            if isinstance(middleware, Layer):
+                middleware.configure(config)
+        await self.gate.reconfigure(config)
+        for notify in self.on_edit:
+            notify()
+
+    async def close(self, *, commit: bool) -> None:
+        """With `commit`, what was scraped is safe, so its marks become final."""
+        if self._watcher:
+            self._watcher.cancel()
+        self.gate.interrupt()
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(self.gate.close)
+            stack.push_async_callback(self.chain.close)
+            if commit:
+                await self.chain.commit()
+
+    def job(self, request: Request, *, scheduled: bool = False) -> Job:
+        origin = origin_of(request.url)
+        return Job(request, origin, self.hosts[origin.host], scheduled=scheduled)
+
+    async def attempt(self, job: Job, fetch: Fetcher) -> Response | Request:
+        """Runs one attempt, to its response or its follow-up."""
+        job.host.users += 1
+        try:
+            response = await fetch(job)
+        except Exception as error:
+            if job.scheduled and isinstance(error, Interrupted):
+                return job.again()
+            if job.follow_up and job.follow_up.error is type(error):
+                return self._follow(job, job.follow_up)
+            if isinstance(error, Skipped):
+                self.events.about(job, "skip", reason=error.kind)
+            elif not job.request.meta.get("is_robotstxt_request"):
+                self.events.about(
+                    job, "failed", reason=classify(error), detail=str(error) or type(error).__name__
+                )
+            raise
+        finally:
+            job.host.users -= 1
+        if job.follow_up:
+            return self._follow(job, job.follow_up, response.status)
+        if response.request is None:
+            response.request = job.request
+        if not job.request.meta.get("is_robotstxt_request"):
+            self.events.about(job, "done", status=response.status, reason=job.fault.kind if job.fault else "")
+        return response
+
+    def _follow(self, job: Job, follow_up: FollowUp, status: int = 0) -> Request:
+        request, source = follow_up.request, source_of(job.original)
+        if status and request.url != job.original.url:
+            # A response chose this URL, so the user did not name it and no local file led to it.
+            source = "hop" if source in ("user", "hop") else "page"
+        request.meta[SOURCE] = source
+        if follow_up.delay:
+            now = self.context.clock.wall()
+            request.meta[NOT_BEFORE] = (now, now + follow_up.delay)
+        if follow_up.cause in (Cause.RETRY, Cause.BLOCK):
+            self.events.about(job, "retry", status=status, seconds=follow_up.delay, reason=follow_up.reason)
+        elif follow_up.cause is Cause.REDIRECT:
+            self.events.about(job, "redirect", status=status, detail=request.url)
+        return request

@@ -1,0 +1,109 @@
+"""One attempt at one request."""
+
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+from scrapy import Request
+from scrapy.http import Response
+
+from foxmw.errors import FoxmwError
+from foxmw.limits import Host, Lane, Terms
+from foxmw.meta import options_of
+from foxmw.urls import Address, Origin
+
+HeaderValues = dict[bytes, list[bytes]]
+
+
+class Cause(IntEnum):
+    """Why a follow-up was made. The greater cause wins."""
+
+    WAIT = 0
+    RETRY = 1
+    REDIRECT = 2
+    BLOCK = 3
+    HOOK = 4
+
+
+@dataclass(frozen=True, slots=True)
+class FollowUp:
+    """A request for the driver to send in from the top, no sooner than `delay` seconds from now."""
+
+    request: Request
+    cause: Cause
+    delay: float = 0.0
+    reason: str = ""
+    error: type[BaseException] | None = None
+    """The type of error that it answers. Any other error ends the request."""
+
+
+class Job:
+    """One attempt: the request, its host's state, its limits and its follow-up."""
+
+    def __init__(self, request: Request, origin: Origin, host: Host, *, scheduled: bool = False) -> None:
+        self.request = self.original = request
+        self.origin, self.host = origin, host
+        self.scheduled = scheduled
+        """Whether the request came from Scrapy's scheduler, and so can go back there."""
+        self.meta = options_of(request)
+        self.lane = Lane.of(request, origin.host, self.meta)
+        self.limits: list[Terms] = []
+        self.follow_up: FollowUp | None = None
+        self.fault: FoxmwError | None = None
+        """What is wrong with the response. A `Client` raises it, and a crawl passes the response on."""
+        self.vet: Callable[[Address], None] | None = None
+        """Set by the guard. A fetcher calls it on each address before it connects, and it may raise."""
+        self.connect_time = 0.0
+        """Set by the fetcher: seconds that passed before the request was written."""
+        self.latency: float | None = None
+        """Set by the gate: seconds on the wire. None if the answer came from elsewhere, such as a cache."""
+        self._edits: list[tuple[HeaderValues, HeaderValues]] = []
+        self._headers: HeaderValues | None = None
+
+    def follow(self, follow_up: FollowUp) -> None:
+        if self.follow_up is None or follow_up.cause >= self.follow_up.cause:
+            self.follow_up = follow_up
+
+    def again(self) -> Request:
+        """A copy for another attempt at the same page, which passes the duplicate filter once."""
+        request = self.copy()
+        request.meta["skip_dupefilter_once"] = True
+        return request
+
+    def copy(self, **changes: Any) -> Request:
+        """A copy of the request as it entered the chain; the arguments are those of `Request.replace`."""
+        return self.without_edits(self.original.replace(**changes))
+
+    def start_edits(self) -> None:
+        """From here on, changes to the headers belong to this attempt alone."""
+        self._headers = self._header_values()
+
+    def end_edits(self) -> None:
+        """From here on, changes to the headers last, as those of Scrapy's middlewares do."""
+        if self._headers is not None:
+            self._edits.append((self._headers, self._header_values()))
+            self._headers = None
+
+    def without_edits(self, request: Request) -> Request:
+        """Undoes, in a copy of the request, what layers did to its headers."""
+        unfinished = [] if self._headers is None else [(self._headers, self._header_values())]
+        for before, after in reversed(self._edits + unfinished):
+            for name in before.keys() | after.keys():
+                if before.get(name) != after.get(name) and request.headers.getlist(name) == after.get(
+                    name, []
+                ):
+                    request.headers.pop(name, None)
+                    if name in before:
+                        request.headers[name] = before[name]
+        return request
+
+    def _header_values(self) -> HeaderValues:
+        return {name: values[:] for name, values in dict.items(self.original.headers)}
+
+
+Fetcher = Callable[[Job], Awaitable[Response]]
+
+ON_THE_WIRE: ContextVar[Job | None] = ContextVar("foxmw_job", default=None)
+"""The job, for a download handler, which Scrapy gives only the request."""

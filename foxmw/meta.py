@@ -1,0 +1,39 @@
+"""foxmw's keys in a request's meta. They travel through JOBDIR and shared queues, so they are plain data."""
+
+from typing import Literal
+
+from scrapy import Request
+
+from foxmw.config.schema import RequestOptions
+
+# A stored format: a change of meaning needs a new key.
+SOURCE = "_foxmw_source"
+"""What led to the request; see `Source`."""
+NAMED = "_foxmw_named"
+"""The `host:port` of the request, if the user named it."""
+NOT_BEFORE = "_foxmw_not_before"
+"""Wall-clock times: when the wait was set, and when it ends."""
+REVISIT = "_foxmw_revisit"
+"""The page is read again for its links only."""
+FREE_RETRIES = "_foxmw_free_retries"
+"""How many 429s cost no retry, and the wall-clock time of the last 429."""
+BLOCK_RETRIES = "_foxmw_block_retries"
+"""How many times a block was retried."""
+ATTEMPT_KEYS = (NOT_BEFORE, REVISIT, FREE_RETRIES, BLOCK_RETRIES)
+"""What a new request must not inherit when a spider copies a response's meta."""
+
+Source = Literal["user", "hop", "page", "local"]
+"""The user; a redirect of the user's request; a page from the web; a local file."""
+
+_NO_OPTIONS = RequestOptions()
+
+
+def source_of(request: Request) -> Source:
+    source: Source | None = request.meta.get(SOURCE)
+    return source or ("user" if request.parent_id is None else "page")
+
+
+def options_of(request: Request) -> RequestOptions:
+    """The checked content of `meta["foxmw"]`."""
+    given = request.meta.get("foxmw")
+    return RequestOptions.checked(given, 'meta["foxmw"]') if given else _NO_OPTIONS

@@ -1,0 +1,35 @@
+"""The built-in middlewares."""
+
+from foxmw.middleware.autothrottle import AutoThrottle
+from foxmw.middleware.block_detector import BlockDetector
+from foxmw.middleware.circuit_breaker import CircuitBreaker
+from foxmw.middleware.concurrency import Concurrency
+from foxmw.middleware.cookies import Cookies
+from foxmw.middleware.dedup import Dedup
+from foxmw.middleware.deltafetch import DeltaFetch
+from foxmw.middleware.depth_limit import DepthLimit
+from foxmw.middleware.guard import Guard
+from foxmw.middleware.metrics import Metrics
+from foxmw.middleware.ratelimit import RateLimit
+from foxmw.middleware.redirect import Redirect
+from foxmw.middleware.referer import Referer
+from foxmw.middleware.retry import Retry
+from foxmw.middleware.robots_txt import RobotsTxt
+
+__all__ = [
+    "AutoThrottle",
+    "BlockDetector",
+    "CircuitBreaker",
+    "Concurrency",
+    "Cookies",
+    "Dedup",
+    "DeltaFetch",
+    "DepthLimit",
+    "Guard",
+    "Metrics",
+    "RateLimit",
+    "Redirect",
+    "Referer",
+    "Retry",
+    "RobotsTxt",
+]

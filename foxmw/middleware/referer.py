@@ -1,0 +1,6 @@
+from foxmw.config.schema import RefererOptions
+from foxmw.middleware.layer import Layer
+
+
+class Referer(Layer[RefererOptions]):
+    section = "referer"

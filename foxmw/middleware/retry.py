@@ -1,0 +1,6 @@
+from foxmw.config.schema import RetryOptions
+from foxmw.middleware.layer import Layer
+
+
+class Retry(Layer[RetryOptions]):
+    section = "retry"

@@ -1,0 +1,236 @@
+"""The one place where a request waits for its limits, and where the server's pushback is read."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterable
+from functools import partial
+from math import inf
+from random import Random
+
+from scrapy import Request
+from scrapy.http import Response
+
+from foxmw.clock import Clock
+from foxmw.config.schema import Config
+from foxmw.errors import ConfigError, GenerationRetired, Interrupted, WaitBudgetExceeded, classify
+from foxmw.events import Event, Events
+from foxmw.job import Fetcher, Job
+from foxmw.limits import Host, Lane, Limits, Terms
+from foxmw.meta import NOT_BEFORE
+from foxmw.pacing.backend import Limiter, Outcome, Permit, Wait
+from foxmw.pacing.budget import EPSILON
+from foxmw.pacing.forecast import Forecast
+from foxmw.pacing.learner import learn
+from foxmw.pacing.pushback import PUSHBACK_STATUSES, retry_after
+from foxmw.pacing.waitlist import Waitlist
+from foxmw.urls import DomainMap
+
+logger = logging.getLogger(__name__)
+
+# At a close, a request that cannot go back to the scheduler may still wait this many seconds.
+CLOSING_GRACE = 10.0
+
+
+class Gate:
+    def __init__(
+        self, limiter: Limiter, config: Config, clock: Clock, random: Random, events: Events
+    ) -> None:
+        self.limiter, self._clock, self._random, self._events = limiter, clock, random, events
+        self.forecast = Forecast(limiter)
+        self._alarms: dict[Job, asyncio.Event] = {}
+        self._waitlist: Waitlist[Job] = Waitlist(lambda job: self._alarms[job].set())
+        self.forecast.watchers.append(self._waitlist.wake)
+        self._holding: set[asyncio.Task[None]] = set()
+        self._started, self._closed_at = clock.wall(), inf
+        self._generation = 0
+        self._configure(config)
+
+    def _configure(self, config: Config) -> None:
+        self._config, self._domains = config, DomainMap(config.domains)
+
+    async def reconfigure(self, config: Config) -> None:
+        """Starts a new generation of limits, on the same history."""
+        self._configure(config)
+        self._generation += 1
+        self._wake_all()
+        await self.limiter.retire(self._generation - 1)
+
+    def limits(self, lane: Lane, host: Host, terms: Iterable[Terms]) -> Limits:
+        """The terms on a request, as they stand now."""
+        domain = self._domains.domain_for(lane.host)
+        entry = self._domains.entries[domain] if domain else None
+        max_hold = (entry or self._config.middleware).retry.max_retry_after
+        limits = Limits(lane, host, domain if entry and entry.shared else None, max_hold)
+        if lane.scope is not None:
+            self._add_scope(limits, lane.scope)
+        for add in terms:
+            add(limits)
+        if (held := host.held_until - self._clock.now()) > 0:
+            limits.wait(held, "hold")
+        return limits
+
+    def _add_scope(self, limits: Limits, name: str) -> None:
+        scopes, key = self._config.limiter.scopes, limits.lane.key
+        if name not in scopes:
+            raise ConfigError(f"limiter.scopes has no scope {name!r}; it has: {', '.join(scopes) or 'none'}")
+        limit = limits.on(f"scope:{name}" if key is None else f"scope:{name}:{key}")
+        limit.cap(scopes[name].concurrency)
+        limit.pace(scopes[name])
+        if limits.max_wait is None:
+            limits.max_wait = scopes[name].max_wait
+
+    def delay_of(self, request: Request, limits: Limits) -> float:
+        """Seconds until the request's own not-before time."""
+        if NOT_BEFORE not in request.meta:
+            return 0.0
+        set_at, due = request.meta[NOT_BEFORE]
+        if set_at is not None and set_at < self._started:
+            due = min(due, self._started + limits.max_hold)
+        return float(due - self._clock.wall())
+
+    def hold(self, host: Host, seconds: float) -> None:
+        """Holds a host: in this process at once, and for other workers as soon as the backend hears."""
+        self._hold_here(host, seconds)
+        task = asyncio.create_task(self.limiter.hold(host.name, seconds))
+        self._holding.add(task)
+        task.add_done_callback(self._holding.discard)
+
+    def _hold_here(self, host: Host, seconds: float) -> None:
+        host.held_until = max(host.held_until, self._clock.now() + seconds)
+        self._events.emit(Event("retry-after", host.name, seconds=seconds))
+
+    def interrupt(self) -> None:
+        """Ends all waits, now and from now on."""
+        self._closed_at = min(self._closed_at, self._clock.now())
+        self._wake_all()
+
+    async def close(self) -> None:
+        await asyncio.gather(*self._holding)
+        await self.limiter.close()
+
+    def _wake_all(self) -> None:
+        for alarm in self._alarms.values():
+            alarm.set()
+
+    def wrap(self, fetch: Fetcher) -> Fetcher:
+        now, events = self._clock.now, self._events
+
+        async def gated(job: Job) -> Response:
+            limits, permit = await self._admit(job)
+            response, started = None, now()
+            job.host.in_flight += 1
+            try:
+                self.forecast.drop_claim(job.original)
+                job.request.meta.pop(NOT_BEFORE, None)
+                events.about(job, "attempt", rate=_ceiling(permit))
+                response = await fetch(job)
+            except BaseException as error:
+                events.about(job, "error", seconds=now() - started, reason=classify(error))
+                raise
+            else:
+                events.about(job, "response", status=response.status, seconds=now() - started)
+                return response
+            finally:
+                job.latency = now() - started
+                await self._release(job, limits, permit, response)
+
+        return gated
+
+    async def _admit(self, job: Job) -> tuple[Limits, Permit]:
+        limits, answer = await self._ask(job, partial(self._waitlist.ahead_of, job))
+        if isinstance(answer, Permit):
+            return limits, answer
+        arrived, outcome, longest = self._clock.now(), "canceled", answer
+        self._alarms[job] = asyncio.Event()
+        try:
+            while isinstance(answer, Wait):
+                longest = max(longest, answer, key=lambda wait: wait.seconds)
+                await self._stand_in_line(job, limits, answer, arrived)
+                limits, answer = await self._ask(job, partial(self._waitlist.ahead_of, job))
+            outcome = "acquired"
+            return limits, answer
+        except WaitBudgetExceeded:
+            outcome = "budget_exceeded"
+            raise
+        finally:
+            del self._alarms[job]
+            self._waitlist.leave(job)
+            if outcome != "acquired":
+                self.forecast.drop_claim(job.original)
+            seconds = self._clock.now() - arrived
+            self._events.about(job, "wait", seconds=seconds, reason=outcome, detail=longest.term)
+
+    async def _ask(self, job: Job, ahead: Callable[[str], int]) -> tuple[Limits, Permit | Wait]:
+        while True:
+            limits = self.limits(job.lane, job.host, job.limits)
+            if (delay := self.delay_of(job.request, limits)) > EPSILON:
+                return limits, Wait(f"request:{job.request.id}", "backoff", delay, delay)
+            if (self._alarms or limits.paused_by) and (wait := self._local_wait(limits, ahead)):
+                return limits, wait
+            try:
+                return limits, await self.limiter.admit(
+                    limits.budgets, self._generation, self._random.random()
+                )
+            except GenerationRetired:
+                continue
+
+    def _local_wait(self, limits: Limits, ahead: Callable[[str], int]) -> Wait | None:
+        """What this process can tell by itself: a pause, or others that came first."""
+        wait = self.forecast.wait(limits, ahead)
+        # A newcomer may take a spare place, but never the one that a line is waiting for.
+        return wait if wait and (wait.budget.startswith("paused:") or ahead(wait.budget)) else None
+
+    async def _stand_in_line(self, job: Job, limits: Limits, wait: Wait, arrived: float) -> None:
+        """Sleeps until it is worth asking again, or raises if the request may not wait that long."""
+        now = self._clock.now()
+        patient = not (job.scheduled or job.request.meta.get("is_robotstxt_request"))
+        closing = self._closed_at + (CLOSING_GRACE if patient else 0)
+        if now + wait.seconds >= closing:
+            raise Interrupted(f"Closed while a request to {job.lane.host} waited on {wait.term}")
+        deadline = inf if limits.max_wait is None or wait.term == "backoff" else arrived + limits.max_wait
+        if now + wait.seconds > deadline + EPSILON or now >= deadline:
+            raise WaitBudgetExceeded(
+                f"{job.lane.host} needs a wait of {wait.seconds:.3g} s more ({wait.term}), "
+                f"past max_wait of {limits.max_wait:g} s",
+                wait.seconds,
+            )
+        if wait.term != "backoff":
+            self.forecast.claim(job.original, limits)
+        alarm = self._alarms[job]
+        self._waitlist.join(job, wait.budget, wait.ask_in)
+        end = min(deadline, closing)
+        timer = asyncio.get_running_loop().call_later(end - now, alarm.set) if end < inf else None
+        try:
+            await alarm.wait()
+        finally:
+            # Cleared before the next question, so that a release during that question is not missed.
+            alarm.clear()
+            if timer:
+                timer.cancel()
+
+    async def _release(self, job: Job, limits: Limits, permit: Permit, response: Response | None) -> None:
+        host, status, hold = job.host, 0 if response is None else response.status, 0.0
+        if response is not None and status in PUSHBACK_STATUSES:
+            hold = min(retry_after(response, self._clock.wall()), limits.max_hold)
+            if hold:
+                self._hold_here(host, hold)
+        outcome = Outcome(0 < status < 500 and status != 429, status == 429, hold, job.connect_time)
+        if outcome.served:
+            host.last_served = self._clock.now()
+        try:
+            tally = await self.limiter.release(permit, outcome)
+            if tally and (lesson := learn(permit, outcome, tally)):
+                await self.limiter.hold(host.name, 0.0, lesson.pace)
+                if (gap := lesson.pace.gap) != tally.pace.gap:
+                    self._events.about(job, "rate", rate=1 / gap if gap else 0.0, reason=lesson.reason)
+        finally:
+            host.in_flight -= 1
+            self.forecast.changed(limits)
+
+
+def _ceiling(permit: Permit) -> float:
+    """The most requests a second that a permit's terms allow, or 0."""
+    lowest = 1 / permit.pace.gap if permit.pace.gap else inf
+    for limit in permit.limits:
+        lowest = min(lowest, limit.ceiling or inf)
+    return lowest if lowest < inf else 0.0

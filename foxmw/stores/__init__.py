@@ -1,0 +1,1 @@
+"""Where state outlives a run."""

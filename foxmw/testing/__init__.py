@@ -1,0 +1,6 @@
+"""Test middlewares and backends without a network and without waiting."""
+
+from foxmw.testing.clock import FakeClock
+from foxmw.testing.fetcher import ScriptedFetcher, reply
+
+__all__ = ["FakeClock", "ScriptedFetcher", "reply"]

@@ -1,0 +1,146 @@
+"""What a URL means: its origin, its identity, and how it may be shown."""
+
+import re
+import sys
+from collections.abc import Container, Mapping
+from contextlib import suppress
+from functools import cache, lru_cache
+from ipaddress import IPv4Address, IPv6Address, ip_address
+from typing import Generic, NamedTuple, TypeVar
+from urllib.parse import unquote_plus
+
+import ada_url
+from tldextract import TLDExtract
+
+T = TypeVar("T")
+Address = IPv4Address | IPv6Address
+
+WEB_SCHEMES = frozenset({"http", "https"})
+# Header and parameter names that suggest a credential.
+SECRET_NAME = re.compile(
+    r"auth|token|secret|passw|pwd|credential|session|signature|csrf|xsrf|jwt|bearer|cookie|api.?key|"
+    r"(?:^|[-_])(?:key|sig|sid|pass|otp)(?:$|[-_])|key$",
+    re.IGNORECASE,
+)
+_DEFAULT_PORTS = {"http": 80, "https": 443, "ftp": 21}
+_PREFIX = re.compile(r"(?:[A-Za-z][A-Za-z0-9+.-]*:(?://[^/?#]*)?)?")
+_HOST_AND_PORT = re.compile(r"(.*?)(?::([0-9]{0,9}))?", re.DOTALL)
+_ESCAPE = re.compile(r"%[0-9A-Fa-f]{2}")
+_UNRESERVED = re.compile(r"[A-Za-z0-9._~-]")
+_USERINFO = re.compile(r"(?<=//)[^/?#]*@")
+_PARAMETER = re.compile(r"(?<=[?&#;])([^=&#;?]+)=[^&#;]*")
+
+
+class Origin(NamedTuple):
+    scheme: str
+    host: str
+    """As `normalize_host` gives it; empty in URLs such as `data:`."""
+    port: int
+    text: str
+    """`scheme://host`, with the port unless it is the default."""
+    address: Address | None
+    """Set when the host is an IP address, in any spelling."""
+
+
+def split(url: str) -> tuple[Origin, str]:
+    """A URL's origin, and all that follows it."""
+    prefix = _PREFIX.match(url)
+    assert prefix
+    return _parse_origin(prefix[0]), url[prefix.end() :]
+
+
+def origin_of(url: str) -> Origin:
+    return split(url)[0]
+
+
+@lru_cache(maxsize=8192)
+def _parse_origin(prefix: str) -> Origin:
+    scheme, _, authority = prefix.partition(":")
+    scheme = sys.intern(scheme.lower())
+    parts = _HOST_AND_PORT.fullmatch(authority[2:].rpartition("@")[2])
+    assert parts
+    host, default_port = normalize_host(parts[1]), _DEFAULT_PORTS.get(scheme, 0)
+    port = int(parts[2] or default_port)
+    text = f"{scheme}://[{host}]" if ":" in host else f"{scheme}://{host}"
+    return Origin(scheme, host, port, text if port == default_port else f"{text}:{port}", _address(host))
+
+
+def normalize_host(host: str) -> str:
+    """Lower case, ASCII, no trailing dot or brackets, and an address in its one usual spelling."""
+    host = host.strip("[]")
+    # A host that browsers reject stays as it is, and its download fails.
+    with suppress(ValueError):
+        if "\\" not in host:
+            host = ada_url.URL(f"http://[{host}]/" if ":" in host else f"http://{host}/").hostname
+    return host.strip("[]").lower().removesuffix(".")
+
+
+def _address(host: str) -> Address | None:
+    if ":" in host or host[-1:].isdigit():
+        with suppress(ValueError):
+            return ip_address(host)
+    return None
+
+
+def canonical(url: str, ignore_params: Container[str] = ()) -> str:
+    """One spelling for all URLs of a page. It folds only what cannot change the page."""
+    origin, rest = split(url.partition("#")[0])
+    if "%" in rest:
+        rest = _ESCAPE.sub(_normalize_escape, rest)
+    path, _, query = rest.partition("?")
+    if "/." in path and origin.scheme in WEB_SCHEMES:
+        path = ada_url.URL(f"http://host{path}").pathname
+    if ignore_params:
+        query = "&".join(p for p in query.split("&") if unquote_plus(_name(p)) not in ignore_params)
+    if "&" in query:
+        query = "&".join(sorted(filter(None, query.split("&")), key=_name))
+    return f"{origin.text}{path or '/'}?{query}" if query else f"{origin.text}{path or '/'}"
+
+
+def _name(parameter: str) -> str:
+    return parameter.partition("=")[0]
+
+
+def _normalize_escape(escape: re.Match[str]) -> str:
+    character = chr(int(escape[0][1:], 16))
+    return character if _UNRESERVED.match(character) else escape[0].upper()
+
+
+def redact(url: str) -> str:
+    """The URL without its credentials, for logs, reports and errors."""
+    url = _USERINFO.sub("***@", url)
+    return _PARAMETER.sub(lambda pair: f"{pair[1]}=***" if SECRET_NAME.search(pair[1]) else pair[0], url)
+
+
+@cache
+def _suffix_list() -> TLDExtract:
+    # The bundled list only: nothing is downloaded, and nothing is cached on disk.
+    return TLDExtract(cache_dir=None, suffix_list_urls=(), include_psl_private_domains=True)
+
+
+@lru_cache(maxsize=8192)
+def site_of(host: str) -> str:
+    """The registrable domain of a normalized host; empty for a public suffix, and an address as it is."""
+    if _address(host):
+        return host
+    suffix = _suffix_list().extract_str(host).suffix or host.rpartition(".")[2]
+    label = host.removesuffix(suffix).rstrip(".").rpartition(".")[2]
+    return f"{label}.{suffix}" if label else ""
+
+
+class DomainMap(Generic[T]):
+    """Values by domain. An entry covers its host and the subdomains, and the longest match wins."""
+
+    def __init__(self, entries: Mapping[str, T]) -> None:
+        self.entries = {normalize_host(domain): value for domain, value in entries.items()}
+
+    def domain_for(self, host: str) -> str | None:
+        while host and self.entries:
+            if host in self.entries:
+                return host
+            host = host.partition(".")[2]
+        return None
+
+    def get(self, host: str, default: T) -> T:
+        domain = self.domain_for(host)
+        return default if domain is None else self.entries[domain]
