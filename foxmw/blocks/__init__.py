@@ -1,0 +1,1 @@
+"""Recognises block pages."""
