@@ -1,0 +1,164 @@
+"""foxmw's HTTP client as a Scrapy download handler."""
+
+import logging
+import math
+import sys
+from typing import Any
+
+from scrapy import Request, signals
+from scrapy.core.downloader.handlers.base import BaseDownloadHandler
+from scrapy.crawler import Crawler
+from scrapy.exceptions import DownloadCancelledError, NotConfigured, ResponseDataLossError, StopDownload
+from scrapy.http import Response
+from scrapy.settings import BaseSettings
+from scrapy.utils.asyncio import is_asyncio_available
+from twisted.python.failure import Failure
+from twisted.web.iweb import UNKNOWN_LENGTH
+
+from foxmw.crawler.internals import has_receivers, tls_context
+from foxmw.job import ON_THE_WIRE
+from foxmw.transport.dialer import Dialer
+from foxmw.transport.download import Defaults, Download
+from foxmw.transport.head import Head
+from foxmw.transport.pool import Pool
+from foxmw.transport.resolver import Resolver
+from foxmw.urls import redact
+
+logger = logging.getLogger(__name__)
+
+# As in Scrapy's own handler, for a request that DownloadTimeoutMiddleware has not seen.
+FALLBACK_TIMEOUT = 10
+MAX_CONNECTIONS = 1024
+
+
+class DownloadHandler(BaseDownloadHandler):
+    """Downloads http and https as Scrapy's default handler does, with less CPU."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        if not is_asyncio_available():
+            raise NotConfigured("foxmw's download handler needs the asyncio reactor, or no reactor.")
+        super().__init__(crawler)
+        settings = crawler.settings
+        self._defaults = Defaults(
+            FALLBACK_TIMEOUT,
+            settings.getint("DOWNLOAD_MAXSIZE"),
+            settings.getbool("DOWNLOAD_FAIL_ON_DATALOSS"),
+            settings.get("DOWNLOAD_BIND_ADDRESS"),
+        )
+        self._warn_size = settings.getint("DOWNLOAD_WARNSIZE")
+        self._logs_tls = settings.getbool("DOWNLOADER_CLIENT_TLS_VERBOSE_LOGGING")
+        self._warned_of_dataloss = False
+        resolver = Resolver(
+            size=settings.getint("DNSCACHE_SIZE") if settings.getbool("DNSCACHE_ENABLED") else 0,
+            ttl=math.inf,
+            timeout=settings.getfloat("DNS_TIMEOUT"),
+            threads=settings.getint("REACTOR_THREADPOOL_MAXSIZE"),
+        )
+        self._pool = Pool(
+            Dialer(resolver, tls_context(settings)),
+            limit=_connection_limit(settings),
+            keep_alive=settings.getfloat("CONNECTION_KEEPALIVE_TIMEOUT"),
+        )
+
+    async def download_request(self, request: Request) -> Response:
+        download, job = (
+            _CrawlDownload(request, self._defaults, self.crawler, self._warn_size),
+            ON_THE_WIRE.get(),
+        )
+        # A new connection copies the context, and would keep the job alive for as long as it is pooled.
+        ON_THE_WIRE.set(None)
+        try:
+            await download.run(self._pool, job)
+        except StopDownload as stop:
+            download.flags.append("download_stopped")
+            if stop.fail:
+                stop.response = download.response(download.body())
+                raise
+        except ResponseDataLossError:
+            self._warn_of_dataloss(request)
+            raise
+        finally:
+            ON_THE_WIRE.set(job)
+        if self._logs_tls and (tls := download.connection.tls):
+            _log_tls(download, tls)
+        return download.response(download.body())
+
+    async def close(self) -> None:
+        await self._pool.close()
+
+    def _warn_of_dataloss(self, request: Request) -> None:
+        if not self._warned_of_dataloss:
+            self._warned_of_dataloss = True
+            logger.warning(
+                "Got data loss in %s. To process broken responses, set DOWNLOAD_FAIL_ON_DATALOSS = False. "
+                "This is logged once.",
+                redact(request.url),
+            )
+
+
+class _CrawlDownload(Download):
+    """Adds Scrapy's signals and its warnings about size."""
+
+    def __init__(self, request: Request, defaults: Defaults, crawler: Crawler, warn_size: int) -> None:
+        super().__init__(request, defaults)
+        self._crawler, meta = crawler, request.meta
+        if "download_maxsize" in meta:
+            warn_size = 0  # Whoever sets a request's own limit expects a body of that size.
+        else:
+            self.max_size = getattr(crawler.spider, "download_maxsize", self.max_size)
+            warn_size = getattr(crawler.spider, "download_warnsize", warn_size)
+        self._warn_size: int = meta.get("download_warnsize", warn_size)
+
+    def announce(self, head: Head) -> None:
+        if has_receivers(self._crawler, signals.headers_received):
+            length = UNKNOWN_LENGTH if head.length is None else head.length
+            self._send(signals.headers_received, headers=head.headers(), body_length=length)
+
+    def on_body(self, data: bytes) -> None:
+        super().on_body(data)
+        if has_receivers(self._crawler, signals.bytes_received):
+            self._send(signals.bytes_received, data=data)
+
+    def check_size(self, size: int, verb: str) -> None:
+        try:
+            super().check_size(size, verb)
+        except DownloadCancelledError as error:
+            logger.warning("%s", error)
+            raise
+        if self._warn_size and size > self._warn_size:
+            logger.warning("%s", self.too_large(verb, size, "warn", self._warn_size))
+            self._warn_size = 0
+
+    def _send(self, signal: object, **arguments: Any) -> None:
+        crawler = self._crawler
+        results = crawler.signals.send_catch_log(
+            signal, request=self.request, spider=crawler.spider, **arguments
+        )
+        for receiver, result in results:
+            if isinstance(result, Failure) and isinstance(result.value, StopDownload):
+                logger.debug("Download stopped for %s from signal handler %r", redact(self.url), receiver)
+                raise result.value
+
+
+def _log_tls(download: Download, tls: Any) -> None:
+    host, certificate = download.origin.host, download.connection.certificate
+    logger.debug("SSL connection to %s using protocol %s, cipher %s", host, tls.version(), tls.cipher()[0])
+    if certificate:
+        logger.debug(
+            "SSL connection certificate: issuer %r, subject %r",
+            certificate.getIssuer(),
+            certificate.getSubject(),
+        )
+
+
+def _connection_limit(settings: BaseSettings) -> int:
+    """The setting, else half of the files that the process may open, up to MAX_CONNECTIONS."""
+    if settings.get("CONCURRENT_CONNECTIONS_PER_HANDLER") is not None:
+        return settings.getint("CONCURRENT_CONNECTIONS_PER_HANDLER")
+    if sys.platform == "win32":
+        return 480  # Its select() takes 512 sockets.
+    import resource
+
+    files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    wanted = max(MAX_CONNECTIONS, 2 * settings.getint("CONCURRENT_REQUESTS"))
+    return wanted if files == resource.RLIM_INFINITY else min(wanted, files // 2)

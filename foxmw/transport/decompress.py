@@ -1,0 +1,83 @@
+"""Content encodings, undone within a bound."""
+
+import asyncio
+import sys
+import zlib
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import brotli
+from scrapy.exceptions import DecompressionError
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+ACCEPT_ENCODING = b"gzip, deflate, br, zstd"
+MAX_CODINGS = 3
+_INLINE_INPUT, _INLINE_OUTPUT = 64 * 1024, 512 * 1024  # About a millisecond of work.
+_SLICE = 64 * 1024
+
+
+def _frames(start: Callable[[], Any], magic: tuple[bytes, ...], data: bytes, room: int) -> bytes:
+    """Decodes one frame, and each that follows with `magic`. Other trailing bytes are ignored."""
+    decoder, pieces, offset = start(), [], 0
+    while offset < len(data):
+        # In slices, since the end of each frame copies all the input that is left.
+        piece = data[offset : offset + _SLICE]
+        pieces.append(decoder.decompress(piece, room))
+        room -= len(pieces[-1])
+        offset += len(piece) - len(decoder.unused_data)
+        if not room or (decoder.eof and not data.startswith(magic, offset)):
+            return b"".join(pieces)
+        if decoder.eof:
+            decoder = start()
+    raise EOFError("the data ends early")
+
+
+def _deflate(data: bytes, room: int) -> bytes:
+    # Some servers leave out the zlib header.
+    wrapped = data[0] & 0x0F == 8 and int.from_bytes(data[:2]) % 31 == 0
+    return _frames(partial(zlib.decompressobj, 15 if wrapped else -15), (), data, room)
+
+
+def _brotli(data: bytes, room: int) -> bytes:
+    decoder = brotli.Decompressor()
+    body: bytes = decoder.process(data, output_buffer_limit=room)
+    if len(body) < room and not decoder.is_finished():
+        raise EOFError("the data ends early")
+    return body
+
+
+_gzip = partial(_frames, partial(zlib.decompressobj, 31), (b"\x1f\x8b",))
+_DECODERS: dict[bytes, Callable[[bytes, int], bytes]] = {
+    b"gzip": _gzip,
+    b"x-gzip": _gzip,
+    b"deflate": _deflate,
+    b"br": _brotli,
+    b"zstd": partial(_frames, zstd.ZstdDecompressor, (b"\x28\xb5\x2f\xfd",)),
+}
+
+
+def known_codings(values: list[bytes]) -> list[bytes]:
+    """Those of a Content-Encoding header, in the order to undo them. Empty if any is unknown."""
+    codings = [part.strip() for part in b",".join(values).lower().split(b",")]
+    codings = [coding for coding in reversed(codings) if coding not in (b"", b"identity")]
+    if len(codings) > MAX_CODINGS:
+        raise DecompressionError(f"The response has more than {MAX_CODINGS} content encodings.")
+    return codings if all(coding in _DECODERS for coding in codings) else []
+
+
+async def decompress(data: bytes, coding: bytes, max_size: int) -> bytes:
+    """Stops soon after `max_size` bytes (0: never), so a longer result is only the start of the body."""
+    decode, room = _DECODERS[coding], max_size + 1 if max_size else sys.maxsize
+    try:
+        if len(data) <= _INLINE_INPUT:
+            body = decode(data, min(room, _INLINE_OUTPUT)) if data else b""
+            if len(body) < _INLINE_OUTPUT:
+                return body
+        return await asyncio.to_thread(decode, data, room)
+    except (EOFError, zlib.error, brotli.error, zstd.ZstdError) as error:
+        raise DecompressionError(f"Could not decompress a {coding.decode()} body: {error}") from error

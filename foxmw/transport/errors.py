@@ -1,0 +1,15 @@
+"""Failures before a request is written, so that it is safe to send again whatever its method."""
+
+from scrapy.exceptions import DownloadFailedError, DownloadTimeoutError
+
+
+class NotSent(Exception):
+    """No byte of the request left. Each subclass is also the type that Scrapy's own handler raises."""
+
+
+class ConnectTimeout(NotSent, DownloadTimeoutError):
+    """The time ran out before there was a connection."""
+
+
+class HandshakeFailed(NotSent, DownloadFailedError):
+    """TLS could not be agreed, or the certificate is not trusted."""
