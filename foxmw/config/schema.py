@@ -9,7 +9,27 @@ from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
 from foxmw.config.section import Section
-from foxmw.config.values import Count, Duration, HostName, Positive, Size, Status
+from foxmw.config.values import (
+    Count,
+    Duration,
+    Factor,
+    FilePath,
+    HostName,
+    HostOrNetwork,
+    Line,
+    ListOf,
+    Method,
+    Port,
+    Positive,
+    PositiveCount,
+    RedisUrl,
+    Scheme,
+    SetOf,
+    Share,
+    Size,
+    Status,
+    Token,
+)
 
 Skippable = Literal[
     "concurrency", "metrics", "ratelimit", "deltafetch", "dedup", "autothrottle", "circuit_breaker",
@@ -31,19 +51,15 @@ class OptInOptions(LayerOptions):
 
 
 class GuardOptions(LayerOptions):
-    allow_hosts: tuple[HostName, ...] = Field(
-        (), description="If not empty, only these hosts and subdomains."
-    )
-    deny_hosts: tuple[HostName, ...] = Field((), description="Never these hosts and their subdomains.")
+    allow_hosts: ListOf[HostName] = Field((), description="If not empty, only these hosts and subdomains.")
+    deny_hosts: ListOf[HostName] = Field((), description="Never these hosts and their subdomains.")
     private: Literal["named", "deny", "allow"] | None = Field(
         None, description="Private addresses. The default is `named` in a crawl and `deny` in a Client."
     )
-    allow_private: tuple[str, ...] = Field(
+    allow_private: ListOf[HostOrNetwork] = Field(
         (), description="Private hosts or networks that are always allowed."
     )
-    allow_schemes: tuple[str, ...] = Field(
-        (), description="Schemes, such as s3, that a web page may lead to."
-    )
+    allow_schemes: ListOf[Scheme] = Field((), description="Schemes, such as s3, that a web page may lead to.")
 
 
 class ConcurrencyOptions(LayerOptions):
@@ -53,18 +69,16 @@ class ConcurrencyOptions(LayerOptions):
 
 
 class Quota(Section):
-    requests: Annotated[int, Field(ge=1)] = Field(description="At most this many requests...")
+    requests: PositiveCount = Field(description="At most this many requests...")
     window: Annotated[Duration, Field(gt=0)] = Field(description="...in any rolling window of this length.")
 
 
 class Pacing(Section):
     requests_per_sec: Positive | None = Field(None, description="The token bucket's rate.")
     requests_per_minute: Positive | None = Field(None, description="The same, by the minute.")
-    burst_size: Annotated[int, Field(ge=1)] = Field(1, description="The bucket's size. It starts full.")
+    burst_size: PositiveCount = Field(1, description="The bucket's size. It starts full.")
     min_delay: Duration = Field(0.0, description="The least time between requests.")
-    jitter: Annotated[float, Field(ge=0, le=100)] = Field(
-        0.0, description="Lengthens `min_delay` at random by up to this fraction."
-    )
+    jitter: Factor = Field(0.0, description="Lengthens `min_delay` at random by up to this fraction.")
     spacing: Literal["send", "completion"] = Field("send", description="Where `min_delay` counts from.")
     quota: Quota | None = Field(None, description="A rolling quota.")
     max_wait: Duration | None = Field(None, description="Fail a request that would wait longer than this.")
@@ -85,7 +99,7 @@ class Scope(Pacing):
 
 
 class RobotsOptions(OptInOptions):
-    user_agent: str | None = Field(
+    user_agent: Line | None = Field(
         None, description="The product token to match; else the request's User-Agent."
     )
     crawl_delay: Literal["obey", "clamp", "ignore"] = Field("obey", description="What Crawl-delay does.")
@@ -110,9 +124,7 @@ class DeltaFetchOptions(OptInOptions):
 
 
 class DedupOptions(LayerOptions):
-    ignore_params: frozenset[str] = Field(
-        frozenset(), description="Query parameters that do not change a page."
-    )
+    ignore_params: SetOf[str] = Field(frozenset(), description="Query parameters that do not change a page.")
 
 
 class AutoThrottleOptions(OptInOptions):
@@ -123,7 +135,7 @@ class AutoThrottleOptions(OptInOptions):
 
 
 class CircuitBreakerOptions(OptInOptions):
-    failure_threshold: Annotated[float, Field(ge=0, lt=1)] = Field(
+    failure_threshold: Share = Field(
         0.5, description="Opens when more than this share of the last 20 attempts failed."
     )
     base_timeout: Duration = Field(30.0, description="The wait before the first probe. It doubles.")
@@ -133,7 +145,7 @@ class CircuitBreakerOptions(OptInOptions):
 
 class CookiesOptions(LayerOptions):
     persist: bool = Field(False, description="Keep cookies in a file between runs.")
-    path: Path | None = Field(None, description="That file; else one for the spider under `state_dir`.")
+    path: FilePath | None = Field(None, description="That file; else one for the spider under `state_dir`.")
 
 
 class RefererOptions(LayerOptions):
@@ -141,9 +153,11 @@ class RefererOptions(LayerOptions):
 
 
 class BlockPattern(Section):
-    name: str = Field(description="Names the block in flags, errors and metrics.")
-    status: tuple[Status, ...] = Field((), description="Any of these statuses.")
-    body_contains: tuple[str, ...] = Field((), description="Any of these texts, in any case.")
+    name: Line = Field(description="Names the block in flags, errors and metrics.")
+    status: ListOf[Status] = Field((), description="Any of these statuses.")
+    body_contains: ListOf[Annotated[str, Field(min_length=1)]] = Field(
+        (), description="Any of these texts, in any case."
+    )
     headers: dict[str, str] = Field({}, description="All of these headers, each containing its text.")
     min_size: Size = Field(0, description="The smallest body.")
     max_size: Size | None = Field(None, description="The largest body.")
@@ -153,13 +167,13 @@ class BlockPattern(Section):
 class BlockDetectorOptions(LayerOptions):
     max_retries: Count = Field(3, description="How often a block is retried.")
     base_delay: Duration = Field(1.0, description="The first backoff. It doubles.")
-    patterns: tuple[BlockPattern, ...] = Field((), description="Your own patterns.")
-    disable: tuple[str, ...] = Field((), description="Built-in patterns to leave out.")
+    patterns: ListOf[BlockPattern] = Field((), description="Your own patterns.")
+    disable: ListOf[str] = Field((), description="Built-in patterns to leave out.")
 
 
 class RedirectOptions(LayerOptions):
     max_hops: Count = Field(10, description="The most redirects in a row.")
-    keep_headers: tuple[str, ...] = Field((), description="Custom headers that may follow to another site.")
+    keep_headers: ListOf[Token] = Field((), description="Custom headers that may follow to another site.")
 
 
 class DepthLimitOptions(LayerOptions):
@@ -171,13 +185,13 @@ class RetryOptions(LayerOptions):
     base_delay: Duration = Field(0.5, description="The first backoff. It doubles, give or take 25%.")
     max_delay: Duration = Field(30.0, description="The longest backoff.")
     max_retry_after: Duration = Field(300.0, description="The longest Retry-After that is obeyed in full.")
-    statuses: frozenset[Status] = Field(
+    statuses: SetOf[Status] = Field(
         frozenset({403, 407, 408, 429, 500, 502, 503, 504, 522, 524}), description="Statuses to retry."
     )
     hold: dict[Status, Duration] = Field(
         {}, description="Statuses that hold the whole host, and for how long."
     )
-    methods: frozenset[str] | None = Field(
+    methods: SetOf[Method] | None = Field(
         None, description="Methods that are safe to repeat; else all in a crawl, idempotent ones in a Client."
     )
     when: Any = Field(
@@ -215,7 +229,7 @@ class Layers(Section):
 
 
 class Middlewares(Layers):
-    custom: tuple[Custom, ...] = Field((), description="Your own middlewares.")
+    custom: ListOf[Custom] = Field((), description="Your own middlewares.")
 
 
 class Domain(Layers):
@@ -225,8 +239,8 @@ class Domain(Layers):
 
 
 class MetricsOptions(OptInOptions):
-    host: str = Field("127.0.0.1", description="The address that the Prometheus endpoint listens on.")
-    port: Annotated[int, Field(ge=0, le=65535)] = Field(9090, description="Its port; 0 is any free one.")
+    host: Line = Field("127.0.0.1", description="The address that the Prometheus endpoint listens on.")
+    port: Port = Field(9090, description="Its port; 0 is any free one.")
     namespace: Annotated[str, Field(pattern="^[A-Za-z_][A-Za-z0-9_]*$")] = Field(
         "foxmw", description="The prefix of every series."
     )
@@ -234,7 +248,7 @@ class MetricsOptions(OptInOptions):
 
 class MonitorOptions(Section):
     metrics: MetricsOptions = Field(default_factory=MetricsOptions)
-    report: Path | None = Field(None, description="Where to write an HTML report at the end.")
+    report: FilePath | None = Field(None, description="Where to write an HTML report at the end.")
 
 
 class LimiterOptions(Section):
@@ -246,21 +260,23 @@ class LimiterOptions(Section):
     )
     cooldown: Annotated[Duration, Field(gt=0)] = Field(30.0, description="The longest time between probes.")
     give_up_after: Duration = Field(900.0, description="When `closed` stops waiting and closes the spider.")
-    workers: Annotated[int, Field(ge=1)] | None = Field(
+    workers: PositiveCount | None = Field(
         None, description="The fleet's size for `local`; else the workers last seen."
     )
     scopes: dict[str, Scope] = Field({}, description="Named limits that a request joins by its meta.")
 
 
 class RedisOptions(Section):
-    url: str = Field(
+    url: RedisUrl = Field(
         "redis://localhost:6379/0", repr=False, description="`redis://`, `rediss://` or `unix://`."
     )
-    prefix: str = Field("foxmw", description="The prefix of every key. Workers with one prefix share limits.")
+    prefix: Line = Field(
+        "foxmw", description="The prefix of every key. Workers with one prefix share limits."
+    )
 
 
 class ClientOptions(Section):
-    user_agent: str = Field(f"foxmw/{version('foxmw')}", description="The User-Agent outside a crawl.")
+    user_agent: Line = Field(f"foxmw/{version('foxmw')}", description="The User-Agent outside a crawl.")
     timeout: Annotated[Duration, Field(gt=0)] = Field(90.0, description="The longest time for one attempt.")
     max_size: Size = Field(100_000_000, description="The largest body, compressed or not.")
 
@@ -270,7 +286,7 @@ class Slot(Section):
 
     concurrency: Count | None = None
     delay: Duration | None = None
-    jitter: float = 0.0
+    jitter: Factor = 0.0
 
 
 class Config(Section):
@@ -281,8 +297,8 @@ class Config(Section):
     limiter: LimiterOptions = Field(default_factory=LimiterOptions)
     redis: RedisOptions = Field(default_factory=RedisOptions)
     client: ClientOptions = Field(default_factory=ClientOptions)
-    state_dir: Path = Field(Path(".foxmw"), description="Where marks and cookies are kept.")
-    use_scrapy: tuple[Replaceable, ...] = Field((), description="Layers left to Scrapy's own components.")
+    state_dir: FilePath = Field(Path(".foxmw"), description="Where marks and cookies are kept.")
+    use_scrapy: ListOf[Replaceable] = Field((), description="Layers left to Scrapy's own components.")
     domains: dict[HostName, Domain] = Field({}, description="Options for a host and its subdomains.")
     slots: SkipJsonSchema[dict[str, Slot]] = {}
     file: SkipJsonSchema[Path | None] = None
@@ -292,7 +308,7 @@ class Config(Section):
 class RequestOptions(Section):
     """`meta["foxmw"]`."""
 
-    skip: tuple[Skippable, ...] = Field((), description="Layers that leave this request alone.")
+    skip: ListOf[Skippable] = Field((), description="Layers that leave this request alone.")
     max_wait: Duration | None = Field(None, description="Fail rather than wait longer than this.")
     scope: str | None = Field(None, description="A name in `limiter.scopes`.")
     key: str | None = Field(None, repr=False, description="Gives the scope one budget for each key.")

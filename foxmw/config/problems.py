@@ -1,0 +1,79 @@
+"""The wording of config errors. None repeats a value, since any value may be a secret."""
+
+import re
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from pydantic_core import ErrorDetails
+
+from foxmw.errors import ConfigError
+from foxmw.urls import redact
+
+Key = tuple[str | int, ...]
+"""The way to a value, such as ("middleware", "retry", "max_retries")."""
+
+_EXPECTED = {
+    "bool": "true or false",
+    "int": "a whole number",
+    "float": "a number",
+    "finite": "a finite number",
+    "string": "text",
+    "tuple": "a list",
+    "frozen": "a list",
+    "dict": "a mapping",
+    "model": "a mapping",
+    "greater_than": "more than {gt:g}",
+    "greater_than_equal": "at least {ge:g}",
+    "less_than": "less than {lt:g}",
+    "less_than_equal": "at most {le:g}",
+    "string_too_short": "text that is not empty",
+    "string_pattern_mismatch": "text that matches {pattern}",
+    "literal_error": "{expected}",
+}
+# A missing space after a colon makes the value a part of the key.
+_SWALLOWED_VALUE = re.compile(r"(?<=[:=])(?!//|[0-9]{1,5}$).+", re.DOTALL)
+
+
+def problem(where: str, key: Key, text: str) -> ConfigError:
+    return ConfigError(": ".join(filter(None, [where, dotted(key), text])))
+
+
+def dotted(key: Key) -> str:
+    return ".".join(map(_shown, key))
+
+
+def _shown(name: str | int) -> str:
+    text = str(name)
+    if re.search(r"[g-z].*[:=]|@", text[:100], re.IGNORECASE):
+        text = _SWALLOWED_VALUE.sub("...", redact(text).rpartition("@")[2])
+    return text[:80] if text.isprintable() and text else ascii(text[:80])
+
+
+def expectation(error: ErrorDetails) -> str:
+    """What pydantic found wrong, in plain words."""
+    kind, context = error["type"], error.get("ctx", {})
+    if kind == "value_error":
+        return str(context["error"])
+    if kind == "missing":
+        return "this key is required"
+    wording = _EXPECTED.get(kind) or _EXPECTED.get(kind.partition("_")[0])
+    if wording is None:
+        return error["msg"]
+    choices = re.findall(r"'(\w+)'", context.get("expected", ""))
+    return f"expected {wording.format(**context)}{suggestion(error['input'], choices)}"
+
+
+def nearest(name: object, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    matches = get_close_matches(str(name)[:80].lower(), list(known), n=1, cutoff=cutoff)
+    return matches[0] if matches else None
+
+
+def suggestion(name: object, known: Iterable[str]) -> str:
+    match = nearest(name, known) if isinstance(name, str) else None
+    return f". Did you mean {match!r}?" if match else ""
+
+
+def unknown_key(name: object, known: Iterable[str]) -> str:
+    known = list(known)
+    hint = suggestion(name, known)
+    return f"unknown key{hint or f'. The nearest is {nearest(name, known, 0)!r}.'} Known here: {', '.join(known)}"
