@@ -1,6 +1,138 @@
-from foxmw.config.schema import CircuitBreakerOptions
+"""Stops sending to a host that is down, without losing its pages."""
+
+import logging
+from collections import deque
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from scrapy.exceptions import IgnoreRequest, StopDownload
+from scrapy.http import Response
+
+from foxmw.config.schema import DEFAULTS, CircuitBreakerOptions
+from foxmw.errors import CircuitOpen, WaitBudgetExceeded, classify
+from foxmw.job import Cause, Fetcher, FollowUp, Job
+from foxmw.limits import Limits
 from foxmw.middleware.layer import Layer
+from foxmw.pacing.budget import EPSILON
+
+logger = logging.getLogger(__name__)
+
+WINDOW = 20
+FEWEST_ATTEMPTS = 5
+# Taken from a failed probe's priority. The fault may be its URL's, so another request must probe next.
+DEMOTION = 1000
+
+
+@dataclass(slots=True)
+class Circuit:
+    attempts: deque[int | None] = field(default_factory=lambda: deque(maxlen=WINDOW))
+    """None for a success, and the hash of its URL for a failure."""
+    opened_at: float | None = None
+    timeout: float = 0.0
+    probe_at: float = 0.0
+
+    def trips(self, threshold: float, *, retried: bool) -> bool:
+        failures = [url for url in self.attempts if url is not None]
+        # While other pages are served, one page's retries say nothing of the host.
+        if retried and len(set(failures)) == 1 and None in self.attempts:
+            return False
+        return len(self.attempts) >= FEWEST_ATTEMPTS and len(failures) / len(self.attempts) > threshold
+
+    def patience(self, options: CircuitBreakerOptions, now: float) -> float:
+        """Seconds until requests stop waiting."""
+        return options.give_up_after - (0.0 if self.opened_at is None else now - self.opened_at)
+
+    def gave_up(self, options: CircuitBreakerOptions, now: float) -> bool:
+        return self.opened_at is not None and self.patience(options, now) <= EPSILON
 
 
 class CircuitBreaker(Layer[CircuitBreakerOptions]):
+    """When too many attempts end in a network error or a 5xx, the host's requests wait and one probes."""
+
     section = "circuit_breaker"
+
+    def __init__(
+        self,
+        failure_threshold: float = DEFAULTS.circuit_breaker.failure_threshold,
+        base_timeout: float | str = DEFAULTS.circuit_breaker.base_timeout,
+        **options: Any,
+    ) -> None:
+        super().__init__(failure_threshold=failure_threshold, base_timeout=base_timeout, **options)
+
+    def limit(self, limits: Limits, options: CircuitBreakerOptions) -> None:
+        circuit: Circuit | None = limits.host.state.get(self.section)
+        if circuit is None or circuit.opened_at is None:
+            return
+        now = self.context.clock.now()
+        pause = max(circuit.probe_at - now, 0.0)
+        if not circuit.gave_up(options, now):
+            pause = min(pause, circuit.patience(options, now))
+        elif pause > EPSILON:
+            # This ends the waits in the queue and at the gate, and `handle` names the cause.
+            limits.max_wait = 0.0
+        limits.wait(pause, self.section, single=True)
+
+    async def handle(self, job: Job, fetch: Fetcher, options: CircuitBreakerOptions) -> Response:
+        state = job.host.state
+        circuit: Circuit = state.get(self.section) or state.setdefault(self.section, Circuit())
+        try:
+            response = await fetch(job)
+        except WaitBudgetExceeded:
+            self._check_patience(job, circuit, options)
+            raise
+        except Exception as error:
+            if not isinstance(error, IgnoreRequest | StopDownload) and classify(error) != "canceled":
+                self._failed(job, circuit, options, type(error))
+            raise
+        if response.status >= 500:
+            self._failed(job, circuit, options, None)
+        elif job.latency is not None:
+            if circuit.opened_at is None:
+                circuit.attempts.append(None)
+            elif self._is_probe(job.latency, circuit):
+                circuit.opened_at = None
+                circuit.attempts.clear()
+                logger.info("%s answers again", job.lane.host)
+        return response
+
+    def _is_probe(self, latency: float, circuit: Circuit) -> bool:
+        """An attempt that was already under way when the circuit opened is none."""
+        return self.context.clock.now() - latency >= circuit.probe_at - EPSILON
+
+    def _failed(
+        self, job: Job, circuit: Circuit, options: CircuitBreakerOptions, error: type[Exception] | None
+    ) -> None:
+        if job.latency is None:
+            return
+        if circuit.opened_at is None:
+            circuit.attempts.append(hash(job.original.url))
+            if not circuit.trips(options.failure_threshold, retried="retry_times" in job.original.meta):
+                return
+            circuit.opened_at = self.context.clock.now()
+            self._shut(job, circuit, options, options.base_timeout)
+            logger.warning("%s keeps failing: its requests wait for a probe to succeed", job.lane.host)
+        elif self._is_probe(job.latency, circuit):
+            self._shut(job, circuit, options, circuit.timeout * 2)
+        self._check_patience(job, circuit, options)
+        self._keep_retry(job, error)
+
+    def _shut(self, job: Job, circuit: Circuit, options: CircuitBreakerOptions, timeout: float) -> None:
+        circuit.timeout = min(timeout, options.max_timeout)
+        circuit.probe_at = self.context.clock.now() + circuit.timeout
+        job.host.keep(circuit.probe_at + options.max_timeout)
+
+    def _check_patience(self, job: Job, circuit: Circuit, options: CircuitBreakerOptions) -> None:
+        if circuit.gave_up(options, self.context.clock.now()):
+            raise CircuitOpen(
+                f"{job.lane.host} has been failing for more than {options.give_up_after:g} s "
+                "(circuit_breaker.give_up_after)"
+            )
+
+    def _keep_retry(self, job: Job, error: type[Exception] | None) -> None:
+        follow_up, request = job.follow_up, job.again()
+        request.priority -= DEMOTION
+        if follow_up and follow_up.cause is Cause.RETRY:
+            job.follow(replace(follow_up, request=request))
+        elif "retry_times" in request.meta and request.method in ("GET", "HEAD"):
+            job.fault = None
+            job.follow(FollowUp(request, Cause.RETRY, reason=self.section, error=error))
