@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
-from scrapy import Request
+from scrapy import Request, Spider
 from scrapy.http import Response
 from scrapy.settings import BaseSettings
 
@@ -34,6 +34,7 @@ class Context:
     """Holds a host for some seconds, on every worker. A hold only ever grows."""
     fingerprint: Callable[[Request], bytes] | None = None
     """The project's own request fingerprinter, if it has one."""
+    spider: Spider | None = None
 
 
 @dataclass(slots=True)

@@ -5,6 +5,7 @@ from typing import Literal
 from scrapy import Request
 
 from foxmw.config.schema import RequestOptions
+from foxmw.errors import ConfigError
 
 # A stored format: a change of meaning needs a new key.
 SOURCE = "_foxmw_source"
@@ -37,3 +38,11 @@ def options_of(request: Request) -> RequestOptions:
     """The checked content of `meta["foxmw"]`."""
     given = request.meta.get("foxmw")
     return RequestOptions.checked(given, 'meta["foxmw"]') if given else _NO_OPTIONS
+
+
+def lenient_options_of(request: Request) -> RequestOptions:
+    """For use before the request is sent, where an error could not reach its errback."""
+    try:
+        return options_of(request)
+    except ConfigError:
+        return _NO_OPTIONS

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable
 from typing import Any, ClassVar, Generic, TypeVar
 
+from scrapy import Request
 from scrapy.http import Response
 
 from foxmw.chain import Middleware
@@ -10,7 +11,8 @@ from foxmw.config.schema import DEFAULT_CONFIG, Config, LayerOptions
 from foxmw.context import Context
 from foxmw.job import Fetcher, Job
 from foxmw.limits import Limits
-from foxmw.urls import DomainMap
+from foxmw.meta import lenient_options_of
+from foxmw.urls import DomainMap, origin_of
 
 Options = TypeVar("Options", bound=LayerOptions)
 
@@ -44,14 +46,24 @@ class Layer(Middleware, Generic[Options]):
         )
 
     @property
+    def all_options(self) -> tuple[Options, ...]:
+        return (self.options, *self.domains.entries.values())
+
+    @property
     def enabled(self) -> bool:
         """Whether the layer runs for any host."""
-        return any(options.enabled for options in (self.options, *self.domains.entries.values()))
+        return any(options.enabled for options in self.all_options)
 
     def options_for(self, host: str, skip: tuple[str, ...] = ()) -> Options | None:
         """The options for a host, or None if the layer is off there or is among those to `skip`."""
         options = self.domains.get(host, self.options) if self.domains.entries else self.options
         return options if options.enabled and self.section not in skip else None
+
+    def options_of(self, request: Request) -> Options | None:
+        """The same, for a request that has no job yet."""
+        if not self.domains.entries and "foxmw" not in request.meta:
+            return self.options if self.options.enabled else None
+        return self.options_for(origin_of(request.url).host, lenient_options_of(request).skip)
 
     def open(self, context: Context) -> None:
         self.context = context
