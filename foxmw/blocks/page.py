@@ -22,7 +22,10 @@ _EDGE = " .!?\u2026\u00bf\u00a1\u3002\uff01\uff1f"
 _TEXT = "//text()[not(parent::script or parent::style or ancestor::template or ancestor::svg)]"
 # A script of JSON is a page's content, which may quote anything.
 _CODE = "//script[not(contains(@type, 'json'))]/text() | //style/text()"
-_OWN_FORM = "//input[@type='password' or @type='email'] | //textarea[not(contains(@name, 'captcha'))]"
+_OWN_FORM = """
+    //input[@type='password' or @type='email' or @name='email' or @name='name' or @name='username']
+    | //textarea[not(contains(@name, 'captcha'))]
+"""
 
 
 def plain(text: str) -> str:

@@ -1,4 +1,461 @@
+# The built-in patterns. Each has a list of signatures, and the first that matches names the block.
+#
+# A signature takes the keys of a user's pattern, and these. All that it gives must hold.
+#   max_text  the most characters of visible text: walls say little. The keys below need it.
+#   text      one of these is in the visible text (an error that is not HTML is all text)
+#   also      and one of these
+#   unless    and none of these
+#   heading   one of these is a whole heading, the title or a part of the title
+#   markup    one of these is in a script, a style or an attribute, written as name="value"
+#   bare      the page has few links, and no form for signing in or writing
+#   passive   pushback and Retry handle the response, so the pattern only names it
+# Phrases are in lower case.
+#
+# Vendors also put their scripts on ordinary pages, and their brand on an origin's errors.
+# So a signature holds only what a wall alone has. A large 200 page is read only if its title has a phrase.
+
+shared:
+  # What firewalls answer with, some of it their own invention.
+  - &refused [202, 247, 401, 403, 405, 406, 409, 412, 416, 418, 419, 420, 429, 430, 444, 450, 456, 468, 493, 498, 503, 999]
+  # The same and 200: not the statuses of a missing page or a broken origin.
+  - &served [200, 202, 247, 401, 403, 405, 406, 409, 412, 416, 418, 419, 420, 429, 430, 444, 450, 456, 468, 493, 498, 503, 999]
+  - &redirected [301, 302, 303, 307]
+
+  - &waiting_titles [
+      just a moment, just a moment please, one moment, "one moment, please", one moment please, please wait,
+      one more step, one last step, attention required, hold on, un momento, un instant, um momento, só um momento,
+      einen moment, einen moment bitte, nur einen moment, even geduld, een ogenblik geduld, ci siamo quasi,
+      solo un momento, cierpliwości, chwileczkę, okamžik, vänta, et øjeblik, vent litt, pieni hetki, egy pillanat,
+      bir dakika lütfen, doar un moment, tunggu sebentar, chờ một chút, один момент, трохи зачекайте, подождите,
+      περιμένετε, لحظة, רק רגע, รอสักครู่, 请稍候, 請稍候, しばらくお待ちください, 잠시만 기다리십시오]
+
+  - &check_titles [
+      are you a robot, are you a human, are you human, are you a bot, robot or human, human or robot, bot or not,
+      robot check, bot check, human check, browser check, security check, security checkpoint, security challenge,
+      security check required, quick security check, security verification, security measure, bot verification,
+      human verification, browser verification, robot verification, verification required, captcha, captcha check,
+      captcha challenge, captcha page, captcha required, captcha verification, additional verification required,
+      verify you are human, verify you are a human, verify you're human, please verify you are a human,
+      please verify you are human, confirm you are human, prove your humanity, i am not a robot, i'm not a robot,
+      checking your browser, verifying your browser, verifying your connection, verifying connection,
+      checking your connection, please verify yourself, human verification required, bot protection, bot detection,
+      bot detected, ddos protection, anti-bot check, pardon our interruption, pardon the interruption, client challenge,
+      challenge validation, unusual traffic, unusual traffic detected, unusual activity detected,
+      suspicious activity detected, automated access detected, ich bin kein roboter, sicherheitsüberprüfung,
+      sicherheitsabfrage, sicherheitscheck, vérification de sécurité, je ne suis pas un robot,
+      verificación de seguridad, verificação de segurança, verifica di sicurezza, beveiligingscontrole,
+      вы не робот, проверка браузера, проверка безопасности, капча, 安全验证, 人机验证, 访问验证, 滑动验证页面,
+      验证码, 验证中心, 验证码中间页, 安全检查, 環境異常, 环境异常]
+
+  - &denial_titles [
+      access denied, access blocked, access restricted, access forbidden, access temporarily blocked, blocked,
+      request blocked, request rejected, request denied, you have been blocked, you've been blocked,
+      "sorry, you have been blocked", your request has been blocked, this request has been blocked, ip blocked,
+      ip banned, ip address blocked, access to this page has been denied, too many requests, 429 too many requests,
+      rate limit exceeded, rate limited, 403 forbidden, zugriff verweigert, zugriff blockiert, accès refusé, accès bloqué,
+      acceso denegado, acceso bloqueado, acesso negado, acesso bloqueado, accesso negato, toegang geweigerd,
+      доступ ограничен, доступ запрещен, доступ запрещён, доступ заблокирован, 访问被拒绝, 访问受限, 禁止访问]
+
+  # A demand for proof of being a person, or word that the proof is under way.
+  - &challenge [
+      verify you are human, verify you are a human, verify you're human, verify you're a human, verify that you are human,
+      verify that you are a human, verify that you're human, verify that you're a human, verifying you are human,
+      verifying you're human, verifying that you are human, confirm you are human, confirm you are a human,
+      confirm you're human, confirm you're a human, confirm that you are human, confirm that you are a human,
+      confirm that you're human, confirm that you're a human, prove you are human, prove you're human,
+      prove you are a human, prove you're a human, prove that you are human, prove your humanity, sure you are human,
+      sure you're human, sure you are a human, sure you're a human, sure that you are human, you are a real person,
+      you're a real person, you are a real visitor, you are a real user, show us your human side, you are not a robot,
+      you're not a robot, you are not a bot, you're not a bot, you aren't a robot, you aren't a bot,
+      if you're a human or a bot, checking your browser, verifying your browser, verify your browser,
+      validating your browser, we check your browser, we verify your browser, your browser is being checked,
+      verifying your connection, checking if the site connection is secure, review the security of your connection,
+      performing security verification, request is being verified, enable javascript and cookies to continue,
+      complete the security check, complete the captcha, solve the captcha, solve this captcha, complete the challenge below,
+      solve the challenge below, complete the following challenge, press & hold, press and hold the button,
+      sie kein roboter, du kein roboter, sie kein bot, sie ein mensch sind, du ein mensch bist, ihr browser wird überprüft,
+      n'êtes pas un robot, vous êtes humain, vous êtes un humain, vous êtes bien un humain, vérification de votre navigateur,
+      no eres un robot, no es un robot, no sea un bot, que eres humano, que eres un ser humano, que usted es un ser humano,
+      não é um robô, que você é humano, se você é humano, non sei un robot, di essere umano, geen robot bent,
+      je een mens bent, u een mens bent, nie jesteś robotem, jesteś człowiekiem, nejste robot, robot olmadığınızı,
+      insan olduğunuzu, bukan robot, вы не робот, вы не бот, что вы человек, ви не робот, проверка вашего браузера,
+      проверяем ваш браузер, проверяем браузер, 完成安全验证, 完成人机验证, 进行人机验证, 您是真人, 不是机器人, 正在检查您的浏览器,
+      拖动下方滑块, 完成验证后, 完成以下验证, ロボットではないこと, 人間であることを確認, 로봇이 아님, 사람인지 확인]
+
+  # The visitor is taken for a program.
+  - &accusation [
+      unusual traffic from, detected unusual traffic, unusual activity from your, detected unusual activity,
+      noticed some unusual activity, suspicious activity from your, suspicious traffic from, detected suspicious traffic,
+      automated queries, automated requests, automated traffic, automated access, automated behavior, automated behaviour,
+      automated process, automated tool, automation tools, automated software, think you were a bot, think you are a bot,
+      think you're a bot, think you might be a bot, think that you are a bot, identified as a bot, detected as a bot,
+      flagged as a bot, look like a bot, looks like a bot, bot detected, bot activity, bot traffic, bot-like,
+      bots are not allowed, scraping is not allowed, scraping is prohibited, scraping detected, screen scraping,
+      potentially automated, als roboter identifiziert, automatisierte zugriffe, automatisierte anfragen,
+      trafic inhabituel, trafic exceptionnel, activité inhabituelle, requêtes automatisées, tráfico inusual,
+      tráfego incomum, traffico insolito, подозрительный трафик, подозрительная активность, автоматические запросы,
+      похожи на автоматические, проблема с ip, 异常流量, 访问过于频繁, 异常访问, 访问异常]
+
+  # The request or its address is refused, whoever is signed in.
+  - &denial [
+      you have been blocked, you've been blocked, request has been blocked, request was blocked, request is blocked,
+      request blocked, access has been blocked, access was blocked, access is blocked, access blocked,
+      access is temporarily blocked, access is temporarily restricted, access has been temporarily,
+      ip has been blocked, ip has been banned, ip is blocked, ip is banned, ip was blocked, ip has been temporarily,
+      ip address has been blocked, ip address has been banned, ip address is blocked, ip address is banned,
+      ip address was blocked, ip address has been temporarily, ip address has been flagged, blocked your ip, banned your ip,
+      blocked your request, blocked your access, blocked for security reasons, blocked due to suspicious,
+      blocked by our security, blocked by security, blocked by the security, blocked by our firewall, blocked by the firewall,
+      blocked by a firewall, blocked by waf, web application firewall, has been blocked in this server's firewall,
+      access to this page has been denied, access to this site has been denied, access to this website has been,
+      anfrage wurde blockiert, zugriff wurde blockiert, ip-adresse wurde gesperrt, vous avez été bloqué,
+      requête a été bloquée, has sido bloqueado, solicitud ha sido bloqueada, você foi bloqueado, ваш ip заблокирован,
+      запрос заблокирован, доступ к сайту ограничен, 请求已被拦截, 访问被拦截, 访问被阻断, 网站防火墙, 已被网站管理员设置拦截]
+
+  # How a wall identifies the visit, for its support desk.
+  - &incident [
+      your ip, client ip, "ip address:", "ip:", reference id, reference number, reference code, "reference #", incident id,
+      incident number, support id, ray id, event id, block id, firewall, vpn, ваш ip, ihre ip, votre ip, votre adresse ip]
+
+  # What a wall asks of the visitor.
+  - &instruction [
+      to continue, to proceed, before continuing, before proceeding, before accessing, before you continue, to access,
+      regain access, please wait, few seconds, redirected, enable javascript, enable cookies, javascript is disabled,
+      javascript is required, your ip, your network, your computer network, ray id, reference id, incident id, request id,
+      fortzufahren, pour continuer, para continuar, per continuare, продолжить, подождите, 继续访问]
+
+  - &widget [
+      class="g-recaptcha, class="h-captcha, class="cf-turnstile, data-sitekey=, challenges.cloudflare.com/turnstile,
+      hcaptcha.com/1/api.js, grecaptcha.render, arkoselabs.com, funcaptcha, geetest, frc-captcha, smartcaptcha, tcaptcha,
+      awswaf.com, name="captcha, id="captcha, action="/captcha, src="/captcha]
+
 patterns:
   cloudflare:
     - {headers: {cf-mitigated: challenge}}
-    - {markup: [_cf_chl_opt], max_text: 2000}
+    # Managed, script and captcha challenges. A site may wrap its own page around one.
+    - markup: &cloudflare_challenge [
+        _cf_chl_opt, _cf_chl_enter, _cf_chl_ctx, /orchestrate/chl_page/, /orchestrate/managed/, /orchestrate/jsch/,
+        /orchestrate/captcha/, name="jschl_vc", name="jschl_answer", cf-browser-verification, /cdn-cgi/l/chk_jschl,
+        /cdn-cgi/l/chk_captcha, name="cf_captcha_kind", /cdn-cgi/scripts/cf.challenge.js, id="cf-challenge-running"]
+      max_text: 3000
+    - {status: *refused, markup: *cloudflare_challenge, max_text: 30000}
+    - heading: *waiting_titles
+      markup: [/cdn-cgi/challenge-platform/h/, challenges.cloudflare.com, id="challenge-error-text", cf-chl-widget]
+      bare: true
+      max_text: 1000
+    - {heading: *waiting_titles, text: *challenge, also: [cloudflare, ray id], max_text: 2000}
+    - {text: [checking your browser before accessing], also: [ddos protection by cloudflare, ray id], max_text: 800}
+    # The firewall's denials. Errors 52x and 100x of DNS share their template, and 1015 is a rate limit.
+    - markup: [data-translate="block_headline", data-translate="blocked_why_headline", data-translate="challenge_headline"]
+      max_text: 3000
+    - status: *refused
+      text: &cloudflare_denial [
+        "sorry, you have been blocked", used cloudflare to restrict access, attention required! | cloudflare,
+        using a security service to protect itself from online attacks, has banned your ip address,
+        has banned your access based on your browser, has banned the autonomous system number, has banned the country or region,
+        the site owner may have set restrictions, error 1020, error code 1020, "error code: 1020", "error code: 1005",
+        "error code: 1006", "error code: 1007", "error code: 1008", "error code: 1009", "error code: 1010", "error code: 1012"]
+      also: [cloudflare, ray id, "error code: 10"]
+      unless: [you are being rate limited]
+      max_text: 3000
+    - {status: [200], text: *cloudflare_denial, markup: [id="cf-wrapper", id="cf-error-details"], max_text: 3000}
+    - {status: [403], markup: [class="cf-error-details, cf-error-1020, cf-error-1010], text: [access denied], max_text: 10000}
+
+  akamai:
+    # "Reference #" is on its gateway errors too.
+    - {heading: [access denied], text: ["reference #", errors.edgesuite.net], also: [permission to access], max_text: 800}
+    - {status: [403], text: ["reference #18.", "reference #0.", errors.edgesuite.net/18.], max_text: 3000}
+    - {status: [403], headers: {server: akamaighost}, text: [access denied], max_text: 3000}
+    - markup: [sec-if-cpt-container, id="sec-cpt-if", /_sec/cp_challenge/, /_sec/verify, triggerinterstitialchallenge]
+      bare: true
+      max_text: 600
+    - {markup: [bm-verify=], bare: true, max_text: 60}
+    - {status: [428, 429], text: ['"sec-cp-challenge"', '"cpr_chlge"'], max_text: 5000}
+
+  datadome:
+    - {status: *refused, headers: {x-dd-b: ""}}
+    - markup: &datadome [
+        ct.captcha-delivery.com/c.js, ct.captcha-delivery.com/i.js, captcha-delivery.com/captcha/,
+        captcha-delivery.com/interstitial/, "'host':'geo.captcha-delivery.com'", static.captcha-delivery.com/captcha]
+      max_text: 1500
+    - {status: *refused, text: *datadome, max_text: 3000}
+    - {status: *refused, markup: [captcha-delivery.com], bare: true, max_text: 150}
+    - {text: [please enable js and disable any ad blocker], max_text: 150}
+
+  perimeterx:
+    - markup: &perimeterx [id="px-captcha, content="px-captcha", captcha.px-cdn.net, captcha.px-cloud.net, /captcha/captcha.js, captcha.perimeterx.net]
+      status: *refused
+      max_text: 5000
+    - markup: *perimeterx
+      text: [press & hold, press and hold, hold the button, has been denied, are a human, are human, you're human, human touch, a robot, a bot]
+      max_text: 2000
+    - heading: [access to this page has been denied, robot or human, it needs a human touch, your access has been blocked]
+      markup: [_pxappid, px-captcha, perimeterx]
+      max_text: 3000
+    - {status: *refused, text: ['"blockscript"'], also: ['"jsclientsrc"'], max_text: 3000}
+    - {status: *redirected, headers: {location: "/blocked?url="}}
+
+  imperva:
+    - {status: *served, text: [incapsula incident id], bare: true, max_text: 400}
+    - {status: *served, markup: [src="/_incapsula_resource], max_size: 1000, max_text: 0}
+    - {status: *served, markup: ["_incapsula_resource?cwudnsai", "_incapsula_resource?swudnsai", 'var b="7472797b766172'], max_text: 200}
+    - status: *served
+      text: [powered by imperva, powered by incapsula, protected and accelerated by imperva]
+      also: [blocked by, security check, access denied]
+      max_text: 2000
+
+  distil:
+    # Its ordinary pages carry distil_r_blocked in a hidden link.
+    - {markup: [distil_r_captcha, distilcaptchaform, distil_ident_block, distilidentificationblock, "url=/distil_r_blocked"], bare: true, max_text: 2000}
+    - {heading: [pardon our interruption], text: [made us think you, super-human speed], max_text: 3000}
+
+  kasada:
+    - {status: [429], headers: {x-kpsdk-ct: ""}}
+    - {markup: [kpsdk.scriptstart, "/ips.js?kp_uid", "/ips.js?tkrm_", 2d206a39-8ed7-437e-a3be-862e0f06eea3/ips.js], max_text: 100}
+
+  f5:
+    - {text: [the requested url was rejected], also: [support id, consult with your administrator], bare: true, max_text: 600}
+    - text: [please enable javascript to view the page content, testing whether you are a human visitor]
+      also: [your support id is]
+      bare: true
+      max_text: 600
+    - {markup: ['window["bobcmn"]', /tspd/], text: [please enable javascript to view the page content], max_text: 100}
+    - {markup: [istlwashere], bare: true, max_text: 0}
+
+  radware:
+    - {status: *redirected, headers: {location: //validate.perfdrive.com}}
+    - heading: [radware bot manager captcha, radware captcha page, radware block page, radware bot manager block, radware page, shieldsquare captcha, shieldsquare block]
+      max_text: 2500
+    - {markup: [captcha.perfdrive.com, validate.perfdrive.com], text: [you are a bot, captcha, incident id], bare: true, max_text: 2500}
+    - {heading: [unauthorized request blocked, unauthorized activity detected], text: [case number, detected unauthorized activity], max_text: 1500}
+
+  reblaze:
+    - {markup: [window.rbzns, kramericaindustries.ac], max_text: 100}
+
+  cloudfront:
+    # Its gateway errors have the same title.
+    - {text: [request blocked., configured to block access from your country], also: [generated by cloudfront], max_text: 1000}
+
+  aws-waf:
+    - {headers: {x-amzn-waf-action: challenge}}
+    - {headers: {x-amzn-waf-action: captcha}}
+    - {markup: [window.gokuprops], max_text: 2000}
+    # A site's own page may load the same SDK, but does not reload itself with the token.
+    - {markup: [awswafintegration., awswaf.com, awswafcookiedomainlist], text: *challenge, bare: true, max_text: 1500}
+    - {status: [202, 405], markup: [awswafintegration., awswaf.com], max_text: 1500}
+
+  azure:
+    - {heading: [azure waf], markup: [azwaf], max_text: 1000}
+    - {markup: [/.azwaf/, /appgwazwaf/], bare: true, max_text: 400}
+    - {heading: [the request is blocked], bare: true, max_text: 300}
+    - {status: [403], text: [microsoft-azure-application-gateway], max_text: 150}
+
+  vercel:
+    - {headers: {x-vercel-mitigated: challenge}}
+    - {headers: {x-vercel-mitigated: deny}}
+    - {heading: [vercel security checkpoint], bare: true, max_text: 600}
+
+  netlify:
+    - {text: [we are verifying your connection], also: [security by netlify, challenge id], max_text: 600}
+
+  fastly:
+    - {heading: [client challenge], markup: [/_fs-ch-], max_text: 1000}
+
+  sucuri:
+    - {status: *refused, headers: {x-sucuri-block: ""}}
+    - {markup: [sucuri_cloudproxy_js], max_text: 400}
+    - text: [sucuri website firewall, godaddy website firewall, godaddy security - access denied]
+      also: [block reason, "block id:"]
+      heading: [access denied]
+      max_text: 2000
+
+  wordfence:
+    - text: [generated by wordfence]
+      also: [your access to this site has been limited, potentially unsafe operation, block reason, temporarily locked out, 403 forbidden]
+      bare: true
+      max_text: 2500
+
+  ddos-guard:
+    - {markup: [/.well-known/ddos-guard/js-challenge, /.well-known/ddos-guard/captcha, id="ddg-captcha", id="ddg-l10n-title"], max_text: 1000}
+    - {heading: [ddos-guard], markup: [check.ddos-guard.net, /.well-known/ddos-guard/], max_text: 600}
+    - {status: [403], text: [ddos-guard], bare: true, max_text: 600}
+
+  qrator:
+    - {markup: [/__qrator/qauth], bare: true, max_text: 100}
+    - {status: *refused, markup: [/__qrator/], bare: true, max_text: 1000}
+
+  stormwall:
+    - {markup: [static.stormwall.pro, reports.stormwall.pro, "const ce = "], text: [stormwall], bare: true, max_text: 600}
+
+  variti:
+    - {markup: [ipp_sign, ipp_uid], bare: true, max_text: 60}
+    - {status: [403], text: [variti], also: *incident, max_text: 1500}
+
+  servicepipe:
+    - {markup: [id_captcha_frame_div, sp_rotated_captcha, /exhkqyad], bare: true, max_text: 1000}
+
+  anubis:
+    - {markup: [id="anubis_challenge"], max_text: 3000}
+    - {heading: [making sure you're not a bot, oh noes], markup: [/.within.website/x/], max_text: 3000}
+
+  go-away:
+    - {markup: [/go-away/cmd/go-away/, __goaway_challenge], text: [checking you, loading challenge, access denied], max_text: 2000}
+
+  bunny-shield:
+    - {markup: [/.bunny-shield/assets/shield-challenge, shield-templates-prod.b-cdn.net], max_text: 600}
+    - {heading: [establishing a secure connection], markup: [/.bunny-shield/], max_text: 600}
+
+  siteground:
+    - {headers: {sg-captcha: challenge}}
+    - {markup: [/.well-known/sgcaptcha/, /.well-known/captcha/], bare: true, max_text: 100}
+    - {heading: [robot challenge screen], bare: true, max_text: 1000}
+
+  hostinger:
+    - {markup: [/hcdn-cgi/jschallenge], max_text: 600}
+
+  imunify360:
+    - {markup: [id="wsidchk-form", name="wsidchk"], max_text: 400}
+    - {heading: *waiting_titles, text: [your request is being verified], max_text: 400}
+    - {text: [protected by imunify360, powered by imunify360, imunify360 bot-protection], also: [unusual activity, access denied, not a robot], max_text: 1500}
+
+  bitninja:
+    - {text: [security check by bitninja, visitor anti-robot validation, removed from bitninja], markup: [bitninja, captcha], max_text: 5000}
+
+  litespeed:
+    - {markup: [/.lsrecap/recaptcha, id="lsrecaptcha-form"], bare: true, max_text: 400}
+
+  modsecurity:
+    - {status: [403, 406, 412, 501], text: [generated by mod_security, mod_security rules triggered, blocked by mod_security, modsecurity action], max_text: 1500}
+
+  fortiweb:
+    - {heading: [web page blocked, the url you requested has been blocked, web application firewall], text: [attack id, "event id:"], max_text: 1000}
+
+  barracuda:
+    - {text: [when this page occurred and the event id found], bare: true, max_text: 1500}
+
+  netscaler:
+    - {text: [ns transaction id, appfw session id], also: [violation, blocked], bare: true, max_text: 1000}
+
+  stackpath:
+    - {text: [action that triggered the service and blocked], bare: true, max_text: 1500}
+    - {heading: [stackpath], markup: ["/sbbi/?sbbpg=", sbbloadf], max_text: 1500}
+
+  safeline:
+    - {markup: [safelinechallenge(, /.safeline/challenge/], bare: true, max_text: 600}
+    - {status: [403, 468], markup: [/.safeline/], max_text: 600}
+
+  cleantalk:
+    - {text: [anti-crawler protection is, spamfirewall is activated, spam firewall is activated], also: [your ip], bare: true, max_text: 1000}
+
+  crowdsec:
+    - {heading: [crowdsec ban, crowdsec captcha, crowdsec access forbidden], bare: true, max_text: 600}
+
+  wp-cerber:
+    - {status: [403], text: [similar to automated requests from spam posting software], max_text: 1500}
+
+  queue-it:
+    # Ordinary pages carry its client script, and its redirect often leads straight back.
+    - {heading: [queue-it], markup: [queueviewmodel, data-pageid="queue", data-pageid="softblock", queue-it.net], bare: true, max_text: 5000}
+
+  alibaba:
+    - {markup: [/_____tmd_____/punish, x5secdata], bare: true, max_text: 600}
+    - {markup: [acw_sc__v2, "var arg1='"], max_text: 0}
+    - {markup: [name="aliyun_waf_aa", id="waf_nc_block"], max_text: 3000}
+    - {status: [403, 405], markup: [errors.aliyun.com], max_text: 1500}
+
+  tencent:
+    - {markup: [eo_bot_ssid, __tst_status], max_text: 100}
+    - {markup: [waf.tencent.com/501page, waf.tencent.com/403page, waf-static.tencent.com, /wafcaptcha], bare: true, max_text: 600}
+
+  baidu:
+    - {status: *redirected, headers: {location: wappass.baidu.com/static/captcha}}
+    - {heading: [百度安全验证], bare: true, max_text: 400}
+
+  google:
+    - {status: *redirected, headers: {location: "/sorry/index?continue="}}
+    - {text: [our systems have detected unusual traffic], also: [ip address], bare: true, max_text: 2000}
+    - {markup: [id="captcha-form"], heading: [about this page], max_text: 2000}
+    - {status: *refused, markup: [id="infodiv"], text: ["url: http"], max_text: 2000}
+    - {heading: [sorry, we're sorry], text: [may be sending automated queries], max_text: 1000}
+    - {heading: [google search], markup: [/httpservice/retry/enablejs], bare: true, max_text: 400}
+
+  amazon:
+    - {markup: [/errors/validatecaptcha, /errors_page/validatecaptcha], bare: true, max_text: 1500}
+    # The note is a comment, on a page that looks like an outage.
+    - {status: [503], body_contains: [to discuss automated access to amazon data], max_text: 1500}
+
+  yandex:
+    - {status: *redirected, headers: {location: "/showcaptcha?"}}
+    - {markup: [action="/checkcaptcha, class="checkboxcaptcha, class="advancedcaptcha], bare: true, max_text: 1500}
+
+  duckduckgo:
+    - {markup: [anomaly-modal, /anomaly.js], text: [bots use duckduckgo too], max_text: 1500}
+
+  linkedin:
+    - {status: [999], markup: [/authwall, trkinfo=], max_text: 1000}
+    - {markup: ['"/authwall?trk="'], max_text: 0}
+    - {heading: [security verification, let's do a quick security check], markup: [captcha-internal, /checkpoint/challenge], max_text: 2000}
+
+  reddit:
+    - {text: [you've been blocked by network security, blocked due to a network policy], also: [reddit, developer], max_text: 1500, bare: true}
+    - {heading: [please wait for verification], bare: true, max_text: 400}
+
+  ebay:
+    - {status: *redirected, headers: {location: /splashui/captcha}}
+    - {status: *redirected, headers: {location: /splashui/challenge}}
+    - {heading: [security measure, pardon our interruption], text: [please verify yourself to continue, before you access ebay], max_text: 3000}
+
+  # It comes before the general rules, so that a 429 keeps its free retries.
+  rate-limit:
+    - status: [403, 420, 429, 503]
+      text: [
+        too many requests, rate limit, rate-limit, ratelimit, rate_limit, rate exceeded, request limit, "error code: 1015",
+        zu viele anfragen, trop de requêtes, demasiadas solicitudes, слишком много запросов, 请求过于频繁]
+      max_text: 2000
+      passive: true
+
+  # Walls of no known vendor. The less the status says, the more the page must.
+  bot-detection:
+    - {status: *refused, text: *challenge, max_text: 3000}
+    - {status: *refused, text: *accusation, max_text: 3000}
+    - {status: *refused, heading: *check_titles, max_text: 3000}
+    - {status: [401, 403, 405, 429], markup: *widget, bare: true, max_text: 600}
+    - {status: [200], heading: *check_titles, markup: *widget, bare: true, max_text: 1000}
+    - {status: [200], heading: *check_titles, text: *challenge, also: *instruction, bare: true, max_text: 1500}
+    - {status: [200], heading: *check_titles, text: *accusation, also: *instruction, bare: true, max_text: 1500}
+    - {status: [200], heading: *denial_titles, text: *challenge, bare: true, max_text: 800}
+    - {status: [200], heading: *denial_titles, text: *accusation, bare: true, max_text: 800}
+    - {status: [200], heading: *waiting_titles, text: *challenge, bare: true, max_text: 800}
+    - {status: [200], text: *challenge, also: *instruction, bare: true, max_text: 400}
+    - {status: [200], text: *accusation, also: *challenge, bare: true, max_text: 700}
+    - {status: [200], heading: *check_titles, text: *challenge, bare: true, max_text: 200}
+    # A script that sets a cookie and loads the page again.
+    - {markup: [slowaes.decrypt(, __jsl_clearance, "document.cookie=('_')+('_')+('j')"], bare: true, max_text: 200}
+    - {status: [202, 412], markup: [$_ts], max_text: 100}
+
+  access-denied:
+    - {status: [403], text: *denial, max_text: 3000, passive: true}
+    - status: [403]
+      text: [access denied, zugriff verweigert, accès refusé, acceso denegado, acesso negado, accesso negato, доступ запрещен, доступ ограничен]
+      bare: true
+      max_text: 1500
+      passive: true
+    - {status: [403], text: [forbidden, denied, blocked, restricted], also: *incident, bare: true, max_text: 1500, passive: true}
+
+  # A denial under a status that Retry does not take for one.
+  firewall:
+    - {status: [202, 405, 406, 409, 412, 418, 444, 503, 999], text: *denial, bare: true, max_text: 1500}
+    - {status: [200], heading: *denial_titles, also: *incident, bare: true, max_text: 600}
+    - {status: [200], heading: *denial_titles, text: *denial, bare: true, max_text: 400}
+    - {status: [200], text: *denial, also: *incident, bare: true, max_text: 400}
+
+  empty-trap:
+    - {status: [200], max_size: 256, max_text: 0, action: flag}
+
+  login-wall:
+    - status: [200, 401, 403]
+      text: [
+        sign in to continue, log in to continue, login to continue, sign in to view, log in to view, login to view,
+        you must be logged in to view, you must log in to continue, you need to sign in, login required]
+      max_text: 1000
+      action: flag
