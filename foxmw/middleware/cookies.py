@@ -1,6 +1,162 @@
-from foxmw.config.schema import CookiesOptions
+"""Keeps cookies as a browser does, in as many jars as the spider asks for."""
+
+import logging
+from collections.abc import Awaitable
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+from scrapy import Request
+from scrapy.http import Response
+from xxhash import xxh3_64_intdigest as _digest
+
+from foxmw.config.schema import DEFAULTS, CookiesOptions
+from foxmw.context import Context
+from foxmw.cookies.cookie import Cookie, Target, received
+from foxmw.cookies.file import CookieFile, default_path
+from foxmw.cookies.given import given_cookies
+from foxmw.cookies.jar import Jars
+from foxmw.cookies.saver import Saver
+from foxmw.errors import Blocked
+from foxmw.headers import Added, added
+from foxmw.job import Fetcher, Job
 from foxmw.middleware.layer import Layer
+from foxmw.urls import WEB_SCHEMES, redact
+
+logger = logging.getLogger(__name__)
+
+GIVEN = "_foxmw_cookies_given"
+"""In meta: the run that put the request's own cookies in the jar, and their digests."""
+SENT = "_foxmw_cookies_sent"
+"""In meta: a digest of the header that was added, for queues whose serializer loses `Added`."""
 
 
 class Cookies(Layer[CookiesOptions]):
+    """With `persist`, or in a crawl with JOBDIR, the cookies outlive the process."""
+
     section = "cookies"
+
+    def __init__(
+        self, persist: bool = DEFAULTS.cookies.persist, path: str | Path | None = None, **options: Any
+    ) -> None:
+        super().__init__(persist=persist, path=path, **options)
+        self._savers: dict[Path | None, Saver] = {}
+        """By the `path` option."""
+        self._job_saver: Saver | None = None
+
+    def open(self, context: Context) -> None:
+        super().open(context)
+        self._jars, self._run, self._warned = Jars(), uuid4().hex, False
+        self._debug = context.settings.getbool("COOKIES_DEBUG")
+        # JOBDIR's file comes first, since other runs may have put newer cookies in the others.
+        self._job_saver = self._restore(context.jobdir / "cookies.json") if context.jobdir else None
+        sections = (self.options, *self.domains.entries.values())
+        paths = dict.fromkeys(options.path for options in sections if options.enabled and options.persist)
+        default = default_path(context.config.state_dir, context.name)
+        self._savers = {path: self._restore(path or default) for path in paths}
+
+    def _restore(self, path: Path) -> Saver:
+        file = CookieFile(path)
+        self._jars.restore(file.open(self.context.clock.wall()))
+        return Saver(file, self.context.clock)
+
+    async def close(self) -> None:
+        async with AsyncExitStack() as stack:
+            for saver in filter(None, (self._job_saver, *self._savers.values())):
+                stack.push_async_callback(saver.close)
+
+    def wrap(self, fetch: Fetcher) -> Fetcher:
+        def run(job: Job) -> Awaitable[Response]:
+            options = self.options_for(job.lane.host, job.lane.skip)
+            if (
+                options
+                and job.origin.scheme in WEB_SCHEMES
+                and not job.request.meta.get("dont_merge_cookies")
+            ):
+                return self.handle(job, fetch, options)
+            # Without a jar, a reused header goes as it is, but only where it went before.
+            line = job.request.headers.get(b"Cookie")
+            if isinstance(line, Added) and line.origin != job.origin.text:
+                del job.request.headers[b"Cookie"]
+            return fetch(job)
+
+        return run
+
+    async def handle(self, job: Job, fetch: Fetcher, options: CookiesOptions) -> Response:
+        request = job.request
+        own = _take_own_lines(request) if b"Cookie" in request.headers else []
+        if own or request.cookies:
+            self._take_given(job, own, options)
+        self._add_header(job, own)
+        try:
+            response = await fetch(job)
+        except Blocked as block:
+            self._receive(job, block.response, options)
+            raise
+        self._receive(job, response, options)
+        return response
+
+    def _take_given(self, job: Job, own: list[bytes], options: CookiesOptions) -> None:
+        """Puts the user's cookies in the jar. On a retry or a hop, the site's later word stands."""
+        meta, target, now = job.original.meta, Target.of(job.request.url), self.context.clock.wall()
+        key = job.request.meta.get("cookiejar")
+        current = {cookie.name: cookie for cookie in self._jars.open(key).matching(target, now)}
+        chain = (meta.get("redirect_urls") or [job.request.url])[0]
+        run, earlier = meta.get(GIVEN, (None, ()))
+        digests = []
+        for cookie in given_cookies(job.request, own, target, now):
+            digests.append(_digest(repr((chain, key, cookie.name, cookie.value)).encode()))
+            # A cookie that this run took and no longer has was deleted by the site.
+            overruled = not current[cookie.name].given if cookie.name in current else run == self._run
+            if not (overruled and digests[-1] in earlier):
+                self._store(job, cookie, options, now)
+        if digests:
+            meta[GIVEN] = self._run, digests
+
+    def _add_header(self, job: Job, own: list[bytes]) -> None:
+        request = job.request
+        jar = self._jars.find(request.meta.get("cookiejar"))
+        if jar and (cookies := jar.matching(Target.of(request.url), self.context.clock.wall())):
+            pairs = [f"{cookie.name}={cookie.value}" if cookie.name else cookie.value for cookie in cookies]
+            line = "; ".join(pairs).encode("latin-1")
+            request.headers[b"Cookie"] = added(line, job.origin)
+            if line not in own:
+                request.meta[SENT] = _digest(line)
+            if self._debug:
+                _log(f"Sending cookies to: <{request.method} {redact(request.url)}>", "Cookie", [line])
+
+    def _receive(self, job: Job, response: Response, options: CookiesOptions) -> None:
+        if b"Set-Cookie" not in response.headers:
+            return
+        lines = response.headers.getlist(b"Set-Cookie")
+        target, now = Target.of(job.request.url), self.context.clock.wall()
+        for line in lines:
+            if cookie := received(line, target, now):
+                self._store(job, cookie, options, now)
+        if self._debug:
+            _log(f"Received cookies from: <{response.status} {redact(response.url)}>", "Set-Cookie", lines)
+
+    def _store(self, job: Job, cookie: Cookie, options: CookiesOptions, now: float) -> None:
+        key = job.request.meta.get("cookiejar")
+        jar = self._jars.open(key)
+        for change in jar.store(cookie, job.origin.host, now):
+            for saver in filter(None, (self._job_saver, options.persist and self._savers.get(options.path))):
+                if jar.name is not None:
+                    saver.note(jar.name, change, now)
+                elif not self._warned:
+                    self._warned = True
+                    logger.warning(
+                        "A cookie jar whose key is a %s is not saved. Use text, a number or a tuple of them.",
+                        type(key).__name__,
+                    )
+
+
+def _take_own_lines(request: Request) -> list[bytes]:
+    """Removes the Cookie header, and gives the lines that are the user's."""
+    lines, sent = request.headers.pop(b"Cookie"), request.meta.get(SENT)
+    return [line for line in lines if not isinstance(line, Added) and _digest(line) != sent]
+
+
+def _log(title: str, header: str, lines: list[bytes]) -> None:
+    logger.debug("%s\n%s", title, "\n".join(f"{header}: {repr(bytes(line))[2:-1]}" for line in lines))

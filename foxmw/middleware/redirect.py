@@ -1,6 +1,130 @@
-from foxmw.config.schema import RedirectOptions
+"""Follows redirects as a browser does, one hop an attempt."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from scrapy import Request
+from scrapy.http import BodyFileResponse, Response
+
+from foxmw.config.schema import DEFAULTS, RedirectOptions
+from foxmw.context import Context
+from foxmw.errors import ConfigError, InvalidRedirect, TooManyRedirects
+from foxmw.hops import prepare_hop, resolve
+from foxmw.job import Cause, Fetcher, FollowUp, Job
 from foxmw.middleware.layer import Layer
+from foxmw.urls import canonical, redact
+
+logger = logging.getLogger(__name__)
+
+ROBOTS_HOPS = 5
+_STANDARD = frozenset({301, 302, 303, 307, 308})
+_BODY_HEADERS = (
+    b"Content-Type", b"Content-Length", b"Content-Encoding", b"Content-Language", b"Content-Location"
+)  # fmt: skip
 
 
 class Redirect(Layer[RedirectOptions]):
+    """Makes each hop a follow-up, so that it meets every check and limit of its own host."""
+
     section = "redirect"
+
+    def __init__(self, max_hops: int = DEFAULTS.redirect.max_hops, **options: Any) -> None:
+        super().__init__(max_hops=max_hops, **options)
+
+    def open(self, context: Context) -> None:
+        super().open(context)
+        try:
+            self._statuses = frozenset(map(int, context.settings.getlist("REDIRECT_HTTP_CODES")))
+            self._priority_adjust = context.settings.getint("REDIRECT_PRIORITY_ADJUST")
+        except ValueError as error:
+            raise ConfigError(f"REDIRECT_HTTP_CODES or REDIRECT_PRIORITY_ADJUST is wrong: {error}") from error
+
+    async def handle(self, job: Job, fetch: Fetcher, options: RedirectOptions) -> Response:
+        response = await fetch(job)
+        own_statuses = job.request.meta.get("redirect_http_codes")
+        statuses = self._statuses if own_statuses is None else map(int, own_statuses)
+        if response.status in statuses and self._is_followed(job, response):
+            hop = _hop(job, response)
+            prepare_hop(job.request, hop, response, options.keep_headers, self.context.settings)
+            self._record(job.request, hop, response.status, options)
+            job.follow(FollowUp(hop, Cause.REDIRECT))
+        return response
+
+    def _is_followed(self, job: Job, response: Response) -> bool:
+        meta, status = job.request.meta, response.status
+        if job.follow_up and job.follow_up.cause > Cause.REDIRECT:
+            return False
+        # With other statuses, such as 201, a body may be the resource that Location names.
+        if not _locations(response) or (status not in _STANDARD and _has_body(response)):
+            return False
+        return bool(meta.get("is_robotstxt_request")) or not (
+            meta.get("dont_redirect")
+            or meta.get("handle_httpstatus_all")
+            or status in meta.get("handle_httpstatus_list", ())
+            or status in getattr(self.context.spider, "handle_httpstatus_list", ())
+        )
+
+    def _record(self, source: Request, hop: Request, status: int, options: RedirectOptions) -> None:
+        """Counts the hop in Scrapy's meta keys, which its meta refresh shares."""
+        meta = source.meta
+        most = ROBOTS_HOPS if meta.get("is_robotstxt_request") else options.max_hops
+        urls = [*meta.get("redirect_urls", ()), source.url]
+        done, left = meta.get("redirect_times", 0), meta.get("redirect_ttl", most)
+        if not left or done >= most:
+            raise TooManyRedirects(
+                f"{redact(urls[0])} still redirects after {done} hops (middleware.redirect.max_hops)"
+            )
+        hop.meta.update(
+            redirect_times=done + 1,
+            redirect_ttl=left - 1,
+            redirect_urls=urls,
+            redirect_reasons=[*meta.get("redirect_reasons", ()), status],
+        )
+        hop.priority += self._priority_adjust
+        hop.meta.pop("skip_dupefilter_once", None)
+        if self._returns_to(urls, hop):
+            hop.meta["skip_dupefilter_once"] = True
+        if logger.isEnabledFor(logging.DEBUG):
+            logger.debug("Redirecting (%d) to %s from %s", status, redact(hop.url), redact(source.url))
+
+    def _returns_to(self, urls: list[str], hop: Request) -> bool:
+        """Whether the duplicate filter would take the hop for a page that its own chain asked for."""
+        if fingerprint := self.context.fingerprint:
+            return fingerprint(hop) in (fingerprint(hop.replace(url=url)) for url in urls)
+        config = self.context.config
+        sections = (config.middleware, *config.domains.values())
+        ignored = {name for section in sections for name in section.dedup.ignore_params}
+        return canonical(hop.url, ignored) in (canonical(url, ignored) for url in urls)
+
+
+def _locations(response: Response) -> set[bytes]:
+    return {location.strip() for location in response.headers.getlist(b"Location")} - {b""}
+
+
+def _has_body(response: Response) -> bool:
+    if isinstance(response, BodyFileResponse):
+        return Path(response.body_file).stat().st_size > 0
+    return bool(response.body)
+
+
+def _hop(job: Job, response: Response) -> Request:
+    request, (location, *others) = job.request, _locations(response)
+    changes = {"method": "GET", "body": b""} if _becomes_get(request.method, response.status) else {}
+    try:
+        if others:
+            raise ValueError("there are several that differ")
+        hop = job.copy(url=resolve(location, request.url), **changes)
+    except ValueError as error:
+        shown = redact(location[:200].decode("latin-1"))
+        raise InvalidRedirect(f"{redact(request.url)} has the bad Location {shown!a}: {error}") from None
+    if changes:
+        for name in _BODY_HEADERS:
+            hop.headers.pop(name, None)
+    return hop
+
+
+def _becomes_get(method: str, status: int) -> bool:
+    if status in (301, 302):
+        return method == "POST"
+    return status not in (307, 308) and method not in ("GET", "HEAD")

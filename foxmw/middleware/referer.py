@@ -1,6 +1,96 @@
-from foxmw.config.schema import RefererOptions
+"""A Referer for requests that no page led to."""
+
+from collections.abc import Awaitable, Hashable
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+from scrapy import Request
+from scrapy.http import Response
+from scrapy.spidermiddlewares.referer import DefaultReferrerPolicy
+
+from foxmw.config.schema import DEFAULTS, RefererOptions
+from foxmw.context import Context
+from foxmw.headers import Added, added
+from foxmw.job import Cause, Fetcher, Job
+from foxmw.meta import source_of
 from foxmw.middleware.layer import Layer
+from foxmw.referrers import Policies, referer_under
+from foxmw.urls import WEB_SCHEMES, origin_of
+
+SEARCH = "https://www.google.com/search?q="
+PAGES_PER_HOST = 1000
+
+
+class Page(NamedTuple):
+    url: str
+    policy: str | None
+
+
+LastPages = dict[tuple[str, Hashable], Page]
+"""By origin and cookie jar, the most recent last."""
 
 
 class Referer(Layer[RefererOptions]):
+    """A host's first request comes from a search, and later ones from the last page on their origin."""
+
     section = "referer"
+
+    def __init__(self, first: str = DEFAULTS.referer.first, **options: Any) -> None:
+        super().__init__(first=first, **options)
+
+    def open(self, context: Context) -> None:
+        super().open(context)
+        self._policies = Policies(context.settings)
+
+    def wrap(self, fetch: Fetcher) -> Fetcher:
+        def run(job: Job) -> Awaitable[Response]:
+            # Even where the layer is off, a reused request may not keep a Referer made for another.
+            if isinstance(job.request.headers.get(b"Referer"), Added):
+                del job.request.headers[b"Referer"]
+            options = self.options_for(job.lane.host, job.lane.skip)
+            if (
+                options
+                and job.origin.scheme in WEB_SCHEMES
+                and not job.request.meta.get("is_robotstxt_request")
+            ):
+                return self.handle(job, fetch, options)
+            return fetch(job)
+
+        return run
+
+    async def handle(self, job: Job, fetch: Fetcher, options: RefererOptions) -> Response:
+        request = job.request
+        pages: LastPages = job.host.state.setdefault(self.section, {})
+        key = job.origin.text, request.meta.get("cookiejar")
+        unlinked = source_of(request) in ("user", "hop")
+        if unlinked and request.method == "GET" and b"Referer" not in request.headers:
+            if page := pages.get(key):
+                referer = referer_under(self._policies.for_request(request, page.policy), page.url, request)
+            else:
+                referer = None if pages or options.first == "none" else self._search(job)
+            if referer:
+                request.headers[b"Referer"] = added(referer, job.origin)
+        response = await fetch(job)
+        if job.follow_up:
+            if job.follow_up.cause is Cause.REDIRECT and (page := pages.get(key)):
+                self._keep_page_policy(job, job.follow_up.request, page)
+        # What is linked but not scheduled is media.
+        elif (unlinked or job.scheduled) and response.status < 400 and not job.fault:
+            pages.pop(key, None)
+            pages[key] = Page(request.url, self._policies.of_page(response))
+            if len(pages) > PAGES_PER_HOST:
+                del pages[next(iter(pages))]
+        return response
+
+    def _search(self, job: Job) -> bytes | None:
+        search, policy = SEARCH + quote(job.origin.host), self._policies.for_request(job.request)
+        # Scrapy's default hides https addresses from http sites, but this one holds only their own name.
+        if type(policy) is DefaultReferrerPolicy:
+            return search.encode()
+        return referer_under(policy, search, job.request)
+
+    def _keep_page_policy(self, job: Job, hop: Request, page: Page) -> None:
+        """A link within a site may redirect out of it. The last page's policy stands in for its page's."""
+        referer = hop.headers.get(b"Referer")
+        if page.policy and referer and origin_of(referer.decode("latin-1")) == job.origin:
+            self._policies.recheck(hop, page.policy)
