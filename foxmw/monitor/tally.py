@@ -17,6 +17,7 @@ OTHER_HOSTS = "(other hosts)"
 class HostTally:
     name: str
     attempts: int = 0
+    in_flight: int = 0
     responses: int = 0
     wire_seconds: float = 0.0
     pages: int = 0
@@ -38,6 +39,7 @@ class HostTally:
 
     def add(self, other: "HostTally") -> None:
         self.attempts += other.attempts
+        self.in_flight += other.in_flight
         self.responses += other.responses
         self.wire_seconds += other.wire_seconds
         self.pages += other.pages
@@ -62,11 +64,16 @@ def failure_of(event: Event) -> str:
 class Tally(dict[str, HostTally]):
     """Tallies by host. When it is full, the quieter half is summed, so the totals stay exact."""
 
-    def __init__(self, events: Events) -> None:
+    def __init__(self) -> None:
+        self.last_host = ""
+        """Where the last attempt went."""
         self._forgotten = HostTally(OTHER_HOSTS)
         self._reasons, self._limits = Labels(MAX_REASONS), Labels(MAX_REASONS)
+
+    def listen(self, events: Events) -> None:
         events.on("attempt", self._attempt)
         events.on("response", self._response)
+        events.on("error", self._error)
         events.on("done", self._ended)
         events.on("failed", self._ended)
         events.on("retry", self._retry)
@@ -96,14 +103,19 @@ class Tally(dict[str, HostTally]):
     def _attempt(self, event: Event) -> None:
         host = self[event.host]
         host.attempts += 1
-        host.rate = event.rate
+        host.in_flight += 1
+        host.rate, self.last_host = event.rate, event.host
 
     def _response(self, event: Event) -> None:
         host = self[event.host]
+        host.in_flight -= 1
         host.responses += 1
         host.wire_seconds += event.seconds
         if event.status == 429:
             host.too_many += 1
+
+    def _error(self, event: Event) -> None:
+        self[event.host].in_flight -= 1
 
     def _ended(self, event: Event) -> None:
         if failure := failure_of(event):

@@ -1,0 +1,80 @@
+"""The report as HTML. Every text that is not ours passes `escape` here."""
+
+from html import escape
+from importlib.resources import files
+from string import Template
+
+from foxmw.monitor import table
+from foxmw.monitor.failures import Failure, Failures
+from foxmw.monitor.plot import plot
+from foxmw.monitor.tally import HostTally, Tally
+from foxmw.monitor.text import duration, per_second, plural, shown
+
+TABLE_HOSTS = 100
+PLOTTED_HOSTS = 24
+# A longer list starts folded.
+OPEN_LIST = 20
+
+
+def render(name: str, summary: str, seconds: float, tally: Tally, failures: Failures) -> str:
+    template = Template(files("foxmw.monitor").joinpath("report.html").read_text("utf-8"))
+    reasons = sorted(failures.counts, key=lambda reason: -failures.counts[reason])
+    return template.substitute(
+        name=escape(shown(name)),
+        summary=escape(shown(summary)),
+        figures=_figures(tally.total(), seconds),
+        table=_table(tally),
+        plots="".join(_figure(host, seconds) for host in tally.busiest(PLOTTED_HOSTS))
+        or "<p>No request went on the wire.</p>",
+        failures="".join(_failures(each, failures.counts[each], failures.listed[each]) for each in reasons)
+        or "<p>None.</p>",
+    )
+
+
+def _figures(total: HostTally, seconds: float) -> str:
+    figures = {
+        "pages": f"{total.pages:,}",
+        "speed": per_second(total.pages / seconds if seconds else 0),
+        "retries": f"{total.retries:,}",
+        "429s": f"{total.too_many:,}",
+        "blocks": f"{total.blocks:,}",
+        "skipped": f"{sum(total.skips.values()):,}",
+        "failed": f"{sum(total.failures.values()):,}",
+    }
+    return "".join(f"<div><dt>{title}</dt><dd>{value}</dd></div>" for title, value in figures.items())
+
+
+def _table(tally: Tally) -> str:
+    titles = [[column.title] for column in table.COLUMNS]
+    body = "".join(_row("td", row) for row in table.rows(tally, TABLE_HOSTS))
+    return f"<table><thead>{_row('th', titles)}</thead><tbody>{body}</tbody></table>"
+
+
+def _row(tag: str, row: list[table.Cell]) -> str:
+    cells = (
+        f'<{tag} class="{"number" if column.numeric else "text"}">{"<br>".join(map(escape, cell))}</{tag}>'
+        for column, cell in zip(table.COLUMNS, row, strict=True)
+    )
+    return f"<tr>{''.join(cells)}</tr>\n"
+
+
+def _figure(host: HostTally, seconds: float) -> str:
+    if host.timeline is None:
+        return ""
+    limit = f"last limit {per_second(host.rate)}" if host.rate else "no rate limit at the end"
+    facts = f"{plural(host.attempts, 'request')}, {host.too_many:,} answered 429, {limit}"
+    caption = f"<figcaption><b>{escape(shown(host.name))}</b> <span>{facts}</span></figcaption>"
+    return f"<figure>{caption}{plot(host.timeline, seconds)}</figure>\n"
+
+
+def _failures(reason: str, count: int, listed: list[Failure]) -> str:
+    note = plural(count, "request") + (f", the first {len(listed):,} listed" if len(listed) < count else "")
+    rows = "".join(
+        f'<tr><td class="number">{duration(failure.seconds)}</td><td class="url">{escape(failure.url)}</td>'
+        f"<td>{escape(failure.message)}</td></tr>\n"
+        for failure in listed
+    )
+    return (
+        f"<details{' open' if len(listed) <= OPEN_LIST else ''}>"
+        f"<summary><b>{escape(reason)}</b> <span>{note}</span></summary><table>{rows}</table></details>\n"
+    )

@@ -1,0 +1,86 @@
+"""One line on how far a crawl is, and on what it is waiting."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
+from math import inf
+
+from foxmw.context import Context
+from foxmw.events import Event
+from foxmw.monitor.tally import Tally
+from foxmw.monitor.text import duration, per_second, plural, shown
+
+
+class Progress:
+    """The speed is that of the last `window` readings, and the waits are those since the last one."""
+
+    def __init__(self, context: Context, tally: Tally, queued: Callable[[], int], window: int) -> None:
+        self._now, self._tally, self._queued = context.clock.now, tally, queued
+        self._readings = deque([(self._now(), 0)], maxlen=window)
+        self._waited: dict[str, float] = defaultdict(float)
+        self._longest: dict[str, Event] = {}
+        self._binding: Event | None = None
+        self._attempts, self._down = 0, False
+        # The hold and the backoff that end last: when, and on which host.
+        self._ends = {"retry-after": (-inf, ""), "retry": (-inf, "")}
+        context.events.on("wait", self._wait)
+        context.events.on("degraded", self._degraded)
+        for kind in self._ends:
+            context.events.on(kind, self._pause)
+
+    def _wait(self, event: Event) -> None:
+        self._waited[event.detail] += event.seconds
+        if event.seconds >= self._longest.get(event.detail, event).seconds:
+            self._longest[event.detail] = event
+
+    def _degraded(self, event: Event) -> None:
+        self._down = event.reason != "recovered"
+
+    def _pause(self, event: Event) -> None:
+        self._ends[event.kind] = max(self._ends[event.kind], (self._now() + event.seconds, event.host))
+
+    def read(self) -> str:
+        now, total, queued = self._now(), self._tally.total(), self._queued()
+        then, pages_then = self._readings[0]
+        self._readings.append((now, total.pages))
+        speed = (total.pages - pages_then) / (now - then) if now > then else 0.0
+        counts = [f"{plural(total.pages, 'page')} ({per_second(speed)})"]
+        if queued:
+            counts.append(f"{queued:,} queued")
+        if total.retries:
+            counts.append(plural(total.retries, "retry", "retries"))
+        if total.failures:
+            counts.append(f"{sum(total.failures.values()):,} failed")
+        self._find_binding(total.attempts, queued)
+        return "; ".join([", ".join(counts), *self._causes(now, total.in_flight, queued)])
+
+    def _find_binding(self, attempts: int, queued: int) -> None:
+        """A wait is told only when it ends, so the last limit stands until requests go without one."""
+        if self._waited:
+            self._binding = self._longest[max(self._waited, key=self._waited.__getitem__)]
+        elif attempts > self._attempts or not queued:
+            self._binding = None
+        self._attempts = attempts
+        self._waited.clear()
+        self._longest.clear()
+
+    def _causes(self, now: float, in_flight: int, queued: int) -> Iterator[str]:
+        held_until, held = self._ends["retry-after"]
+        retry_at, retried = self._ends["retry"]
+        if self._down:
+            yield "the shared limiter is down"
+        if held_until > now:
+            yield f"{shown(held)} is held for {duration(held_until - now)} more"
+        if self._binding and self._binding.detail not in ("hold", "backoff"):
+            yield f"waiting on {self._binding.detail} at {self._with_limit(self._binding.host)}"
+        elif in_flight:
+            yield f"waiting on {plural(in_flight, 'response')}"
+        elif self._down or held_until > now:
+            return
+        elif retry_at > now:
+            yield f"waiting {duration(retry_at - now)} more to retry at {shown(retried)}"
+        elif queued and self._tally.last_host:
+            yield f"waiting on the limits at {self._with_limit(self._tally.last_host)}"
+
+    def _with_limit(self, host: str) -> str:
+        rate = self._tally[host].rate
+        return f"{shown(host)} ({per_second(rate)})" if rate else shown(host)
