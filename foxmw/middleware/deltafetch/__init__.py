@@ -1,0 +1,3 @@
+from foxmw.middleware.deltafetch.layer import DeltaFetch
+
+__all__ = ["DeltaFetch"]

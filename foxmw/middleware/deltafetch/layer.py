@@ -1,0 +1,188 @@
+"""Skips what earlier runs scraped."""
+
+import logging
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from scrapy import Request
+from scrapy.http import Response
+
+from foxmw.config.schema import DEFAULTS, DeltaFetchOptions
+from foxmw.context import Context, Visit
+from foxmw.errors import AlreadyScraped, ConfigError
+from foxmw.job import Fetcher, Job
+from foxmw.meta import REVISIT, source_of
+from foxmw.middleware.deltafetch.changes import conditions_for, version_of
+from foxmw.middleware.deltafetch.feeds import warn_of_feeds
+from foxmw.middleware.deltafetch.keys import Keys, callback_of
+from foxmw.middleware.deltafetch.trail import Trail, pass_on, trail_of
+from foxmw.middleware.layer import Layer
+from foxmw.stores import open_store
+from foxmw.stores.ledger import Ledger
+from foxmw.stores.mark import Mark
+from foxmw.stores.memory import Memory
+from foxmw.urls import redact
+
+logger = logging.getLogger(__name__)
+
+# A crawl builds its own layer, so only a memory outside it can tell of earlier crawls.
+_MEMORY_OF_CRAWLS = Memory()
+
+
+class _Fetched(NamedTuple):
+    """A page whose callback has yet to end."""
+
+    keys: tuple[bytes, ...]
+    version: tuple[bytes, ...]
+    """The fields of its mark from `target` on."""
+
+
+class DeltaFetch(Layer[DeltaFetchOptions]):
+    """Skips a scraped page for good, for `ttl` seconds, or while its text stays the same."""
+
+    section = "deltafetch"
+
+    def __init__(
+        self,
+        strategy: str = DEFAULTS.deltafetch.strategy,
+        ttl: float | str = DEFAULTS.deltafetch.ttl,
+        store: str = DEFAULTS.deltafetch.store,
+        **options: Any,
+    ) -> None:
+        super().__init__(strategy=strategy, ttl=ttl, store=store, **options)
+        self._memory = Memory()
+        # Not in meta, which spiders copy into the requests of other pages.
+        self._fetched: WeakKeyDictionary[Request, _Fetched] = WeakKeyDictionary()
+        self._announced: set[str] = set()
+
+    def open(self, context: Context) -> None:
+        super().open(context)
+        in_use = [options for options in (self.options, *self.domains.entries.values()) if options.enabled]
+        choices = {(options.store, options.checkpoint) for options in in_use or [self.options]}
+        if len(choices) > 1:
+            raise ConfigError("deltafetch: `store` and `checkpoint` must be the same for all domains")
+        kind, checkpoint = choices.pop()
+        store = open_store(kind, context.config, _MEMORY_OF_CRAWLS if context.in_crawl else self._memory)
+        self._ledger = Ledger(store, context.name, at_once=not context.in_crawl, checkpoint=checkpoint)
+        self._keys = Keys(context.config.middleware.dedup.ignore_params, context.fingerprint)
+        self._caching = context.settings.getbool("HTTPCACHE_ENABLED")
+        warn_of_feeds(context.settings, checkpoint)
+
+    async def handle(self, job: Job, fetch: Fetcher, options: DeltaFetchOptions) -> Response:
+        request, in_crawl = job.original, self.context.in_crawl
+        meta = request.meta
+        if (in_crawl and not job.scheduled) or meta.get(REVISIT) or meta.get("is_robotstxt_request"):
+            return await fetch(job)
+        callback = callback_of(request)
+        key = self._keys.of(job, callback)
+        trail = trail_of(request) or Trail(key, moved=True)
+        keys = (key,) if trail.first == key else (trail.first, key)
+        known = None
+        if self._ledger.worth_asking and self._may_skip(job):
+            known = await self._find(keys if trail.moved else keys[:1], callback, options)
+        if known and options.strategy != "skip_unchanged":
+            raise _already_scraped(request)
+
+        response = await self._fetch(job, fetch, trail, known)
+        if job.follow_up or job.fault or not (in_crawl or 200 <= response.status < 300):
+            return response
+        version: tuple[bytes, ...] = ()
+        if options.strategy == "skip_unchanged":
+            version = (self._keys.page_at(request.url), *await version_of(request, response))
+        elif len(keys) > 1:
+            version = (self._keys.page_at(request.url),)
+        if known and known.digest and known.digest == version[1]:
+            # New validators are worth keeping: they may save the next run the body.
+            if known[2:] != version:
+                await self._keep(keys, Mark(known.time, known.leaf, *version))
+            raise _already_scraped(request)
+        if in_crawl:
+            self._fetched[request] = _Fetched(keys, version)
+        else:
+            await self._keep(keys, Mark(self.context.clock.wall(), True, *version))
+        return response
+
+    def visited(self, visit: Visit) -> None:
+        if visit.items and visit.requests:
+            callback = callback_of(visit.request)
+            if callback not in self._ledger.listings:
+                self._ledger.add_listing(callback)
+            if self.options.pages == "leaves":
+                self._announce(callback)
+        fetched = self._fetched.pop(visit.request, None)
+        if fetched and not visit.failed:
+            mark = Mark(self.context.clock.wall(), visit.items > 0 and not visit.requests, *fetched.version)
+            for key in fetched.keys:
+                self._ledger.add(key, mark)
+
+    async def commit(self) -> None:
+        await self._ledger.commit()
+
+    async def close(self) -> None:
+        await self._ledger.close()
+
+    def _may_skip(self, job: Job) -> bool:
+        if job.meta.deltafetch is not None:
+            return job.meta.deltafetch
+        return not self.context.in_crawl or source_of(job.original) not in ("user", "hop")
+
+    async def _find(self, keys: tuple[bytes, ...], callback: str, options: DeltaFetchOptions) -> Mark | None:
+        """The first mark that allows a skip."""
+        for key in keys:
+            if self._reads_listings(callback, options):
+                break
+            mark = await self._ledger.find(key)
+            # The answer may have brought news of the callback.
+            if mark is None or self._reads_listings(callback, options):
+                continue
+            expired = (
+                options.strategy == "skip_recent" and self.context.clock.wall() - mark.time >= options.ttl
+            )
+            if not expired and (mark.leaf or options.pages == "all"):
+                return mark
+        return None
+
+    def _reads_listings(self, callback: str, options: DeltaFetchOptions) -> bool:
+        if reads := options.pages == "leaves" and callback in self._ledger.listings:
+            self._announce(callback)
+        return reads
+
+    def _announce(self, callback: str) -> None:
+        if callback not in self._announced:
+            self._announced.add(callback)
+            logger.info(
+                "deltafetch: %s gave both items and requests from one page, so it reads listings, and none "
+                "of its pages is skipped. To skip the pages of items, give them a callback of their own.",
+                callback,
+            )
+
+    async def _fetch(self, job: Job, fetch: Fetcher, trail: Trail, known: Mark | None) -> Response:
+        """Asks conditionally where that is safe, and passes the trail on."""
+        request, conditions, status = job.request, {}, 0
+        # The HTTP cache would store the 304, and give it to later requests in place of the page.
+        cached = self._caching and not request.meta.get("dont_cache")
+        if known and not cached and known.target == self._keys.page_at(request.url):
+            conditions = conditions_for(request, known)
+            request.headers.update(conditions)
+        try:
+            response = await fetch(job)
+            status = response.status
+        finally:
+            pass_on(job, trail, status)
+            # A spider may build its next request from this one.
+            for name in conditions:
+                request.headers.pop(name, None)
+        if conditions and status == 304 and not job.follow_up:
+            raise _already_scraped(request)
+        return response
+
+    async def _keep(self, keys: tuple[bytes, ...], mark: Mark) -> None:
+        if self.context.in_crawl:
+            for key in keys:
+                self._ledger.add(key, mark)
+        else:
+            await self._ledger.keep(dict.fromkeys(keys, mark))
+
+
+def _already_scraped(request: Request) -> AlreadyScraped:
+    return AlreadyScraped(f"{redact(request.url)} is already scraped")
