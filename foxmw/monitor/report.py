@@ -9,7 +9,7 @@ from pathlib import Path
 from foxmw.context import Context
 from foxmw.errors import ConfigError, StateError
 from foxmw.events import Event
-from foxmw.files import write_atomically
+from foxmw.files import failing_as_state_error, write_atomically
 from foxmw.monitor.failures import Failures
 from foxmw.monitor.page import render
 from foxmw.monitor.tally import Tally
@@ -59,18 +59,16 @@ class Report:
         html = render(self._name, summary, seconds, self._tally, self._failures)
         try:
             await asyncio.to_thread(write_atomically, self._path, html.encode())
-        except (OSError, StateError) as error:
+        except StateError as error:
             # A lost report may not keep the crawl from saving its state.
-            logger.error("monitor.report: cannot write %s: %s", self._path, error)
+            logger.error("monitor.report: %s", error)
         else:
             logger.info("The report is in %s", self._path)
 
 
 def _check_writable(path: Path) -> None:
-    try:
+    with failing_as_state_error("write monitor.report to", path):
         if path.is_dir():
             raise ConfigError(f"monitor.report: {path} is a folder; name a file, such as report.html")
         path.parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=path.parent).close()
-    except OSError as error:
-        raise StateError(f"monitor.report: cannot write {path}: {error}") from error
