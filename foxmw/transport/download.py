@@ -122,9 +122,12 @@ class Download(Reader):
 
     def _message(self, route: Route) -> bytes:
         target, extra = self._path if self._path.startswith("/") else f"/{self._path}", b""
+        authority, host = self.origin.text.partition("://")[2], self.origin.host
+        if f"{host}." in self.url.removesuffix(self._path).rpartition("@")[2]:
+            authority = authority.replace(host, f"{host}.", 1)  # Servers tell the two spellings apart.
         if route.forwards:
-            target, extra = self.origin.text + target, route.proxy_lines
-        return encode(self.request, self.origin, target, self.headers, extra)
+            target, extra = f"http://{authority}{target}", route.proxy_lines
+        return encode(self.request, authority, target, self.headers, extra)
 
     async def _dial(self, pool: Pool, route: Route, vet: Vet | None, job: Job | None) -> Connection:
         try:

@@ -15,6 +15,7 @@ from foxmw.transport.names import spell
 _STATUS = re.compile(rb"([A-Za-z]+/\d{1,3}\.\d{1,3})[ \t]+(\d{1,9})(?!\S)(.*)")
 _FIELD = re.compile(rb"\n([^:\n]{1,256}):(.*)")
 _FOLD = re.compile(rb"\n(?=[ \t])")
+_LENGTH = re.compile(rb"\s*+(?>0*(\d{1,20}))\s*+(?:,\s*+(?>0*\1)\s*+)*+")  # One number, perhaps repeated.
 _TIMEOUT = re.compile(rb"timeout\s*=\s*(\d{1,9})", re.IGNORECASE)
 # Scrapy's own handler does not show these in a response.
 _OF_THE_CONNECTION = frozenset(
@@ -58,6 +59,14 @@ class Head:
             self.chunked = True
         elif declared is not None:
             self.length = _length(declared)
+        if (
+            not self.length
+            and declared
+            and method != "HEAD"
+            and self.status != 304
+            and declared.strip() != b"0"
+        ):
+            self.keep_for = 0  # The server disagrees about where the response ends.
         if self.length is not None:
             shown = declared.strip() if declared and method == "HEAD" else b"%d" % self.length
             self.fields[b"Content-Length"] = [shown]
@@ -86,8 +95,6 @@ def _is_chunked(value: bytes) -> bool:
 
 
 def _length(value: bytes) -> int:
-    lengths = {part.strip() for part in value.split(b",")}
-    length = lengths.pop()
-    if lengths or not length.isdigit() or len(length) > 20:
-        raise DownloadFailedError(f"The Content-Length {value.strip()[:40]!r} is not one number.")
-    return int(length)
+    if length := _LENGTH.fullmatch(value):
+        return int(length[1])
+    raise DownloadFailedError(f"The Content-Length {value.strip()[:40]!r} is not one number.")

@@ -31,16 +31,16 @@ def header_lines(headers: HeaderValues) -> bytes:
     return b"".join(lines)
 
 
-def encode(request: Request, origin: Origin, target: str, headers: HeaderValues, extra: bytes) -> bytes:
+def encode(request: Request, authority: str, target: str, headers: HeaderValues, extra: bytes) -> bytes:
     """The whole request. It uses up `headers`, which come from `spelled`; `extra` is ready lines."""
     method, body = request.method.encode(), request.body
     if not TOKEN.fullmatch(method):
         raise ValueError(f"{request.method!r} is not a valid method.")
-    if not _VISIBLE.fullmatch(origin.text + target):
+    if not _VISIBLE.fullmatch(authority + target):
         raise ValueError(f"{redact(request.url)!r} holds a space, a control character or non-ASCII text.")
     headers.pop(b"Proxy-Authorization", None)
     if not headers.get(b"Host"):
-        headers[b"Host"] = [origin.text.partition("://")[2].encode()]
+        headers[b"Host"] = [authority.encode()]
     # A wrong length would put the connection out of step for later requests.
     sized = headers.pop(b"Content-Length", None) or body or method in (b"POST", b"PUT")
     length = b"Content-Length: %d\r\n" % len(body) if sized else b""

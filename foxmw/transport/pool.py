@@ -39,7 +39,7 @@ class Pool:
                 try:
                     vet(connection.address)
                 except PrivateAddress:
-                    return None  # It was opened for a request with more rights. The name may have other addresses.
+                    return None  # A request with more rights opened it. Another address may pass.
             self._wake(connection)
             return connection
         return None

@@ -62,8 +62,13 @@ class Reader:
 
     def _read_head(self, data: bytes) -> bytes:
         """Returns what follows the head."""
+        if not self._unparsed and data.startswith((b"\r", b"\n")):
+            # Some servers end a body with a line break that its length leaves out.
+            rest = data.lstrip(b"\r\n")
+            self._count_overhead(len(data) - len(rest))
+            data = rest
         searched = max(len(self._unparsed) - 2, 0)
-        data = (self._unparsed + data).lstrip(b"\r\n")
+        data = self._unparsed + data
         while blank := _BLANK_LINE.search(data, searched):
             self._count_overhead(blank.end())
             head, data, searched = Head(data[: blank.start()], self.method), data[blank.end() :], 0

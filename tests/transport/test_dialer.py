@@ -1,0 +1,160 @@
+import asyncio
+import socket
+from base64 import b64encode
+
+import pytest
+from scrapy.core.downloader.handlers.http11 import TunnelError
+from scrapy.exceptions import (
+    CannotResolveHostError,
+    DownloadConnectionRefusedError,
+    DownloadFailedError,
+    DownloadTimeoutError,
+    UnsupportedURLSchemeError,
+)
+
+from foxmw.errors import PrivateAddress
+from foxmw.transport.errors import NotSent
+from tests.transport.replies import START
+from tests.transport.test_fetcher import fetch_once
+from tests.transport.wire import CLOSE, Names, Proxy, fetching, job_for
+
+
+def refuse(*addresses):
+    def vet(address):
+        if str(address) in addresses:
+            raise PrivateAddress(str(address))
+
+    return vet
+
+
+def test_failures_to_connect_have_their_own_types(refusing):
+    with pytest.raises(DownloadConnectionRefusedError):
+        fetch_once(refusing)
+    with pytest.raises(CannotResolveHostError):
+        fetch_once("http://unknown.test/")
+
+
+def test_a_timeout_before_the_request_is_written_says_so():
+    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(DownloadTimeoutError) as raised:
+        fetch_once(f"https://127.0.0.1:{silent.getsockname()[1]}/", {"timeout": 0.2})
+    assert isinstance(raised.value, NotSent)
+
+
+def test_the_next_address_is_tried_when_one_refuses(wire):
+    server = wire()
+    with socket.socket() as held:
+        held.bind(("127.0.0.2", server.port))
+        response = fetch_once(server.url(host="site.test"), {"names": Names(site=["127.0.0.2", "127.0.0.1"])})
+    assert str(response.ip_address) == "127.0.0.1"
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "127.1", "0x7f.1", "2130706433"])
+def test_a_literal_is_vetted_and_never_looked_up(wire, host):
+    server, names = wire(), Names()
+    with pytest.raises(PrivateAddress):
+        fetch_once(server.url(host=host), {"names": names}, vet=refuse("127.0.0.1"))
+    assert not server.peers
+    assert fetch_once(server.url(host=host), {"names": names}).status == 200 and not names.asked
+
+
+def test_only_an_address_that_passes_is_connected_to(wire):
+    server, names = wire(), Names(site=["127.0.0.1", "127.0.0.2"])
+    with socket.socket() as held, pytest.raises(DownloadConnectionRefusedError):
+        held.bind(("127.0.0.2", server.port))
+        fetch_once(server.url(host="site.test"), {"names": names}, vet=refuse("127.0.0.1"))
+    assert not server.peers
+
+
+def test_a_pooled_connection_is_vetted_again(wire):
+    server = wire()
+
+    async def main():
+        async with fetching() as fetch:
+            await fetch(server.url(host="site.test"))
+            with pytest.raises(PrivateAddress):
+                await fetch(server.url(host="site.test"), vet=refuse("127.0.0.1"))
+
+    asyncio.run(main())
+    assert len(server.requests) == 1
+
+
+def test_connect_time_is_set_only_for_a_new_connection(wire):
+    server = wire()
+    first, second = job_for(server.url()), job_for(server.url())
+
+    async def main():
+        async with fetching() as fetch:
+            await fetch(first)
+            await fetch(second)
+
+    asyncio.run(main())
+    assert first.connect_time > 0 == second.connect_time
+
+
+def test_https_gives_the_certificate_and_needs_no_close_notify(wire, authority):
+    server = wire({"/": [START + b"\r\n" + bytes(900_000), CLOSE]}, tls=authority.server)
+    response = fetch_once(server.url(host="site.test"), {"tls": authority.client})
+    assert response.body == bytes(900_000) and response.certificate.getSubject().commonName == b"site.test"
+
+
+@pytest.mark.parametrize(("host", "trusted"), [("site.test", False), ("other.test", True)])
+def test_a_certificate_must_be_trusted_and_name_the_host(wire, authority, host, trusted):
+    server, names = wire(tls=authority.server), Names(site=["127.0.0.1"], other=["127.0.0.1"])
+    with pytest.raises(DownloadFailedError, match="certificate verify failed") as raised:
+        fetch_once(server.url(host=host), {"names": names, "tls": authority.client if trusted else None})
+    assert isinstance(raised.value, NotSent) and not server.requests
+
+
+def test_a_proxy_gets_the_whole_url_and_its_name_is_not_looked_up_or_vetted(wire):
+    proxy, names = wire(kind=Proxy), Names()
+    meta = {"proxy": f"ann:p%40ss@127.0.0.1:{proxy.port}", "proxy_headers": {"X-Zone": "eu"}}
+    fetch_once("http://bob:pw@site.test/a#b", {"names": names}, meta=meta, vet=refuse("127.0.0.1"))
+    [request] = proxy.requests
+    assert request.startswith(b"GET http://site.test/a HTTP/1.1\r\n") and not names.asked
+    assert b"Proxy-Authorization: Basic " + b64encode(b"ann:p@ss") in request and b"X-Zone: eu" in request
+
+
+@pytest.mark.parametrize("secure_proxy", [False, True])
+def test_a_tunnel_is_reused_only_with_its_credentials_which_stay_with_the_proxy(
+    wire, authority, secure_proxy
+):
+    server, names = wire(tls=authority.server), Names()
+    proxy = wire(kind=Proxy, tls=authority.server if secure_proxy else None)
+
+    async def main():
+        async with fetching(names, authority.client) as fetch:
+            for user in ("ann", "ann", "bob"):
+                fields = {"meta": {"proxy": proxy.url()}, "headers": {"Proxy-Authorization": user}}
+                assert (await fetch(server.url(host="site.test"), **fields)).body == b"hello"
+
+    asyncio.run(main())
+    connect = "CONNECT site.test:{0} HTTP/1.1\r\nHost: site.test:{0}\r\nProxy-Authorization: {1}\r\n\r\n"
+    assert proxy.requests == [connect.format(server.port, user).encode() for user in ("ann", "bob")]
+    assert len(server.requests) == 3 and b"Proxy" not in b"".join(server.requests) and not names.asked
+
+
+@pytest.mark.parametrize(
+    ("reply", "message"), [(b"HTTP/1.1 407 Who\r\n\r\n", "'status': 407"), (CLOSE, "closed")]
+)
+def test_a_refused_tunnel_is_a_tunnel_error(wire, reply, message):
+    proxy = wire({"site.test:443": reply}, kind=Proxy)
+    with pytest.raises(TunnelError, match=message) as raised:
+        fetch_once("https://site.test/", meta={"proxy": proxy.url(host="ann:secret@127.0.0.1")})
+    assert "secret" not in str(raised.value)
+
+
+def test_a_socks_proxy_is_refused_and_not_passed_over(wire):
+    server = wire()
+    with pytest.raises(UnsupportedURLSchemeError, match="proxy"):
+        fetch_once(server.url(), meta={"proxy": f"socks5://127.0.0.1:{server.port}"})
+    assert not server.peers
+
+
+def test_the_environment_names_the_proxy_unless_no_proxy_or_meta_says_otherwise(wire, monkeypatch):
+    server, proxy = wire(), wire(kind=Proxy)
+    monkeypatch.setenv("http_proxy", proxy.url())
+    monkeypatch.setenv("no_proxy", "site.test")
+    fetch_once(server.url())
+    fetch_once(server.url(host="site.test"))
+    fetch_once(server.url(), meta={"proxy": None}, headers={"Proxy-Authorization": "secret"})
+    assert (len(proxy.requests), len(server.requests)) == (1, 2) and b"secret" not in server.requests[1]
