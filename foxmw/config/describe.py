@@ -1,26 +1,19 @@
-"""Puts a config into words."""
+"""Says how a config differs from stock Scrapy."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from scrapy.settings import BaseSettings
 
-from foxmw.config.components import left_to_scrapy, switched_off
+from foxmw.config.components import keeps_scrapy_slots, left_to_scrapy, switched_off
 from foxmw.config.schema import Config, Pacing
+from foxmw.config.writing import duration
 
 _SHOWN_DOMAINS = 5
 
 
-def duration(seconds: float) -> str:
-    """As it would be written in the file."""
-    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
-        if seconds >= size and not seconds % size:
-            return f"{seconds / size:.10g}{unit}"
-    return f"{seconds * 1000:.10g}ms" if 0 < seconds < 1 else f"{seconds:.10g}s"
-
-
-def pace(options: Pacing, with_delay: bool = True) -> str:
-    """The limits of a host or a scope; empty if there are none."""
+def _pace(options: Pacing, with_delay: bool) -> str:
+    """Empty if there is no limit."""
     parts = []
     if options.rate:
         unit = "second" if options.requests_per_sec else "minute"
@@ -86,12 +79,13 @@ def _limits(config: Config, settings: BaseSettings) -> Iterator[tuple[str, str]]
         concurrency.per_domain * concurrency.enabled,
         settings.getint("CONCURRENT_REQUESTS_PER_DOMAIN"),
     )
-    if cap != stock and not (concurrency.enabled and concurrency.from_scrapy):
+    own_slots = keeps_scrapy_slots(config.use_scrapy)
+    if cap != stock and not (concurrency.from_scrapy if concurrency.enabled else own_slots):
         yield "concurrency", f"{cap or 'any number'} in flight to each host (Scrapy: {stock})"
     delay = settings.getfloat("DOWNLOAD_DELAY")
-    if ratelimit.enabled and (limits := pace(ratelimit, ratelimit.scrapy_jitter is None)):
+    if ratelimit.enabled and (limits := _pace(ratelimit, ratelimit.scrapy_jitter is None)):
         yield "ratelimit", f"{limits}, for each host"
-    if delay > 0 and not (ratelimit.enabled and ratelimit.min_delay == delay):
+    if delay > 0 and not own_slots and not (ratelimit.enabled and ratelimit.min_delay == delay):
         yield "ratelimit", f"DOWNLOAD_DELAY ({duration(delay)}) is overridden"
     yield "pushback", "Retry-After and 429s slow the whole host"
 

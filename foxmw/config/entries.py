@@ -65,3 +65,7 @@ def nested(entries: Entries) -> dict[Any, Any]:
         else:
             branch[key[-1]] = entry.value
     return tree
+
+
+def under(prefix: Key, entries: Entries) -> Entries:
+    return {(*prefix, *key): entry for key, entry in entries.items()}

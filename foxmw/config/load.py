@@ -7,7 +7,6 @@ from typing import Any
 from scrapy import Spider
 from scrapy.settings import BaseSettings
 
-from foxmw.config.entries import merge
 from foxmw.config.resolve import Resolved, resolve
 from foxmw.config.schema import Config
 from foxmw.config.sources import find_file, ordered_layers
@@ -46,4 +45,4 @@ def trace_config(
     layers = ordered_layers(
         document, BaseSettings() if settings is None else settings, spider, spidercls, enable
     )
-    return resolve(merge(*layers), settings, document if isinstance(document, Path) else None)
+    return resolve(layers, settings, document if isinstance(document, Path) else None)

@@ -75,5 +75,6 @@ def suggestion(name: object, known: Iterable[str]) -> str:
 
 def unknown_key(name: object, known: Iterable[str]) -> str:
     known = list(known)
-    hint = suggestion(name, known)
-    return f"unknown key{hint or f'. The nearest is {nearest(name, known, 0)!r}.'} Known here: {', '.join(known)}"
+    if hint := suggestion(name, known):
+        return f"unknown key{hint}"
+    return f"unknown key. The nearest is {nearest(name, known, 0)!r}; the keys here are {', '.join(known)}."

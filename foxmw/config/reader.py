@@ -127,11 +127,11 @@ def _child(shape: Shape, written: object) -> tuple[Any, Shape]:
         return written, field_shape(fields[str(written)])
     text = unknown_key(written, fields)
     if re.fullmatch(r"\w+:\S.*", str(written)):
-        raise ValueError(f"{text}. A colon needs a space after it")
+        raise ValueError(f"{text} A colon needs a space after it.")
     homes = [dotted(key) for key in all_keys(Document) if key[-1] == written]
     if not homes:
         raise ValueError(text)
-    raise ValueError(f"{text}. A key of that name belongs at {' or '.join(homes)}")
+    raise ValueError(f"{text} A key of that name belongs at {' or '.join(homes)}.")
 
 
 def _expected_mapping(section: type[Section] | None) -> str:

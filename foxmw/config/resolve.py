@@ -1,6 +1,6 @@
-"""Turns merged entries into a Config: what is implied, and what each domain ends up with."""
+"""Turns layers of entries into a Config, in which each domain has all its options."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -8,11 +8,12 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 from scrapy.settings import BaseSettings
 
-from foxmw.config.components import left_to_scrapy
-from foxmw.config.entries import RATE_KEYS, Entries, Entry, below, grouped, merge, nested
+from foxmw.config.components import keeps_scrapy_slots, left_to_scrapy
+from foxmw.config.entries import Entries, Entry, below, grouped, merge, nested, under
+from foxmw.config.implied import implied_options, switch_on
 from foxmw.config.problems import Key, expectation, problem
-from foxmw.config.schema import DEFAULT_CONFIG, DEFAULTS, Config, Domain, Layers, Slot
-from foxmw.config.scrapy_settings import default_concurrency, delay_jitter, download_slots
+from foxmw.config.schema import DEFAULT_CONFIG, Config, Domain, Layers, Slot
+from foxmw.config.scrapy_settings import download_slots
 from foxmw.config.section import Section
 from foxmw.config.sources import project_root
 from foxmw.urls import DomainMap, normalize_host
@@ -20,7 +21,7 @@ from foxmw.urls import DomainMap, normalize_host
 S = TypeVar("S", bound=Section)
 
 _PATHS = (("state_dir",), ("monitor", "report"), ("middleware", "cookies", "path"))
-_LIMITS = {*RATE_KEYS, "min_delay", "quota"}
+_PACERS = ("concurrency", "ratelimit", "autothrottle")
 
 
 @dataclass(frozen=True)
@@ -32,36 +33,51 @@ class Resolved:
     """Those that have a section."""
 
 
-def resolve(merged: Entries, settings: BaseSettings | None, file: Path | None) -> Resolved:
-    """`settings` is None outside a crawl."""
-    entries = {key: e for key, e in merged.items() if key[0] not in ("spiders", "domains")}
+def resolve(layers: list[Entries], settings: BaseSettings | None, file: Path | None) -> Resolved:
+    """Later layers win. `settings` is None outside a crawl."""
+    merged = merge(*layers)
+    use_scrapy = _use_scrapy(merged, settings)
+    own_slots = keeps_scrapy_slots(use_scrapy.value)
+    if own_slots:
+        merged = merge(*map(_without_scrapy_pacing, layers))
+
+    entries = {key: entry for key, entry in merged.items() if key[0] not in ("spiders", "domains")}
+    entries["use_scrapy",] = use_scrapy
     _anchor_paths(entries)
     given = below(entries, "middleware")
-    entries |= _under(("middleware",), _implied(given, settings))
-    entries |= _under(("monitor", "metrics"), _switch_on(below(entries, "monitor", "metrics")))
-    if settings is not None and (replaced := left_to_scrapy(settings)):
-        chosen = entries.get(("use_scrapy",), Entry((), ""))
-        where = ", ".join(filter(None, [chosen.where, *replaced.values()]))
-        entries["use_scrapy",] = Entry(tuple(dict.fromkeys([*chosen.value, *replaced])), where)
+    entries |= under(("middleware",), implied_options(given, settings, own_slots))
+    entries |= under(("monitor", "metrics"), switch_on(below(entries, "monitor", "metrics")))
     base = _build(Config, entries, ())
 
     domains, own = {}, grouped(below(merged, "domains"))
     refined = {name: merge(*(own[parent] for parent in _lineage(name) if parent in own)) for name in own}
     for name, refinement in refined.items():
         touched = {key[0] for key in refinement}
-        inherited = merge({key: e for key, e in given.items() if key[0] in touched}, refinement)
-        inherited |= {key: e for key, e in _implied(inherited, settings).items() if key[0] in touched}
+        options = merge(_within(given, touched), refinement)
+        options |= _within(implied_options(options, settings, own_slots), touched)
         untouched = {layer: getattr(base.middleware, layer) for layer in Layers.model_fields.keys() - touched}
-        domains[name] = _build(Domain, inherited, ("domains", name), **untouched)
-        entries |= _under(("domains", name), inherited)
+        domains[name] = _build(Domain, options, ("domains", name), **untouched)
+        entries |= under(("domains", name), options)
 
-    slots = {} if settings is None else _slots(settings, base, DomainMap(refined))
+    slots = {} if settings is None or own_slots else _slots(settings, base, DomainMap(refined))
     config = base.model_copy(update={"domains": domains, "slots": slots, "file": file})
     return Resolved(config, entries, tuple(grouped(below(merged, "spiders"))))
 
 
-def _under(prefix: Key, entries: Entries) -> Entries:
-    return {(*prefix, *key): entry for key, entry in entries.items()}
+def _use_scrapy(merged: Entries, settings: BaseSettings | None) -> Entry:
+    chosen = merged.get(("use_scrapy",), Entry((), ""))
+    implied = {} if settings is None else left_to_scrapy(settings)
+    where = ", ".join(filter(None, [chosen.where, *implied.values()]))
+    return Entry(tuple(dict.fromkeys([*chosen.value, *implied])), where or "default")
+
+
+def _without_scrapy_pacing(layer: Entries) -> Entries:
+    """A delay is never applied twice."""
+    return {key: entry for key, entry in layer.items() if not (entry.from_scrapy and key[1] in _PACERS)}
+
+
+def _within(entries: Entries, sections: Container[object]) -> Entries:
+    return {key: entry for key, entry in entries.items() if key[0] in sections}
 
 
 def _lineage(domain: str) -> Iterator[str]:
@@ -75,43 +91,6 @@ def _anchor_paths(entries: Entries) -> None:
     for key in _PATHS:
         if key in entries and entries[key].value is not None:
             entries[key] = entries[key]._replace(value=root / entries[key].value)
-
-
-def _implied(layers: Entries, settings: BaseSettings | None) -> Entries:
-    """What follows from the sections that apply to one host."""
-    sections, implied = grouped(layers), {}
-    for name, options in sections.items():
-        if name in Layers.model_fields and not getattr(DEFAULTS, name).enabled:
-            implied |= _under((name,), _switch_on(options))
-    implied |= _under(("ratelimit",), _implied_pacing(sections.get("ratelimit", {}), settings))
-    if settings is not None:
-        cap = layers.get(("concurrency", "per_domain"))
-        if "concurrency" not in sections:
-            cap = implied["concurrency", "per_domain"] = default_concurrency(settings)
-        if cap and cap.from_scrapy:
-            implied["concurrency", "from_scrapy"] = cap._replace(value=True)
-    return implied
-
-
-def _switch_on(options: Entries) -> Entries:
-    """Scrapy's own options, such as AUTOTHROTTLE_MAX_DELAY, switch nothing on."""
-    cause = next((entry for entry in options.values() if not entry.from_scrapy), None)
-    return {} if cause is None or ("enabled",) in options else {("enabled",): Entry(True, cause.where)}
-
-
-def _implied_pacing(options: Entries, settings: BaseSettings | None) -> Entries:
-    switch, delay = options.get(("enabled",)), options.get(("min_delay",))
-    limited = any(entry.value for key, entry in options.items() if key[0] in _LIMITS)
-    if switch and switch.value and not switch.from_scrapy and not limited:
-        return {("requests_per_sec",): Entry(1.0, switch.where)}
-    # Asking for foxmw's jitter or spacing makes the delay foxmw's.
-    reshaped = any(
-        (name,) in options and options[name,].value != getattr(DEFAULTS.ratelimit, name)
-        for name in ("jitter", "spacing")
-    )
-    if settings is not None and delay and delay.from_scrapy and delay.value and not reshaped:
-        return {("scrapy_jitter",): delay._replace(value=delay_jitter(settings))}
-    return {}
 
 
 def _build(section: type[S], entries: Entries, prefix: Key, **ready: Any) -> S:

@@ -36,7 +36,8 @@ Skippable = Literal[
     "cookies", "referer", "block_detector", "redirect", "depth_limit", "retry",
 ]  # fmt: skip
 Replaceable = Literal[
-    "concurrency", "robots_txt", "dedup", "autothrottle", "cookies", "referer", "redirect", "depth_limit", "retry"
+    "concurrency", "robots_txt", "dedup", "autothrottle", "cookies", "referer", "redirect", "depth_limit",
+    "retry",
 ]  # fmt: skip
 
 

@@ -71,7 +71,7 @@ def setting(settings: BaseSettings, name: str, get: Getter) -> Any:
             _count: "a whole number",
         }
         where = label(name, priority_of(settings, name))
-        raise problem(where, (), f"expected {expected.get(get, 'a number')}") from None  # type: ignore[call-overload]
+        raise problem(where, (), f"expected {expected.get(get, 'a number')}") from None
 
 
 def carried_over(settings: BaseSettings, listed: frozenset[str]) -> list[tuple[int, Entries]]:

@@ -5,7 +5,7 @@ from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin
 
-from pydantic import ConfigDict, TypeAdapter
+from pydantic import BeforeValidator, ConfigDict, TypeAdapter
 from pydantic.fields import FieldInfo
 
 from foxmw.config.problems import Key
@@ -21,14 +21,17 @@ class Shape(NamedTuple):
     """The types of the keys and values of any other mapping."""
     item: Any
     """The type of a list's items."""
+    parser: Any
+    """The function that reads it from text, if it has one."""
 
 
 @cache
 def shape_of(annotation: Any) -> Shape:
-    core, optional = annotation, False
+    core, optional, parser = annotation, False, None
     while get_origin(core) in (Annotated, Union, UnionType):
         optional |= NoneType in get_args(core)
-        core = get_args(core)[0]
+        core, *notes = get_args(core)
+        parser = next((note.func for note in notes if isinstance(note, BeforeValidator)), parser)
     origin, arguments = get_origin(core), get_args(core)
     return Shape(
         annotation,
@@ -36,6 +39,7 @@ def shape_of(annotation: Any) -> Shape:
         core if origin is None and isinstance(core, type) and issubclass(core, Section) else None,
         (arguments[0], arguments[1]) if origin is dict else None,
         arguments[0] if origin in (tuple, frozenset) else None,
+        parser,
     )
 
 

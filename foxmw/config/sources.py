@@ -18,6 +18,13 @@ from foxmw.errors import ConfigError
 
 FILE_NAME = "foxmw.yaml"
 _PROJECT = SETTINGS_PRIORITIES["project"]
+_KEPT = "FOXMW_OF_PROJECT"
+
+
+def keep_project_dict(settings: BaseSettings) -> None:
+    """Call it before a spider's FOXMW replaces a script's, which no settings module holds."""
+    if 0 < (priority := priority_of(settings, "FOXMW")) < SPIDER:
+        settings.set(_KEPT, settings["FOXMW"], priority)
 
 
 def project_root() -> Path:
@@ -93,7 +100,9 @@ def _switch(layer: str) -> tuple[str, ...]:
 def _dicts(settings: BaseSettings, spidercls: type[Spider] | None) -> Iterator[tuple[int, Any]]:
     """Scrapy keeps only the FOXMW of the highest priority, so the others are read where they were written."""
     top = priority_of(settings, "FOXMW")
-    if top > _PROJECT and (module := settings.get("SETTINGS_MODULE")):
+    if 0 < priority_of(settings, _KEPT) < top:
+        yield priority_of(settings, _KEPT), settings[_KEPT]
+    elif top > _PROJECT and (module := settings.get("SETTINGS_MODULE")):
         yield _PROJECT, getattr(import_module(module), "FOXMW", None)
     if top > SPIDER and spidercls:
         yield SPIDER, (spidercls.custom_settings or {}).get("FOXMW")

@@ -52,7 +52,7 @@ def parse_size(value: object) -> int:
     if not size or (not size[2] and float(size[1]) % 1):
         raise ValueError("expected a size such as 512KiB or 100MB, or a number of bytes")
     power = " kmg".index((size[2] or " ").lower())
-    return round(float(size[1]) * (1024 if size[3] else 1000) ** power)
+    return round(float(size[1]) * math.pow(1024 if size[3] else 1000, power))
 
 
 def parse_host(text: str) -> str:

@@ -71,6 +71,10 @@ def _syntax_error(error: yaml.MarkedYAMLError, content: bytes, name: str) -> Con
     return ConfigError(text)
 
 
+def _line(event: Any) -> int:
+    return int(event.start_mark.line) + 1
+
+
 class _Builder:
     def __init__(self, events: Iterator[Any], name: str) -> None:
         self._events, self._name = events, name
@@ -115,7 +119,7 @@ class _Builder:
     def _sequence(self, key: Key) -> LinedList:
         items = LinedList()
         while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
-            items.lines[len(items)] = event.start_mark.line + 1
+            items.lines[len(items)] = _line(event)
             items.append(self._node(event, (*key, len(items))))
         return items
 
@@ -127,7 +131,7 @@ class _Builder:
             name = event.value
             if name in mapping:
                 raise self._problem(event, (*key, name), f"repeated key, first on line {mapping.lines[name]}")
-            mapping.lines[name] = event.start_mark.line + 1
+            mapping.lines[name] = _line(event)
             mapping[name] = self._node(next(self._events), (*key, name))
         if "<<" in mapping:
             self._merge(mapping, key)
@@ -148,4 +152,4 @@ class _Builder:
             raise self._problem(event, (), f"more than the limit of {MAX_VALUES:,} values, aliases included")
 
     def _problem(self, event: Any, key: Key, text: str) -> ConfigError:
-        return problem(f"{self._name}:{event.start_mark.line + 1}", key, text)
+        return problem(f"{self._name}:{_line(event)}", key, text)

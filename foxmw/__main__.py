@@ -1,0 +1,7 @@
+"""`python -m foxmw`."""
+
+import sys
+
+from foxmw.cli import main
+
+sys.exit(main())

@@ -1,0 +1,5 @@
+"""The `foxmw` command."""
+
+from foxmw.cli.app import main
+
+__all__ = ["main"]

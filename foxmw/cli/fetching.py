@@ -1,0 +1,68 @@
+"""What `get` and `watch` share."""
+
+from argparse import ArgumentTypeError
+from typing import TypeVar
+
+import ada_url
+from scrapy.http import Response
+
+from foxmw.builder import build_chain
+from foxmw.cli.project import Project
+from foxmw.client import Client
+from foxmw.config.load import load_config
+from foxmw.config.schema import Layers
+from foxmw.config.sources import find_file
+from foxmw.errors import FoxmwError, StatusError
+from foxmw.urls import WEB_SCHEMES, origin_of, redact
+
+L = TypeVar("L", bound=Layers)
+
+# A page that is asked for by name is never skipped or marked, and a crawl may own the metrics port.
+_LEFT_OUT = ("deltafetch", "dedup", "metrics")
+
+
+class FetchFailed(FoxmwError):
+    pass
+
+
+def web_url(text: str) -> str:
+    origin = origin_of(text)
+    if (
+        origin.scheme not in WEB_SCHEMES
+        or not origin.host
+        or not ada_url.check_url(text.encode(errors="replace").decode())
+    ):
+        raise ArgumentTypeError("expected a URL such as https://example.com/")
+    return text
+
+
+def client_for(file: str | None) -> Client:
+    project = Project(file)
+    # Outside a project there are no Scrapy settings to keep, not even Scrapy's default concurrency.
+    config = (
+        project.setup().resolved.config
+        if project.exists
+        else load_config(file or find_file(project.settings))
+    )
+    domains = {name: _trusting_named(entry) for name, entry in config.domains.items()}
+    config = config.model_copy(update={"middleware": _trusting_named(config.middleware), "domains": domains})
+    return Client(build_chain(config, without=_LEFT_OUT), config=config)
+
+
+def _trusting_named(layers: L) -> L:
+    """A URL on the command line is the user's own, unlike most that a Client gets."""
+    guard = layers.guard.model_copy(update={"private": layers.guard.private or "named"})
+    return layers.model_copy(update={"guard": guard})
+
+
+async def fetch(client: Client, url: str) -> Response:
+    """Raises FetchFailed, with a message for the user, unless the answer is a 2xx."""
+    try:
+        response = await client.fetch(url)
+    except StatusError as error:
+        raise FetchFailed(str(error)) from error
+    except Exception as error:  # The network, or the user's own middleware.
+        raise FetchFailed(f"{redact(url)} failed: {type(error).__name__}: {error}") from error
+    if not 200 <= response.status < 300:
+        raise FetchFailed(str(StatusError(response)))
+    return response

@@ -1,0 +1,41 @@
+"""The text that `watch` last saw on each page."""
+
+import json
+from pathlib import Path
+
+from xxhash import xxh3_128_hexdigest
+
+from foxmw.errors import StateError
+from foxmw.files import failing_as_state_error, write_atomically
+from foxmw.urls import canonical, redact
+
+VERSION = 1
+
+
+class Snapshot:
+    """A file for each page, so that any number of watchers can share a `state_dir`."""
+
+    def __init__(self, state_dir: Path, url: str) -> None:
+        self._url = redact(url)
+        name = xxh3_128_hexdigest(canonical(url).encode(errors="backslashreplace"))
+        self.path = state_dir / "watch" / f"{name}.json"
+
+    def read(self) -> str | None:
+        """None for a page that has not been seen."""
+        with failing_as_state_error("read", self.path):
+            if not self.path.exists():
+                return None
+            data = self.path.read_bytes()
+        try:
+            content = json.loads(data)
+        except (ValueError, RecursionError):
+            content = None
+        match content:
+            case {"version": int(version)} if version > VERSION:
+                raise StateError(f"{self.path} has version {version}, and this foxmw reads version {VERSION}")
+            case {"version": 1, "text": str(text)}:
+                return text
+        raise StateError(f"{self.path} is damaged. Delete it to start again with {self._url}")
+
+    def write(self, text: str) -> None:
+        write_atomically(self.path, json.dumps({"version": VERSION, "url": self._url, "text": text}).encode())

@@ -1,0 +1,111 @@
+"""`foxmw state`."""
+
+import asyncio
+import time
+from argparse import ArgumentParser, Namespace
+from collections import Counter
+from typing import Any
+from urllib.parse import unquote
+
+from foxmw.cli.output import say, say_json, say_table
+from foxmw.cli.project import Project
+from foxmw.config.problems import suggestion
+from foxmw.config.schema import Config
+from foxmw.config.values import parse_host
+from foxmw.cookies.file import CookieFile, default_path
+from foxmw.errors import StateError
+from foxmw.middleware.deltafetch.state import count_marks, forget_marks
+from foxmw.monitor.text import plural
+from foxmw.urls import DomainMap
+
+SUMMARY = "Show or forget what runs have kept: DeltaFetch's marks, and cookies."
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("action", nargs="?", choices=["show", "forget"], default="show", help="default: show")
+    parser.add_argument("--spider", metavar="NAME", help="only this spider's state; `forget` needs it")
+    parser.add_argument("--marks", action="store_true", help="forget all its marks")
+    parser.add_argument("--cookies", action="store_true", help="forget all its cookies")
+    parser.add_argument("--page", metavar="URL", help="forget one page's mark, by URL or deltafetch_key")
+    parser.add_argument("--host", type=parse_host, help="forget the cookies of one host and its subdomains")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    parser.epilog = (
+        "With nothing narrower, `forget` removes both marks and cookies. Cookie values are never shown."
+    )
+
+
+def run(arguments: Namespace) -> int:
+    marks, cookies = (
+        arguments.marks or arguments.page is not None,
+        arguments.cookies or arguments.host is not None,
+    )
+    if arguments.action == "forget" and not arguments.spider:
+        arguments.refuse("forget needs --spider NAME")
+    if arguments.action == "show" and (marks or cookies):
+        arguments.refuse("--marks, --cookies, --page and --host go with `forget`")
+    project = Project(arguments.config)
+    if arguments.action == "show":
+        _show(_survey(project, arguments.spider), arguments.json)
+    else:
+        _forget(project, arguments, marks or not cookies, cookies or not marks)
+    return 0
+
+
+def _survey(project: Project, only: str | None) -> dict[str, dict[str, Any]]:
+    """Each spider that has state. Its own config says where that is."""
+    found = {}
+    for name in [only] if only else _names(project):
+        config = project.setup(name).resolved.config
+        marks = asyncio.run(count_marks(config)).get(name, 0)
+        cookies = Counter(entry.cookie.domain for entry in _cookie_file(config, name).read(time.time()))
+        if marks or cookies:
+            found[name] = {"marks": marks, "cookies": dict(cookies.most_common())}
+    return found
+
+
+def _names(project: Project) -> list[str]:
+    resolved = project.setup().resolved
+    files = default_path(resolved.config.state_dir, "any").parent.glob("*.json")
+    marked = asyncio.run(count_marks(resolved.config))
+    names = {*project.spiders, *resolved.spiders, *marked, *(unquote(file.stem) for file in files)}
+    # A cookie file at a path of the user's belongs to no name in particular.
+    return sorted(names) or ["client"]
+
+
+def _cookie_file(config: Config, spider: str) -> CookieFile:
+    return CookieFile(config.middleware.cookies.path or default_path(config.state_dir, spider))
+
+
+def _show(spiders: dict[str, dict[str, Any]], as_json: bool) -> None:
+    if as_json:
+        say_json(spiders)
+    elif not spiders:
+        say("No marks or cookies are stored.")
+    else:
+        for name, state in spiders.items():
+            cookies = sum(state["cookies"].values())
+            say(f"{name}: {plural(state['marks'], 'mark')}, {plural(cookies, 'cookie')}")
+            say_table([(domain, plural(count, "cookie")) for domain, count in state["cookies"].items()])
+
+
+def _forget(project: Project, arguments: Namespace, marks: bool, cookies: bool) -> None:
+    spider, known = arguments.spider, _names(project)
+    config, gone = project.setup(spider).resolved.config, {"marks": 0, "cookies": 0}
+    if spider not in known and not config.middleware.cookies.path:
+        raise StateError(f"No state is stored for {spider!r}{suggestion(spider, known)}")
+    if marks:
+        gone["marks"] = asyncio.run(forget_marks(config, spider, arguments.page))
+    if cookies:
+        gone["cookies"] = _forget_cookies(_cookie_file(config, spider), arguments.host)
+    if arguments.json:
+        say_json(gone)
+    else:
+        say(f"Forgot {plural(gone['marks'], 'mark')} and {plural(gone['cookies'], 'cookie')} of {spider}.")
+
+
+def _forget_cookies(file: CookieFile, host: str | None) -> int:
+    now, hosts = time.time(), DomainMap({host: True} if host else {})
+    entries = [entry for entry in file.read(now) if hosts.get(entry.cookie.domain, host is None)]
+    if entries:
+        file.forget(entries, now)
+    return len(entries)
