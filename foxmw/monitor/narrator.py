@@ -26,7 +26,7 @@ class Narrator:
 
     def __init__(self, context: Context, queued: Callable[[], int] | None = None) -> None:
         self._context, self._queued = context, queued or (lambda: 0)
-        self._tally, self._report = Tally(), None
+        self._tally, self._report = Tally(context.clock), None
         self._tasks: list[asyncio.Task[None]] = []
         self._status: terminal.StatusLine | None = None
         if path := context.config.monitor.report:

@@ -71,7 +71,7 @@ class Progress:
         if held_until > now:
             yield f"{shown(held)} is held for {duration(held_until - now)} more"
         if self._binding and self._binding.detail not in ("hold", "backoff"):
-            yield f"waiting on {self._binding.detail} at {self._with_limit(self._binding.host)}"
+            yield self._waiting_on(self._binding.host, self._binding.detail)
         elif in_flight:
             yield f"waiting on {plural(in_flight, 'response')}"
         elif self._down or held_until > now:
@@ -79,8 +79,12 @@ class Progress:
         elif retry_at > now:
             yield f"waiting {duration(retry_at - now)} more to retry at {shown(retried)}"
         elif queued and self._tally.last_host:
-            yield f"waiting on the limits at {self._with_limit(self._tally.last_host)}"
+            yield self._waiting_on(self._tally.last_host, "its limits")
 
-    def _with_limit(self, host: str) -> str:
+    def _waiting_on(self, host: str, limit: str) -> str:
         rate = self._tally[host].rate
-        return f"{shown(host)} ({per_second(rate)})" if rate else shown(host)
+        return (
+            f"waiting on {shown(host)} ({limit}, {per_second(rate)})"
+            if rate
+            else f"waiting on {shown(host)} ({limit})"
+        )

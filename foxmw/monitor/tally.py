@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from math import inf
 
+from foxmw.clock import Clock
 from foxmw.errors import Blocked
 from foxmw.events import Event, Events
 from foxmw.monitor.text import Labels
@@ -30,7 +32,8 @@ class HostTally:
     skips: dict[str, int] = field(default_factory=lambda: defaultdict(int))
     failures: dict[str, int] = field(default_factory=lambda: defaultdict(int))
     waits: dict[str, float] = field(default_factory=lambda: defaultdict(float))
-    """Seconds by limit."""
+    """Seconds by limit. Requests that wait side by side count once."""
+    waited_until: float = -inf
     timeline: Timeline | None = None
 
     @property
@@ -64,7 +67,8 @@ def failure_of(event: Event) -> str:
 class Tally(dict[str, HostTally]):
     """Tallies by host. When it is full, the quieter half is summed, so the totals stay exact."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Clock) -> None:
+        self._now = clock.now
         self.last_host = ""
         """Where the last attempt went."""
         self._forgotten = HostTally(OTHER_HOSTS)
@@ -133,7 +137,10 @@ class Tally(dict[str, HostTally]):
         self[event.host].skips[event.reason] += event.count
 
     def _wait(self, event: Event) -> None:
-        self[event.host].waits[self._limits[event.detail]] += event.seconds
+        if event.seconds:
+            host, now = self[event.host], self._now()
+            host.waits[self._limits[event.detail]] += min(event.seconds, now - host.waited_until)
+            host.waited_until = now
 
 
 def _summed(name: str, hosts: list[HostTally]) -> HostTally:

@@ -34,8 +34,8 @@ def test_each_line_gives_the_speed_since_the_last(told):
 def test_progress_names_the_limit_that_cost_most_until_requests_go_without_a_wait(told):
     waits = [waited("a.test", "rate", 3), waited("b.test", "concurrency", 4), waited("a.test", "rate", 3)]
     lines, _ = told([*waits, *page_events("a.test", rate=2), 21, *page_events("b.test"), 10], queued=7)
-    assert lines[0] == "1 page (0.1/s), 7 queued; waiting on rate at a.test (2/s)"
-    assert "rate at a.test" in lines[1] and "a.test" not in lines[2]
+    assert lines[0] == "1 page (0.1/s), 7 queued; waiting on a.test (rate, 2/s)"
+    assert "a.test (rate" in lines[1] and "a.test" not in lines[2]
 
 
 @pytest.mark.parametrize(
@@ -45,7 +45,7 @@ def test_progress_names_the_limit_that_cost_most_until_requests_go_without_a_wai
         ([Event("retry", "a.test", seconds=25)], "waiting 15s more to retry at a.test"),
         ([Event("attempt", "a.test")] * 2, "waiting on 2 responses"),
         ([Event("degraded", reason="closed")], "the shared limiter is down"),
-        (page_events("a.test", rate=0.01), "waiting on the limits at a.test (0.01/s)"),
+        (page_events("a.test", rate=0.01), "waiting on a.test (its limits, 0.01/s)"),
     ],
 )
 def test_progress_explains_a_wait_that_has_not_ended(told, script, cause):
@@ -83,6 +83,7 @@ def test_the_table_says_where_pages_went_and_what_each_host_waited_on(told):
             Event("skip", "a.test", reason="depth_exceeded"),
             Event("failed", "a.test", reason="timeout"),
             waited("a.test", "concurrency", 2),
+            9,
             waited("a.test", "rate", 9),
         ]
     )
@@ -90,6 +91,11 @@ def test_the_table_says_where_pages_went_and_what_each_host_waited_on(told):
         ["a.test", "3", "1", "1", "1,200 duplicate", "1 timeout", "250ms", "2/s", "rate (9s)"],
         ["1 depth_exceeded"],
     ]
+
+
+def test_requests_that_wait_side_by_side_count_once(told):
+    waits = [step for n in range(1, 21) for step in (1, waited("a.test", "rate", n))]
+    assert told([*page_events("a.test"), *waits])[1][0][-1] == "rate (20s)"
 
 
 def test_hosts_past_the_last_row_are_summed(told):

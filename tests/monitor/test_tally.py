@@ -4,11 +4,12 @@ from hypothesis import strategies as st
 from foxmw.events import Event, Events
 from foxmw.monitor.tally import MAX_HOSTS, MAX_REASONS, OTHER_HOSTS, Tally
 from foxmw.monitor.timeline import MAX_SLICES, Timeline
+from foxmw.testing import FakeClock
 from tests.monitor.support import page_events
 
 
 def tally_of(script):
-    events, tally = Events(), Tally()
+    events, tally = Events(), Tally(FakeClock())
     tally.listen(events)
     for event in script:
         events.emit(event)
