@@ -1,24 +1,26 @@
 """Finds the pattern that a response matches, at almost no cost for an ordinary page."""
 
 import re
+from collections.abc import Callable
 from functools import cache
 
 from scrapy.http import Response
 
-from foxmw.blocks.page import HTML_START, MAX_BODY, Page
+from foxmw.blocks.page import MAX_BODY, Page, looks_like_html
 from foxmw.blocks.phrases import Phrases
 from foxmw.blocks.signature import Signature, built_in
 from foxmw.config.schema import BlockDetectorOptions, BlockPattern
 from foxmw.errors import ConfigError
 
-ORDINARY_STATUSES = frozenset({200, 404, 410})
-TINY = 256
-"""Bytes. A page this small may be an empty one."""
-SMALL = 12 * 1024
-"""Bytes. A larger page of an ordinary status is judged by its title first."""
+ORDINARY_STATUSES = frozenset({200, 201, 204, 206, 404, 410})
+"""With these, the built-in patterns read a page only if a glance finds a clue."""
+GLANCE = 12 * 1024
+"""Bytes. A glance at a larger page takes in its title, else its two ends."""
 TITLE_WITHIN = 64 * 1024
 
 _TITLE = re.compile(rb"<(?i:title)[^<>]{0,200}>([^<]{0,300})")
+_EMPTY_OR_HOST_NAME = re.compile(rb"\s*+(?:[\w-]++\.[\w.-]++)?\s*+")
+_ONLY_TAGS = re.compile(rb"(?:\s*+<[^>]*+>){0,16}+\s*+")
 
 
 class Matcher:
@@ -26,32 +28,39 @@ class Matcher:
 
     def __init__(self, options: BlockDetectorOptions) -> None:
         own = [Signature(**dict(pattern)) for pattern in options.patterns if _has_condition(pattern)]
-        self._own = sorted(own, key=_only_flags)
-        self._all = sorted(own + _chosen_built_ins(options), key=_only_flags)
+        self._own, self._all = _by_status(own), _by_status(own + _chosen_built_ins(options))
         self._clues, self._phrases = _clues(), _phrases()
 
     def match(self, response: Response, body: bytes | None) -> Signature | None:
         """`body` is None if the response does not hold it."""
-        ordinary = response.status in ORDINARY_STATUSES and not (body is not None and self._has_clue(body))
-        signatures = self._own if ordinary else self._all
+        status = response.status
+        ordinary = status in ORDINARY_STATUSES and (body is None or not self._has_clue(body))
+        signatures = self._own(status) if ordinary else self._all(status)
         if not signatures:
             return None
         page = Page(response, body, self._phrases)
         return next((signature for signature in signatures if signature.matches(page)), None)
 
     def _has_clue(self, body: bytes) -> bool:
-        if len(body) > MAX_BODY or (body and not HTML_START.match(body)):
+        if len(body) > MAX_BODY or not looks_like_html(body):
             return False
-        if len(body) <= TINY:
+        if len(body) > GLANCE:
+            title = _TITLE.search(body, 0, TITLE_WITHIN)
+            telling = title and not _EMPTY_OR_HOST_NAME.fullmatch(title[1])
+            body = title[1] if title and telling else body[: GLANCE // 2] + body[-GLANCE // 2 :]
+        elif _ONLY_TAGS.fullmatch(body):
             return True
-        if len(body) > SMALL and (title := _TITLE.search(body, 0, TITLE_WITHIN)) and title[1].strip():
-            body = title[1]
         return bool(self._clues.within(body.decode("utf-8", "replace").lower()))
+
+
+def _by_status(signatures: list[Signature]) -> Callable[[int], list[Signature]]:
+    ordered = sorted(signatures, key=lambda each: each.action == "flag")
+    return cache(lambda status: [each for each in ordered if each.applies_to(status)])
 
 
 @cache
 def _clues() -> Phrases:
-    possible = [each for each in built_in() if not each.status or ORDINARY_STATUSES & set(each.status)]
+    possible = [each for each in built_in() if any(map(each.applies_to, ORDINARY_STATUSES))]
     return Phrases(phrase for each in possible for phrase in each.clues | each.heading)
 
 
@@ -88,7 +97,3 @@ def _has_condition(pattern: BlockPattern) -> bool:
     return bool(
         pattern.status or texts or pattern.headers or pattern.min_size or pattern.max_size is not None
     )
-
-
-def _only_flags(signature: Signature) -> bool:
-    return signature.action == "flag"

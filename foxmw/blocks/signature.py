@@ -26,10 +26,14 @@ class Signature(BlockPattern):
         """Phrases of which a matching page's source has at least one."""
         return self.markup or self.heading or self.text
 
+    def applies_to(self, status: int) -> bool:
+        # Nobody reads the body of a redirect, so no wall is there.
+        return status in self.status if self.status else self.max_text is None or not 300 <= status < 400
+
     def matches(self, page: Page) -> bool:
+        """Whether a page of a status that the signature applies to meets its other conditions."""
         return (
-            (not self.status or page.response.status in self.status)
-            and (not self.headers or self._has_headers(page))
+            (not self.headers or self._has_headers(page))
             and self._has_size(page)
             and (not self.body_contains or any(text.lower() in page.source for text in self.body_contains))
             and (self.max_text is None or self._is_wall(page, self.max_text))
@@ -53,7 +57,7 @@ class Signature(BlockPattern):
             and (not self.text or not self.text.isdisjoint(page.wording))
             and (not self.also or not self.also.isdisjoint(page.wording))
             and self.unless.isdisjoint(page.wording)
-            and (not self.heading or not self.heading.isdisjoint(page.headings))
+            and (not self.heading or not self.heading.isdisjoint(page.outline.headings))
             and (not self.markup or not self.markup.isdisjoint(page.markup))
             and (not self.bare or page.is_bare)
         )

@@ -44,7 +44,7 @@ shared:
       suspicious activity detected, automated access detected, ich bin kein roboter, sicherheitsüberprüfung,
       sicherheitsabfrage, sicherheitscheck, vérification de sécurité, je ne suis pas un robot,
       verificación de seguridad, verificação de segurança, verifica di sicurezza, beveiligingscontrole,
-      вы не робот, проверка браузера, проверка безопасности, капча, 安全验证, 人机验证, 访问验证, 滑动验证页面,
+      antibot challenge page, je bent bijna op de pagina die je zoekt, вы не робот, проверка браузера, проверка безопасности, капча, 安全验证, 人机验证, 访问验证, 滑动验证页面,
       验证码, 验证中心, 验证码中间页, 安全检查, 環境異常, 环境异常]
 
   - &denial_titles [
@@ -73,6 +73,10 @@ shared:
       performing security verification, request is being verified, enable javascript and cookies to continue,
       complete the security check, complete the captcha, solve the captcha, solve this captcha, complete the challenge below,
       solve the challenge below, complete the following challenge, press & hold, press and hold the button,
+      show you're not a robot, needs to be verified before you can proceed, verify you as a real visitor,
+      verify that you are a real, verify you are a real, confirm your humanity, verify your humanity, humans only,
+      checking if you are human, checking that you are human, checking the site connection security, verifying you are a human,
+      browser verification in progress, slide to verify, complete the puzzle, drag the slider to verify,
       sie kein roboter, du kein roboter, sie kein bot, sie ein mensch sind, du ein mensch bist, ihr browser wird überprüft,
       n'êtes pas un robot, vous êtes humain, vous êtes un humain, vous êtes bien un humain, vérification de votre navigateur,
       no eres un robot, no es un robot, no sea un bot, que eres humano, que eres un ser humano, que usted es un ser humano,
@@ -87,11 +91,14 @@ shared:
       unusual traffic from, detected unusual traffic, unusual activity from your, detected unusual activity,
       noticed some unusual activity, suspicious activity from your, suspicious traffic from, detected suspicious traffic,
       automated queries, automated requests, automated traffic, automated access, automated behavior, automated behaviour,
-      automated process, automated tool, automation tools, automated software, think you were a bot, think you are a bot,
+      automated tool, automation tools, automated software, think you were a bot, think you are a bot,
       think you're a bot, think you might be a bot, think that you are a bot, identified as a bot, detected as a bot,
       flagged as a bot, look like a bot, looks like a bot, bot detected, bot activity, bot traffic, bot-like,
       bots are not allowed, scraping is not allowed, scraping is prohibited, scraping detected, screen scraping,
-      potentially automated, als roboter identifiziert, automatisierte zugriffe, automatisierte anfragen,
+      potentially automated, appears to be automated, appear to be automated, abuse detection mechanism, misuse/abuse,
+      unusual behavior from, unusual behaviour from, detected unusual behavior, abnormal traffic, abnormal activity from,
+      suspected bot, mistaken for a bot, bot protection, anti-bot, antibot, respect our robot policy,
+      browsing activity has been paused, als roboter identifiziert, automatisierte zugriffe, automatisierte anfragen,
       trafic inhabituel, trafic exceptionnel, activité inhabituelle, requêtes automatisées, tráfico inusual,
       tráfego incomum, traffico insolito, подозрительный трафик, подозрительная активность, автоматические запросы,
       похожи на автоматические, проблема с ip, 异常流量, 访问过于频繁, 异常访问, 访问异常]
@@ -108,20 +115,26 @@ shared:
       blocked by our security, blocked by security, blocked by the security, blocked by our firewall, blocked by the firewall,
       blocked by a firewall, blocked by waf, web application firewall, has been blocked in this server's firewall,
       access to this page has been denied, access to this site has been denied, access to this website has been,
+      access has been denied, access has been restricted, access has been limited, has been automatically blocked,
+      been temporarily blocked, been temporarily banned, ip is not allowed, ip address is not allowed, has been blacklisted,
+      request was rejected, request has been rejected, request has been denied, blocked by admin tools, security policy violation,
+      forbidden by administrative rules, detected an attack, turn off your vpn, disable your vpn, using a vpn or proxy,
+      vorübergehend gesperrt, accès a été bloqué, accès a été restreint, acesso foi bloqueado, отключите vpn, выключите vpn,
+      アクセスが制限, アクセスを制限, アクセスがブロック, 접근이 차단, 접속이 차단, 일시적으로 제한, erişiminiz engellen,
       anfrage wurde blockiert, zugriff wurde blockiert, ip-adresse wurde gesperrt, vous avez été bloqué,
       requête a été bloquée, has sido bloqueado, solicitud ha sido bloqueada, você foi bloqueado, ваш ip заблокирован,
       запрос заблокирован, доступ к сайту ограничен, 请求已被拦截, 访问被拦截, 访问被阻断, 网站防火墙, 已被网站管理员设置拦截]
 
   # How a wall identifies the visit, for its support desk.
   - &incident [
-      your ip, client ip, "ip address:", "ip:", reference id, reference number, reference code, "reference #", incident id,
-      incident number, support id, ray id, event id, block id, firewall, vpn, ваш ip, ihre ip, votre ip, votre adresse ip]
+      "your ip ", "your ip:", client ip, "ip address:", " ip:", reference id, reference number, reference code, "reference #", incident id,
+      incident number, support id, ray id, event id, block id, transaction id, ваш ip, ihre ip, votre ip, votre adresse ip]
 
   # What a wall asks of the visitor.
   - &instruction [
       to continue, to proceed, before continuing, before proceeding, before accessing, before you continue, to access,
       regain access, please wait, few seconds, redirected, enable javascript, enable cookies, javascript is disabled,
-      javascript is required, your ip, your network, your computer network, ray id, reference id, incident id, request id,
+      javascript is required, your ip address, your network, your computer network, ray id, reference id, incident id, request id,
       fortzufahren, pour continuer, para continuar, per continuare, продолжить, подождите, 继续访问]
 
   - &widget [
@@ -165,6 +178,12 @@ patterns:
     # "Reference #" is on its gateway errors too.
     - {heading: [access denied], text: ["reference #", errors.edgesuite.net], also: [permission to access], max_text: 800}
     - {status: [403], text: ["reference #18.", "reference #0.", errors.edgesuite.net/18.], max_text: 3000}
+    # A site's own denial page, with the number that Akamai gives a denial.
+    - status: *served
+      text: ["reference #18.", "reference: 18.", "reference id: 18.", "reference number: 18.", "reference code: 18.",
+        "incident number: 18.", "incident id: 18.", "error code: 18.", "error reference: 18.", "ref: 18."]
+      also: [denied, blocked, unavailable, sorry, something went wrong]
+      max_text: 1000
     - {status: [403], headers: {server: akamaighost}, text: [access denied], max_text: 3000}
     - markup: [sec-if-cpt-container, id="sec-cpt-if", /_sec/cp_challenge/, /_sec/verify, triggerinterstitialchallenge]
       bare: true
@@ -199,6 +218,7 @@ patterns:
     - {status: *served, text: [incapsula incident id], bare: true, max_text: 400}
     - {status: *served, markup: [src="/_incapsula_resource], max_size: 1000, max_text: 0}
     - {status: *served, markup: ["_incapsula_resource?cwudnsai", "_incapsula_resource?swudnsai", 'var b="7472797b766172'], max_text: 200}
+    - {status: *served, markup: [content.incapsula.com/jstest.html], bare: true, max_text: 0}
     - status: *served
       text: [powered by imperva, powered by incapsula, protected and accelerated by imperva]
       also: [blocked by, security check, access denied]
@@ -211,7 +231,8 @@ patterns:
 
   kasada:
     - {status: [429], headers: {x-kpsdk-ct: ""}}
-    - {markup: [kpsdk.scriptstart, "/ips.js?kp_uid", "/ips.js?tkrm_", 2d206a39-8ed7-437e-a3be-862e0f06eea3/ips.js], max_text: 100}
+    - {markup: [kpsdk.scriptstart, "/ips.js?kp_uid", "/ips.js?tkrm_", 2d206a39-8ed7-437e-a3be-862e0f06eea3/ips.js], bare: true, max_text: 100}
+    - {status: *refused, markup: [window.kpsdk=], bare: true, max_text: 1500}
 
   f5:
     - {text: [the requested url was rejected], also: [support id, consult with your administrator], bare: true, max_text: 600}
@@ -376,7 +397,8 @@ patterns:
     - {text: [our systems have detected unusual traffic], also: [ip address], bare: true, max_text: 2000}
     - {markup: [id="captcha-form"], heading: [about this page], max_text: 2000}
     - {status: *refused, markup: [id="infodiv"], text: ["url: http"], max_text: 2000}
-    - {heading: [sorry, we're sorry], text: [may be sending automated queries], max_text: 1000}
+    - {markup: [id="gs_captcha_f", /recaptcha/challengepage], max_text: 1500}
+    - {text: [may be sending automated queries], also: [to protect our users], bare: true, max_text: 600}
     - {heading: [google search], markup: [/httpservice/retry/enablejs], bare: true, max_text: 400}
 
   amazon:
@@ -388,10 +410,20 @@ patterns:
     - {status: *redirected, headers: {location: "/showcaptcha?"}}
     - {markup: [action="/checkcaptcha, class="checkboxcaptcha, class="advancedcaptcha], bare: true, max_text: 1500}
 
+  bing:
+    - {text: [please solve the challenge below to continue], also: [one last step], max_text: 600}
+
+  tiktok:
+    - {markup: [_wafchallengeid], bare: true, max_text: 100}
+
+  weibo:
+    - {heading: [sina visitor system], bare: true, max_text: 100}
+
   duckduckgo:
     - {markup: [anomaly-modal, /anomaly.js], text: [bots use duckduckgo too], max_text: 1500}
 
   linkedin:
+    - {status: [999], headers: {x-li-fabric: ""}}
     - {status: [999], markup: [/authwall, trkinfo=], max_text: 1000}
     - {markup: ['"/authwall?trk="'], max_text: 0}
     - {heading: [security verification, let's do a quick security check], markup: [captcha-internal, /checkpoint/challenge], max_text: 2000}
@@ -410,25 +442,35 @@ patterns:
     - status: [403, 420, 429, 503]
       text: [
         too many requests, rate limit, rate-limit, ratelimit, rate_limit, rate exceeded, request limit, "error code: 1015",
-        zu viele anfragen, trop de requêtes, demasiadas solicitudes, слишком много запросов, 请求过于频繁]
-      max_text: 2000
+        request rate threshold, zu viele anfragen, trop de requêtes, demasiadas solicitudes, слишком много запросов, 请求过于频繁]
+      max_text: 5000
       passive: true
+    - {status: [429], headers: {x-ratelimit-remaining: ""}, passive: true}
 
   # Walls of no known vendor. The less the status says, the more the page must.
   bot-detection:
     - {status: *refused, text: *challenge, max_text: 3000}
     - {status: *refused, text: *accusation, max_text: 3000}
+    - {status: [403], text: *accusation, also: *incident, max_text: 6000}
     - {status: *refused, heading: *check_titles, max_text: 3000}
     - {status: [401, 403, 405, 429], markup: *widget, bare: true, max_text: 600}
     - {status: [200], heading: *check_titles, markup: *widget, bare: true, max_text: 1000}
     - {status: [200], heading: *check_titles, text: *challenge, also: *instruction, bare: true, max_text: 1500}
     - {status: [200], heading: *check_titles, text: *accusation, also: *instruction, bare: true, max_text: 1500}
     - {status: [200], heading: *denial_titles, text: *challenge, bare: true, max_text: 800}
-    - {status: [200], heading: *denial_titles, text: *accusation, bare: true, max_text: 800}
+    - {status: [200], heading: *denial_titles, text: *accusation, also: *denial, bare: true, max_text: 1500}
+    - {status: [200], heading: *denial_titles, text: *accusation, bare: true, max_text: 600}
     - {status: [200], heading: *waiting_titles, text: *challenge, bare: true, max_text: 800}
     - {status: [200], text: *challenge, also: *instruction, bare: true, max_text: 400}
     - {status: [200], text: *accusation, also: *challenge, bare: true, max_text: 700}
     - {status: [200], heading: *check_titles, text: *challenge, bare: true, max_text: 200}
+    - {status: [200], text: *accusation, also: *denial, bare: true, max_text: 600}
+    - {status: [200], text: *accusation, also: *incident, bare: true, max_text: 600}
+    - {status: [200], text: *accusation, markup: *widget, bare: true, max_text: 800}
+    - {status: [200], text: *challenge, markup: *widget, bare: true, max_text: 300}
+    - {status: [200], text: *challenge, bare: true, max_text: 80}
+    # A captcha and nothing else.
+    - {status: [200], markup: *widget, text: [captcha], unless: [demo, test, example, sample, form], bare: true, max_text: 60}
     # A script that sets a cookie and loads the page again.
     - {markup: [slowaes.decrypt(, __jsl_clearance, "document.cookie=('_')+('_')+('j')"], bare: true, max_text: 200}
     - {status: [202, 412], markup: [$_ts], max_text: 100}
@@ -437,6 +479,7 @@ patterns:
     - {status: [403], text: *denial, max_text: 3000, passive: true}
     - status: [403]
       text: [access denied, zugriff verweigert, accès refusé, acceso denegado, acesso negado, accesso negato, доступ запрещен, доступ ограничен]
+      unless: [log in, login, logged in, sign in, signed in, members, subscri]
       bare: true
       max_text: 1500
       passive: true
@@ -447,15 +490,17 @@ patterns:
     - {status: [202, 405, 406, 409, 412, 418, 444, 503, 999], text: *denial, bare: true, max_text: 1500}
     - {status: [200], heading: *denial_titles, also: *incident, bare: true, max_text: 600}
     - {status: [200], heading: *denial_titles, text: *denial, bare: true, max_text: 400}
-    - {status: [200], text: *denial, also: *incident, bare: true, max_text: 400}
+    - {status: [200], text: *denial, also: *incident, bare: true, max_text: 700}
+    - {status: [200], heading: [too many requests, 429 too many requests], bare: true, max_text: 120}
 
   empty-trap:
-    - {status: [200], max_size: 256, max_text: 0, action: flag}
+    - {status: [200], headers: {content-type: html}, max_size: 256, max_text: 0, action: flag}
 
   login-wall:
     - status: [200, 401, 403]
       text: [
         sign in to continue, log in to continue, login to continue, sign in to view, log in to view, login to view,
-        you must be logged in to view, you must log in to continue, you need to sign in, login required]
+        you must be logged in to view, you must log in to continue, you need to sign in, login required,
+        please log in to, please login to, please sign in to]
       max_text: 1000
       action: flag

@@ -14,6 +14,7 @@ from foxmw.job import Cause, Fetcher, FollowUp, Job
 from foxmw.meta import BLOCK_RETRIES
 from foxmw.middleware.backoff import backoff
 from foxmw.middleware.layer import Layer
+from foxmw.middleware.retry import may_repeat
 from foxmw.pacing.pushback import retry_after
 from foxmw.urls import DomainMap
 
@@ -96,7 +97,3 @@ def _body_of(job: Job, response: Response) -> bytes | None:
     if job.request.method == "HEAD" or response.status == 206 or isinstance(response, BodyFileResponse):
         return None
     return response.body
-
-
-def may_repeat(request: Any, status: int, options: Any, in_crawl: bool) -> bool:
-    return in_crawl or request.method in ("GET", "HEAD") or status in (403, 429)
