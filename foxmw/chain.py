@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, TypeVar
 
 from scrapy import Request
 from scrapy.http import Response
@@ -15,6 +15,7 @@ from foxmw.job import Fetcher, Job
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
 
+M = TypeVar("M", bound="Middleware")
 MiddlewareFunction = Callable[[Job, Fetcher], Awaitable[Response]]
 
 
@@ -91,6 +92,9 @@ class Chain(Middleware):
 
     def __repr__(self) -> str:
         return f"Chain({', '.join(middleware.name for middleware in self)})"
+
+    def find(self, cls: type[M]) -> M | None:
+        return next((middleware for middleware in self if isinstance(middleware, cls)), None)
 
     def wrap(self, fetch: Fetcher) -> Fetcher:
         for middleware in reversed(self.middlewares):

@@ -97,7 +97,7 @@ class Driver:
             if job.scheduled and isinstance(error, Interrupted):
                 return job.again()
             if job.follow_up and job.follow_up.error is type(error):
-                return self._follow(job, job.follow_up)
+                return self.follow(job, job.follow_up)
             if isinstance(error, Skipped):
                 self.events.about(job, "skip", reason=error.kind)
             elif not job.request.meta.get("is_robotstxt_request"):
@@ -108,14 +108,15 @@ class Driver:
         finally:
             job.host.users -= 1
         if job.follow_up:
-            return self._follow(job, job.follow_up, response.status)
+            return self.follow(job, job.follow_up, response.status)
         if response.request is None:
             response.request = job.request
         if not job.request.meta.get("is_robotstxt_request"):
             self.events.about(job, "done", status=response.status, reason=job.fault.kind if job.fault else "")
         return response
 
-    def _follow(self, job: Job, follow_up: FollowUp, status: int = 0) -> Request:
+    def follow(self, job: Job, follow_up: FollowUp, status: int = 0) -> Request:
+        """The follow-up's request, ready to be sent in."""
         request, source = follow_up.request, source_of(job.original)
         if status and request.url != job.original.url:
             # A response chose this URL, so the user did not name it and no local file led to it.

@@ -14,13 +14,15 @@ from foxmw.config.schema import Pacing, RequestOptions
 class Host:
     """What this process knows of one host. Times are `Clock.now()`."""
 
-    __slots__ = ("held_until", "in_flight", "keep_until", "last_served", "name", "state", "users")
+    __slots__ = ("down", "held_until", "in_flight", "keep_until", "last_served", "name", "state", "users")
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.state: dict[str, Any] = {}
         """Each layer's own notes, under its name. They are dropped with an idle host."""
         self.in_flight = 0
+        self.down = False
+        """Set while the circuit breaker is open: a failure then costs a request no retry."""
         self.users = 0
         """Jobs and queue lanes that need this state."""
         self.held_until = self.keep_until = self.last_served = -inf

@@ -135,6 +135,7 @@ class Retry(Layer[RetryOptions]):
         meta, context = job.original.meta, self.context
         used, allowed = meta.get("retry_times", 0), meta.get("max_retry_times")
         allowed = options.max_retries if allowed is None else allowed
+        is_free = is_free or job.host.down
         if used >= allowed and not (is_free and allowed):
             self._give_up(job, used + 1, reason)
             return

@@ -1,0 +1,170 @@
+"""Follows each response through its callback and the pipelines."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from typing import Any
+
+from scrapy import Request, signals
+from scrapy.crawler import Crawler
+from scrapy.http import Response
+from twisted.python.failure import Failure
+
+from foxmw.chain import Chain, Middleware
+from foxmw.context import Visit
+from foxmw.crawler.internals import Engine, Scrape
+from foxmw.crawler.lineage import PARENT, Parent
+from foxmw.crawler.screens import EarlyScreen, Screens
+from foxmw.meta import REVISIT
+
+logger = logging.getLogger(__name__)
+
+# A callback with many links lets the event loop run after this many.
+BREATHE_EVERY = 100
+
+
+class Callbacks:
+    def __init__(self, crawler: Crawler, engine: Engine, screens: Screens, chain: Chain) -> None:
+        self._crawler, self._engine, self._screens = crawler, engine, screens
+        self._observers = [each.visited for each in chain if type(each).visited is not Middleware.visited]
+        engine.run_requests(self._scrape)
+        engine.around_callbacks(self._call)
+        engine.handle_output_with(self._handle_output)
+        crawler.signals.connect(fail_visit, signals.spider_error)
+        crawler.signals.connect(fail_visit, signals.item_error)
+
+    async def _scrape(self, scrape: Scrape, result: Response | Failure, request: Request) -> None:
+        visit = Visit(request)
+        PARENT.set(Parent(self._crawler, visit))
+        await scrape(result, request)
+        if isinstance(result, Response):
+            for observe in self._observers:
+                observe(visit)
+
+    async def _call(
+        self, call: Callable[..., Awaitable[Any]], result: Response | Failure, request: Request
+    ) -> Any:
+        parent = PARENT.get()
+        if parent is None:
+            return await call(result, request)
+        # It counts as failed until the output has been read to its end.
+        parent.visit.failed = True
+        output = await call(result, request)
+        watch = _Watch(parent, self._screens.early(result) if isinstance(result, Response) else None, result)
+        if isinstance(output, AsyncIterator):
+            return watch.asynchronous(output)
+        parent.output_is_ready = self._screens.stock_spider_middlewares
+        return watch.synchronous(output)
+
+    async def _handle_output(self, outputs: AsyncIterator[Any], request: Request, response: Any) -> None:
+        """As Scrapy's, but without a task for each request, nor for the last item."""
+        parent, items, last_item, count = PARENT.get(), _Items(self._engine, response), None, 0
+        while True:
+            try:
+                output = await anext(outputs)
+            except StopAsyncIteration:
+                break
+            except Exception as error:
+                self._engine.spider_failed(error, request, response)
+                continue
+            if isinstance(output, Request):
+                self._crawl(output)
+                if (count := count + 1) % BREATHE_EVERY == 0:
+                    await asyncio.sleep(0)
+            elif output is not None:
+                # Holding an item back is safe only when the next output is sure to come at once.
+                if parent and parent.output_is_ready:
+                    output, last_item = last_item, output
+                if output is not None:
+                    await items.start(output)
+        await items.finish(last_item)
+
+    def _crawl(self, request: Request) -> None:
+        try:
+            self._crawler.engine.crawl(request)
+        except Exception:
+            fail_visit()
+            logger.exception("Error while scheduling %s", request)
+
+
+class _Items:
+    """One response's items in the pipelines, CONCURRENT_ITEMS at a time."""
+
+    def __init__(self, engine: Engine, response: Any) -> None:
+        self._engine, self._response = engine, response
+        self._tasks: list[asyncio.Task[None]] = []
+        self._room: asyncio.Semaphore | None = None
+
+    async def start(self, item: Any) -> None:
+        self._room = self._room or asyncio.Semaphore(self._engine.concurrent_items)
+        await self._room.acquire()
+        if len(self._tasks) > 2 * self._engine.concurrent_items:
+            self._tasks = [task for task in self._tasks if not task.done()]
+        self._tasks.append(asyncio.create_task(self._process(item)))
+
+    async def finish(self, last: Any) -> None:
+        if self._tasks:
+            if last is not None:
+                await self.start(last)
+            await asyncio.wait(self._tasks)
+        elif last is not None:
+            await self._process(last)
+
+    async def _process(self, item: Any) -> None:
+        try:
+            await self._engine.process_item(item, self._response)
+        except Exception:
+            fail_visit()
+            logger.exception("Error processing an item")
+        finally:
+            if self._room:
+                self._room.release()
+
+
+class _Watch:
+    """Counts a callback's raw output, and drops what need go no further."""
+
+    def __init__(self, parent: Parent, screen: EarlyScreen | None, result: Response | Failure) -> None:
+        self._parent, self._visit, self._screen = parent, parent.visit, screen
+        self._is_errback = isinstance(result, Failure)
+        self._links_only = REVISIT in parent.visit.request.meta
+
+    def synchronous(self, outputs: Iterable[Any]) -> Iterator[Any]:
+        try:
+            yield from filter(self._keeps, outputs)
+            self._completed()
+        finally:
+            self._ended()
+
+    async def asynchronous(self, outputs: AsyncIterator[Any]) -> AsyncIterator[Any]:
+        try:
+            async for output in outputs:
+                if self._keeps(output):
+                    yield output
+            self._completed()
+        finally:
+            self._ended()
+
+    def _keeps(self, output: Any) -> bool:
+        if not isinstance(output, Request):
+            self._visit.items += output is not None
+            return not self._links_only
+        if output in self._parent.retries:
+            # Past the spider middlewares, which would take it for a link and add to its depth.
+            self._parent.crawler.engine.crawl(output)
+            return False
+        self._visit.requests += 1
+        return not (self._screen and self._screen.drops(output))
+
+    def _completed(self) -> None:
+        self._visit.failed = self._is_errback or self._parent.spoiled
+
+    def _ended(self) -> None:
+        if self._screen:
+            self._screen.finish()
+
+
+def fail_visit() -> None:
+    """Notes that something of the current response was lost."""
+    if parent := PARENT.get():
+        parent.spoiled = parent.visit.failed = True

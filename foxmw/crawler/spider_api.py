@@ -1,0 +1,48 @@
+"""What a spider can ask of foxmw."""
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.http import Response
+
+from foxmw.config.values import parse_duration
+from foxmw.crawler.callbacks import fail_visit
+from foxmw.crawler.lineage import PARENT
+from foxmw.crawler.runtime import Runtime
+from foxmw.errors import ConfigError
+from foxmw.middleware import Retry
+from foxmw.urls import origin_of
+
+
+def retry(response: Response, reason: str, after: float | str | None = None) -> Request | None:
+    """From a callback: the same request again, to be yielded. It waits out a backoff, and at least `after` seconds.
+
+    It uses one of the request's retries, and is None when they are used up.
+    """
+    parent = PARENT.get()
+    if parent is None or response.request is None:
+        raise ConfigError("foxmw.retry works only in a callback, in a crawl that has foxmw switched on.")
+    driver = Runtime.of(parent.crawler).driver
+    if (layer := driver.chain.find(Retry)) is None:
+        layer = Retry()
+        layer.configure(driver.context.config)
+        layer.open(driver.context)
+    fail_visit()
+    job = driver.job(response.request)
+    options = layer.domains.get(job.lane.host, layer.options)
+    layer.schedule(job, options, reason, after=parse_duration(after or 0))
+    if job.follow_up is None:
+        return None
+    request = driver.follow(job, job.follow_up)
+    # The cache has already stored the response that the spider turned down.
+    request.meta["dont_cache"] = True
+    parent.retries.append(request)
+    return request
+
+
+def hold(crawler: Crawler, url: str, seconds: float | str) -> None:
+    """Sends nothing to the URL's host for that long, on any worker. A hold only ever grows."""
+    if "foxmw" not in vars(crawler):
+        raise ConfigError("foxmw.hold works only in a crawl that has foxmw switched on.")
+    host = origin_of(url if "://" in url else f"http://{url}").host
+    driver = Runtime.of(crawler).driver
+    driver.gate.hold(driver.hosts[host], parse_duration(seconds))
