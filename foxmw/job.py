@@ -91,12 +91,12 @@ class Job:
         unfinished = [] if self._headers is None else [(self._headers, self._header_values())]
         for before, after in reversed(self._edits + unfinished):
             for name in before.keys() | after.keys():
-                if before.get(name) != after.get(name) and request.headers.getlist(name) == after.get(
-                    name, []
-                ):
+                old, new = before.get(name, []), after.get(name, [])
+                # By identity, since a layer may mark a value as its own without changing it.
+                if [*map(id, old)] != [*map(id, new)] and request.headers.getlist(name) == new:
                     request.headers.pop(name, None)
-                    if name in before:
-                        request.headers[name] = before[name]
+                    if old:
+                        request.headers[name] = old
         return request
 
     def _header_values(self) -> HeaderValues:

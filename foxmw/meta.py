@@ -20,7 +20,11 @@ FREE_RETRIES = "_foxmw_free_retries"
 """How many 429s cost no retry, and the wall-clock time of the last 429."""
 BLOCK_RETRIES = "_foxmw_block_retries"
 """How many times a block was retried."""
-ATTEMPT_KEYS = (NOT_BEFORE, REVISIT, FREE_RETRIES, BLOCK_RETRIES)
+REDIRECT_POLICY = "_foxmw_referrer_policy"
+"""The referrer policy that a redirect set."""
+COOKIES_GIVEN = "_foxmw_cookies_given"
+"""The request's own cookies are already in the jar."""
+ATTEMPT_KEYS = (NOT_BEFORE, REVISIT, FREE_RETRIES, BLOCK_RETRIES, REDIRECT_POLICY, COOKIES_GIVEN)
 """What a new request must not inherit when a spider copies a response's meta."""
 
 Source = Literal["user", "hop", "page", "local"]

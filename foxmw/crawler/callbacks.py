@@ -167,4 +167,4 @@ class _Watch:
 def fail_visit() -> None:
     """Notes that something of the current response was lost."""
     if parent := PARENT.get():
-        parent.spoiled = parent.visit.failed = True
+        parent.spoil()

@@ -24,6 +24,13 @@ class Parent:
     output_is_ready: bool = False
     """Whether the callback's output comes without waiting for anything."""
 
+    def spoil(self) -> None:
+        self.spoiled = self.visit.failed = True
+
+    def is_retried_by(self, request: Request) -> bool:
+        """True of what `foxmw.retry` and Scrapy's `get_retry_request` make."""
+        return "skip_dupefilter_once" in request.meta and request.url == self.visit.request.url
+
 
 PARENT: ContextVar[Parent | None] = ContextVar("foxmw_parent", default=None)
 
@@ -35,7 +42,10 @@ def note_source(request: Request) -> None:
     if parent is None or asyncio.current_task(asyncio.get_event_loop()) is None:
         if request.parent_id is not None and meta.get("is_start_request"):
             meta.setdefault(SOURCE, "user")
-    elif request not in parent.retries:
+    elif parent.is_retried_by(request):
+        parent.spoil()
+        meta.setdefault(SOURCE, source_of(parent.visit.request))
+    else:
         for key in ATTEMPT_KEYS:
             meta.pop(key, None)
         source: Source = (

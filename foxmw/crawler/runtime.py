@@ -29,9 +29,9 @@ from foxmw.crawler.robots import RobotsSignals
 from foxmw.crawler.screens import Screens
 from foxmw.crawler.storage import Storage
 from foxmw.driver import Driver
-from foxmw.errors import ConfigError, LimiterUnavailable
+from foxmw.errors import ConfigError, LimiterUnavailable, StateError
 from foxmw.events import Event, Events
-from foxmw.middleware import AutoThrottle, Concurrency, RateLimit, RobotsTxt
+from foxmw.middleware import AutoThrottle, Concurrency, DeltaFetch, RateLimit, RobotsTxt
 from foxmw.middleware.layer import Layer
 from foxmw.monitor.narrator import Narrator
 
@@ -185,11 +185,13 @@ class Runtime:
             self._closing = asyncio.create_task(closing)
 
     async def _close(self, reason: str, safe: bool) -> None:
-        if not safe:
+        if not safe and self.driver.chain.find(DeltaFetch):
             logger.warning("A pipeline or a feed failed, so this run's pages do not count as scraped.")
         try:
             await self.driver.close(commit=safe)
             if jobdir := self.driver.context.jobdir:
                 await asyncio.to_thread(save_holds, jobdir / "holds.json", self.driver)
+        except StateError as error:
+            logger.error("%s", error)
         finally:
             await self._narrator.close(reason)

@@ -10,6 +10,7 @@ from scrapy.crawler import Crawler
 from scrapy.exceptions import DownloadCancelledError
 from scrapy.http import Response
 
+from foxmw.config.components import keeps_scrapy_slots
 from foxmw.crawler.internals import Downloads, chosen_slot, has_receivers, stamp_slot, take_delay
 from foxmw.driver import Driver
 from foxmw.job import ON_THE_WIRE, Job
@@ -31,7 +32,7 @@ class Wire:
 
     def __init__(self, crawler: Crawler, downloads: Downloads, driver: Driver) -> None:
         self._crawler, self._downloads, self._clock = crawler, downloads, driver.context.clock
-        uses_slots = {"concurrency", "autothrottle"} & set(driver.context.config.use_scrapy)
+        uses_slots = keeps_scrapy_slots(driver.context.config.use_scrapy)
         self._gated = driver.gate.wrap(self._send_through_slots if uses_slots else self._send)
         self._sending: set[asyncio.Task[object]] = set()
         self._stopped = False

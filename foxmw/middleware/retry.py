@@ -6,6 +6,7 @@ from socket import gaierror
 from typing import Any
 
 from scrapy import Request
+from scrapy.core.downloader.handlers.http11 import TunnelError
 from scrapy.exceptions import CannotResolveHostError, DownloadConnectionRefusedError
 from scrapy.http import Response
 from scrapy.utils.misc import load_object
@@ -22,6 +23,7 @@ from foxmw.meta import FREE_RETRIES
 from foxmw.middleware.backoff import backoff
 from foxmw.middleware.layer import Layer
 from foxmw.pacing.pushback import retry_after
+from foxmw.transport.errors import NotSent
 from foxmw.urls import redact
 
 logger = logging.getLogger(__name__)
@@ -30,7 +32,14 @@ IDEMPOTENT = frozenset({"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"})
 # With these, the server turned the request away without acting on it.
 NOT_ACTED_ON = frozenset({403, 407, 408, 429})
 UNKNOWN_NAME = (CannotResolveHostError, DNSLookupError, gaierror)
-NOT_CONNECTED = (*UNKNOWN_NAME, DownloadConnectionRefusedError, ConnectionRefusedError, ConnectError)
+NOT_CONNECTED = (
+    *UNKNOWN_NAME,
+    NotSent,
+    TunnelError,
+    DownloadConnectionRefusedError,
+    ConnectionRefusedError,
+    ConnectError,
+)
 MAX_FREE_RETRIES = 10
 # At a request's first 429, a host counts as serving others if it did so within this many seconds.
 RECENTLY = 30.0
