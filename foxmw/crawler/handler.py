@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 # As in Scrapy's own handler, for a request that DownloadTimeoutMiddleware has not seen.
 FALLBACK_TIMEOUT = 10
-MAX_CONNECTIONS = 1024
+MAX_CONNECTIONS = 4096
 
 
 class DownloadHandler(BaseDownloadHandler):
@@ -79,8 +79,8 @@ class DownloadHandler(BaseDownloadHandler):
             raise
         finally:
             ON_THE_WIRE.set(job)
-        if self._logs_tls and (tls := download.connection.tls):
-            _log_tls(download, tls)
+        if self._logs_tls and download.origin.scheme == "https":
+            _log_tls(download)
         return download.response(download.body())
 
     async def close(self) -> None:
@@ -140,15 +140,13 @@ class _CrawlDownload(Download):
                 raise result.value
 
 
-def _log_tls(download: Download, tls: Any) -> None:
-    host, certificate = download.origin.host, download.connection.certificate
-    logger.debug("SSL connection to %s using protocol %s, cipher %s", host, tls.version(), tls.cipher()[0])
+def _log_tls(download: Download) -> None:
+    session, certificate = download.connection.layers[-1].session, download.connection.certificate
+    host, version, cipher = download.origin.host, session.version(), session.cipher()
+    logger.debug("SSL connection to %s using protocol %s, cipher %s", host, version, cipher and cipher[0])
     if certificate:
-        logger.debug(
-            "SSL connection certificate: issuer %r, subject %r",
-            certificate.getIssuer(),
-            certificate.getSubject(),
-        )
+        parsed = certificate.original.to_cryptography()
+        logger.debug("SSL connection certificate: issuer %r, subject %r", parsed.issuer, parsed.subject)
 
 
 def _connection_limit(settings: BaseSettings) -> int:
@@ -160,5 +158,4 @@ def _connection_limit(settings: BaseSettings) -> int:
     import resource
 
     files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    wanted = max(MAX_CONNECTIONS, 2 * settings.getint("CONCURRENT_REQUESTS"))
-    return wanted if files == resource.RLIM_INFINITY else min(wanted, files // 2)
+    return MAX_CONNECTIONS if files == resource.RLIM_INFINITY else min(MAX_CONNECTIONS, files // 2)

@@ -8,22 +8,23 @@ from collections.abc import Callable
 from ipaddress import ip_address
 from typing import Any, cast
 
-from scrapy.exceptions import DownloadFailedError
-
+from foxmw.transport.errors import HandshakeFailed
 from foxmw.transport.reader import Reader
 from foxmw.transport.route import Route
+from foxmw.transport.tls import Tls
 
 
 class Connection(asyncio.Protocol):
     def __init__(self, sock: socket.socket, route: Route, on_close: Callable[["Connection"], None]) -> None:
         self.route, self.address = route, ip_address(sock.getpeername()[0])
-        self.tls: ssl.SSLObject | None = None
+        self.layers: list[Tls] = []
+        """From the socket up: the session with a proxy comes before that with the server."""
         self.certificate: Any = None
         self.closed = False
         self._socket, self._on_close = sock, on_close
         self._loop = asyncio.get_running_loop()
         self._transport: asyncio.Transport
-        self._exchange: tuple[Reader, asyncio.Future[None]] | None = None
+        self._exchange: tuple[Reader | Tls, asyncio.Future[None]] | None = None
         self._deadline = self._alarm = math.inf
         self._timer: asyncio.TimerHandle | None = None
 
@@ -31,35 +32,28 @@ class Connection(asyncio.Protocol):
         self._transport = cast(asyncio.Transport, transport)
 
     async def start_tls(self, context: ssl.SSLContext, host: str) -> None:
-        # It is slow to import, and only https needs it.
-        from twisted.internet.ssl import Certificate
-
-        transport = await self._loop.start_tls(self._transport, self, context, server_hostname=host)
-        if transport is None or self.closed:
-            raise ConnectionResetError("the server closed the connection")
-        self._transport, self.tls = transport, transport.get_extra_info("ssl_object")
-        der = self.tls and self.tls.getpeercert(binary_form=True)
-        self.certificate = Certificate.load(der) if der else None
+        tls = Tls(context, host, self._writer())
+        done = self._expect(tls)
+        tls.feed(b"")
+        await done
+        self.certificate = tls.certificate()
 
     def exchange(self, message: bytes, reader: Reader, deadline: float = math.inf) -> asyncio.Future[None]:
         """Writes a request. The future ends when the response does, or with TimeoutError."""
-        if self.closed:
-            raise DownloadFailedError("The server closed the connection as soon as it was made.")
-        done = self._loop.create_future()
-        self._exchange = reader, done
+        done = self._expect(reader)
         self.close_at(deadline)
-        self._transport.write(message)
+        self._writer()(message)
         return done
 
     def data_received(self, data: bytes) -> None:
-        if self._exchange is None or self._exchange[1].done():
-            self.close()  # Nobody asked for these bytes.
-            return
-        try:
-            if self._exchange[0].feed(data):
-                self._end()
-        except Exception as error:
-            self.close(error)
+        ended = False
+        for layer in self.layers:
+            data = layer.decrypt(data)
+            ended |= layer.ended
+        if data:
+            self._feed(data)
+        if ended:
+            self.connection_lost(None)
 
     def connection_lost(self, exc: Exception | None) -> None:
         try:
@@ -100,6 +94,28 @@ class Connection(asyncio.Protocol):
                 self._timer.cancel()
             self._transport.abort()
             self._on_close(self)
+
+    def _writer(self) -> Callable[[bytes], None]:
+        return self.layers[-1].write if self.layers else self._transport.write
+
+    def _expect(self, reader: Reader | Tls) -> asyncio.Future[None]:
+        if self.closed:
+            raise HandshakeFailed("The server closed the connection as soon as it was made.")
+        self._exchange = reader, self._loop.create_future()
+        return self._exchange[1]
+
+    def _feed(self, data: bytes) -> None:
+        if self._exchange is None or self._exchange[1].done():
+            self.close()  # Nobody asked for these bytes.
+            return
+        reader = self._exchange[0]
+        try:
+            if reader.feed(data):
+                if isinstance(reader, Tls):
+                    self.layers.append(reader)
+                self._end()
+        except Exception as error:
+            self.close(error)
 
     def _ring(self) -> None:
         if self._deadline <= self._alarm:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import brotli
+import brotli  # type: ignore[import-untyped]
 from scrapy.exceptions import DecompressionError
 
 if sys.version_info >= (3, 14):

@@ -12,4 +12,4 @@ class ConnectTimeout(NotSent, DownloadTimeoutError):
 
 
 class HandshakeFailed(NotSent, DownloadFailedError):
-    """TLS could not be agreed, or the certificate is not trusted."""
+    """The server hung up at once, TLS could not be agreed, or the certificate is not trusted."""

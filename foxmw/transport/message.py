@@ -22,7 +22,7 @@ def spelled(headers: HeaderValues) -> HeaderValues:
 
 
 def header_lines(headers: HeaderValues) -> bytes:
-    lines = []
+    lines: list[bytes] = []
     for name, values in headers.items():
         for value in values:
             if 10 in value or 13 in value or 0 in value:

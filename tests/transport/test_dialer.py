@@ -1,4 +1,5 @@
 import asyncio
+import os
 import socket
 from base64 import b64encode
 
@@ -9,6 +10,7 @@ from scrapy.exceptions import (
     DownloadConnectionRefusedError,
     DownloadFailedError,
     DownloadTimeoutError,
+    ResponseDataLossError,
     UnsupportedURLSchemeError,
 )
 
@@ -94,7 +96,23 @@ def test_connect_time_is_set_only_for_a_new_connection(wire):
 def test_https_gives_the_certificate_and_needs_no_close_notify(wire, authority):
     server = wire({"/": [START + b"\r\n" + bytes(900_000), CLOSE]}, tls=authority.server)
     response = fetch_once(server.url(host="site.test"), {"tls": authority.client})
-    assert response.body == bytes(900_000) and response.certificate.getSubject().commonName == b"site.test"
+    assert response.body == bytes(900_000) and "site.test" in str(
+        response.certificate.original.to_cryptography().subject
+    )
+
+
+def test_close_notify_ends_a_body_though_the_socket_stays_open(wire, authority):
+    server = wire({"/": [START + b"\r\nhello", lambda sock: sock.unwrap()]}, tls=authority.server)
+    assert fetch_once(server.url(), {"tls": authority.client}).body == b"hello"
+
+
+def test_a_broken_tls_record_is_data_loss(wire, authority):
+    def garble(sock):
+        os.write(sock.fileno(), b"\x17\x03\x03\x00\x20" + bytes(32))
+
+    server = wire({"/": [START + b"Content-Length: 9\r\n\r\nhello", garble]}, tls=authority.server)
+    with pytest.raises(ResponseDataLossError):
+        fetch_once(server.url(), {"tls": authority.client})
 
 
 @pytest.mark.parametrize(("host", "trusted"), [("site.test", False), ("other.test", True)])
