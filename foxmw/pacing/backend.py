@@ -30,6 +30,8 @@ class Permit(NamedTuple):
     pace: Pace
     lease: str = ""
     """The backend's own name for the permit."""
+    room: int = 0
+    """How many more sends all its quotas have room for, if a shared backend can tell."""
 
 
 class Wait(NamedTuple):
@@ -83,10 +85,10 @@ class Backend(Protocol):
         """Ends a permit. Gives the host's record if it refused the request or has a pace."""
 
     async def hold(self, host: str, seconds: float, pace: Pace | None = None) -> None:
-        """Slows a host. A hold only ever grows; `pace` is kept only if its version is newer than the stored one."""
+        """Slows a host. A hold only ever grows; `pace` replaces only one of a lower version."""
 
     async def retire(self, generation: int) -> None:
-        """From now on, this worker's admits of that generation or an earlier one raise. Budgets keep their state."""
+        """Makes this worker's admits of that generation or an earlier one raise. Budgets are untouched."""
 
     async def health(self) -> None:
         """Raises unless the backend is ready for use."""

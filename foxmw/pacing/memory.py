@@ -20,14 +20,17 @@ class MemoryBackend:
         return self.budgets[limit.budget].wait(limit, self._now(), ahead)
 
     async def admit(self, limits: Sequence[Limit], generation: int, draw: float) -> Permit | Wait:
-        if generation <= self._retired:
-            raise GenerationRetired(f"generation {generation} of the limits is retired")
+        self.check(generation)
         now, longest = self._now(), None
         for limit in limits:
             wait = self.budgets[limit.budget].wait(limit, now)
             if wait and (longest is None or wait.seconds > longest.seconds):
                 longest = wait
         return longest or self.book(limits, draw)
+
+    def check(self, generation: int) -> None:
+        if generation <= self._retired:
+            raise GenerationRetired(f"generation {generation} of the limits is retired")
 
     def book(self, limits: Sequence[Limit], draw: float) -> Permit:
         """Records a send, whatever the limits say."""

@@ -1,0 +1,115 @@
+"""This worker's own record, kept beside a shared backend so that neither side of an outage forgets."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+from typing import Any
+
+from foxmw.clock import Clock
+from foxmw.idle import IdleMap
+from foxmw.limits import Limit
+from foxmw.pacing.backend import Backend, Outcome, Permit, Tally
+from foxmw.pacing.fleet import FleetBackend
+from foxmw.pacing.link import Link, Unreachable
+from foxmw.pacing.memory import MemoryBackend
+from foxmw.pacing.notes import Notes
+
+_BATCH = 100
+_Call = Callable[[], Coroutine[Any, Any, object]]
+
+
+@dataclass(slots=True)
+class _Flight:
+    own: Permit
+    shared: Permit | None
+    overdue: float
+
+
+class Ledger:
+    def __init__(self, backend: Backend, link: Link, clock: Clock) -> None:
+        self._backend, self._link, self._now = backend, link, clock.now
+        self.own, self.notes = MemoryBackend(clock), IdleMap(Notes, clock)
+        self._flights: dict[str, _Flight] = {}
+        self._numbers = count()
+        self._owed: list[_Call] = []
+        self._offset = 0.0
+
+    def book(
+        self, limits: Sequence[Limit], draw: float, shared: Permit | None = None, overdue: float = 0.0
+    ) -> Permit:
+        """Records a send. `shared` is the backend's permit, if any, which came `overdue` seconds late."""
+        lease, host = f"own{next(self._numbers)}", self.own.budgets[limits[0].budget]
+        own = self.own.book(limits, draw)
+        self._flights[lease] = _Flight(own, shared, overdue)
+        if shared is None:
+            return own._replace(at=own.at + self._offset, lease=lease)
+        # The learner's notes hold the backend's counts and times, so an outage must carry on from them.
+        host.pace, host.admitted, self._offset = shared.pace, shared.number, shared.at - own.at
+        return shared._replace(lease=lease)
+
+    async def release(self, permit: Permit, outcome: Outcome) -> Tally | None:
+        """Ends a permit on both sides."""
+        flight, tally = self._flights.pop(permit.lease), None
+        own, shared, link = flight.own, flight.shared, self._link
+        with suppress(Unreachable):
+            if shared and link.reachable:
+                late = outcome._replace(late=outcome.late + flight.overdue)
+                tally = await link.call(self._backend.release(shared, late))
+            elif shared:
+                self._owed.append(partial(self._backend.release, shared, outcome._replace(hold=0.0)))
+            elif outcome.hold and link.reachable:
+                await link.call(self._backend.hold(own.limits[0].budget, outcome.hold))
+        for limit in own.limits:
+            self.notes[limit.budget].released(self._now() - own.at)
+        own_tally = await self.own.release(own, outcome)
+        if tally:
+            host = self.own.budgets[own.limits[0].budget]
+            host.served, host.refused = tally.served, tally.refused
+        elif own_tally and not link.reachable:
+            return own_tally._replace(now=own_tally.now + self._offset, since=own_tally.since + self._offset)
+        return tally
+
+    async def restore(self, *, drain: bool) -> None:
+        """Tells the backend what it has missed or lost. Raises `Unreachable`."""
+        while self._owed:
+            await self._link.call(self._owed.pop()())
+        now = self._now()
+        calls: list[_Call] = [
+            partial(self._backend.hold, name, max(budget.held_until - now, 0), budget.pace)
+            for name, budget in self.own.budgets.entries.items()
+            if budget.held_until > now or (budget.pace.version and budget.binds(now))
+        ]
+        if isinstance(self._backend, FleetBackend):
+            calls += self._restore_budgets(self._backend, drain)
+        for start in range(0, len(calls), _BATCH):
+            batch = [self._link.call(call()) for call in calls[start : start + _BATCH]]
+            if any(await asyncio.gather(*batch, return_exceptions=True)):
+                raise Unreachable
+
+    def _restore_budgets(self, fleet: FleetBackend, drain: bool) -> list[_Call]:
+        flying = defaultdict(list)
+        for lease, flight in self._flights.items():
+            for limit in flight.own.limits:
+                flying[limit.budget].append(lease)
+
+        def shared(lease: str) -> Permit:
+            flight = self._flights[lease]
+            flight.shared = flight.shared or flight.own._replace(
+                at=flight.own.at + fleet.seat.offset, lease=lease
+            )
+            return flight.shared
+
+        async def restore(limit: Limit) -> None:
+            permits = [shared(lease) for lease in flying[limit.budget] if lease in self._flights]
+            await fleet.restore(limit, self.own.budgets[limit.budget], permits, drain=drain)
+
+        now = self._now()
+        return [
+            partial(restore, notes.limit)
+            for name, notes in self.notes.entries.items()
+            if notes.binds(now) or name in flying
+        ]

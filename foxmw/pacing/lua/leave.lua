@@ -1,0 +1,2 @@
+redis.call('ZREM', WORKERS, call.worker)
+redis.call('ZREM', ALIVE, call.worker)

@@ -1,0 +1,25 @@
+-- Ends a lease, and gives the host's record.
+local host
+for n = #call.limits, 1, -1 do
+  local b = open(n)
+  local s, limit = b.s, b.limit
+  b.in_flight = b.in_flight - redis.call('ZREM', b.leases, call.lease)
+  s.done_at = now
+  s.mean_busy = s.mean_busy + (now - call.at - s.mean_busy) / (s.mean_busy > 0 and 8 or 1)
+  if call.late > 0 then
+    local written = min(call.at + call.late, now)
+    s.sent_at = max(s.sent_at, written)
+    if limit.rate > 0 then
+      s.tokens = min(s.tokens, s.burst - limit.cost + (s.filled_at - written) * s.rate / SECOND)
+    end
+    if limit.quota > 0 then record_send(b, call.lease, written) end
+  end
+  if n == 1 then
+    host = b
+    s.served, s.refused = s.served + call.served, s.refused + call.refused
+    s.held_until = max(s.held_until, now + call.hold)
+  end
+  save(b)
+end
+local s = host.s
+return {now, s.since, s.admitted, s.served, s.refused, host.in_flight, math.floor(s.mean_gap + 0.5), s.pace.text}

@@ -1,0 +1,81 @@
+"""Runs the Lua scripts on one Redis connection."""
+
+import asyncio
+from collections.abc import Sequence
+from functools import cache
+from hashlib import sha1
+from importlib.resources import files
+from typing import Any
+
+from redis.asyncio import Redis
+from redis.exceptions import NoScriptError
+
+_PARTS = {"admit": ("budget", "line"), "restore": ("budget",)}
+_Call = tuple[tuple[object, ...], "asyncio.Future[Any]"]
+
+
+@cache
+def script(name: str) -> tuple[str, str]:
+    """A script's source and its digest."""
+    folder = files("foxmw.pacing") / "lua"
+    parts = ("common", *_PARTS.get(name, ()), name)
+    source = "".join((folder / f"{part}.lua").read_text("utf-8") for part in parts)
+    return source, sha1(source.encode(), usedforsecurity=False).hexdigest()
+
+
+class Scripts:
+    """Calls that come together share a round trip, so a thousand hosts need no more connections than one."""
+
+    def __init__(self, client: Redis) -> None:
+        self._client = client
+        self._queued: list[_Call] = []
+        self._sender: asyncio.Task[None] | None = None
+
+    async def run(self, name: str, keys: Sequence[str], argument: str) -> Any:
+        source, digest = script(name)
+        try:
+            return await self._send("EVALSHA", digest, len(keys), *keys, argument)
+        except NoScriptError:
+            # The script did not run, so this is no repeat.
+            return await self._send("EVAL", source, len(keys), *keys, argument)
+
+    async def close(self) -> None:
+        if self._sender:
+            self._sender.cancel()
+            await asyncio.wait([self._sender])
+        await self._client.aclose()
+
+    def _send(self, *command: object) -> "asyncio.Future[Any]":
+        reply = asyncio.get_running_loop().create_future()
+        self._queued.append((command, reply))
+        if self._sender is None:
+            self._send_queued()
+        return reply
+
+    def _send_queued(self, _: object = None) -> None:
+        calls = [(command, reply) for command, reply in self._queued if not reply.cancelled()]
+        self._queued, self._sender = [], None
+        if not calls:
+            return
+        self._sender = sender = asyncio.create_task(self._round_trip(calls))
+        sender.add_done_callback(self._send_queued)
+
+        def hang_up(_: object) -> None:
+            # Once nobody waits for the replies, a dead connection may not hold up later calls.
+            if all(reply.cancelled() for _, reply in calls):
+                sender.cancel()
+
+        for _, reply in calls:
+            reply.add_done_callback(hang_up)
+
+    async def _round_trip(self, calls: list[_Call]) -> None:
+        pipeline = self._client.pipeline(transaction=False)
+        for command, _ in calls:
+            pipeline.execute_command(*command)
+        try:
+            answers = await pipeline.execute(raise_on_error=False)
+        except Exception as error:
+            answers = [error] * len(calls)
+        for (_, reply), answer in zip(calls, answers, strict=True):
+            if not reply.done():
+                (reply.set_exception if isinstance(answer, Exception) else reply.set_result)(answer)
