@@ -51,25 +51,26 @@ class Policies:
     def _last_known(self, names: list[str]) -> str | None:
         return next((name for name in reversed(names) if name and name in self._scrapy.policies), None)
 
-    def for_request(self, request: Request, page_policy: str | None = None) -> ReferrerPolicy:
-        """The request's own policy, else its redirects', else the referring page's, else the project's."""
+    def for_request(self, request: Request, declared: str | None = None) -> ReferrerPolicy:
+        """The request's own policy, else the one that a site declared, else the project's."""
         if request.meta.get("referrer_policy") is not None:
             return self._scrapy.policy(Response(request.url), request)
-        name = request.meta.get(REDIRECT_POLICY, page_policy)
-        return self._scrapy.policies.get(name, self._scrapy.default_policy)()
+        default = self._scrapy.default_policy
+        return (self._scrapy.policies.get(declared, default) if declared else default)()
 
     def recheck(self, hop: Request, page_policy: str | None = None) -> None:
         """Cuts a hop's Referer down to what its new target may see."""
         if referer := hop.headers.get(b"Referer"):
             del hop.headers[b"Referer"]
-            if allowed := referer_under(self.for_request(hop, page_policy), referer.decode("latin-1"), hop):
+            policy = self.for_request(hop, hop.meta.get(REDIRECT_POLICY, page_policy))
+            if allowed := referer_under(policy, referer, hop):
                 hop.headers[b"Referer"] = allowed
 
 
-def referer_under(policy: ReferrerPolicy, page: str, request: Request) -> bytes | None:
+def referer_under(policy: ReferrerPolicy, page: bytes, request: Request) -> bytes | None:
     """The Referer that a request may send for the URL `page`."""
     try:
-        referrer = policy.referrer(page, request.url)
+        referrer = policy.referrer(page.decode("latin-1"), request.url)
     except ValueError:
         return None  # The user's own Referer need not be a URL.
     if referrer and len(referrer) > _LONGEST_REFERRER:

@@ -25,16 +25,14 @@ class Saver:
         self._task: asyncio.Task[None] | None = None
         self._closing = asyncio.Event()
 
-    def note(self, jar: str, change: Change, now: float) -> None:
-        entry = Entry(jar, change.cookie)
-        key = entry.key
-        self._pending[key] = entry if change.kept else None
-        if change.renewal and self._file.saved_expiry(key) - now >= FRESH_ENOUGH * (
-            change.cookie.expires - now
-        ):
-            return
-        self._due = True
-        if self._task is None or self._task.done():
+    def note(self, jar: str, changes: list[Change], now: float) -> None:
+        for cookie, kept, renewal in changes:
+            entry = Entry(jar, cookie)
+            key = entry.key
+            self._pending[key] = entry if kept else None
+            if not renewal or self._file.saved_expiry(key) - now < FRESH_ENOUGH * (cookie.expires - now):
+                self._due = True
+        if self._due and (self._task is None or self._task.done()):
             self._task = asyncio.create_task(self._save_while_due())
 
     async def close(self) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from uuid import uuid4
 
 from scrapy import Request
-from scrapy.http import Response
+from scrapy.http import Headers, Response
 from xxhash import xxh3_64_intdigest as _digest
 
 from foxmw.config.schema import DEFAULTS, CookiesOptions
@@ -41,20 +41,18 @@ class Cookies(Layer[CookiesOptions]):
         self, persist: bool = DEFAULTS.cookies.persist, path: str | Path | None = None, **options: Any
     ) -> None:
         super().__init__(persist=persist, path=path, **options)
-        self._savers: dict[Path | None, Saver] = {}
-        """By the `path` option."""
-        self._job_saver: Saver | None = None
+        self._savers: list[Saver] = []
 
     def open(self, context: Context) -> None:
         super().open(context)
         self._jars, self._run, self._warned = Jars(), uuid4().hex, False
         self._debug = context.settings.getbool("COOKIES_DEBUG")
-        # JOBDIR's file comes first, since other runs may have put newer cookies in the others.
-        self._job_saver = self._restore(context.jobdir / "cookies.json") if context.jobdir else None
-        sections = (self.options, *self.domains.entries.values())
-        paths = dict.fromkeys(options.path for options in sections if options.enabled and options.persist)
-        default = default_path(context.config.state_dir, context.name)
-        self._savers = {path: self._restore(path or default) for path in paths}
+        self._default_header = Headers(context.settings.getdict("DEFAULT_REQUEST_HEADERS")).getlist(b"Cookie")
+        # JOBDIR's file comes first, since other runs may have put newer cookies in the other.
+        paths = [context.jobdir / "cookies.json"] if context.jobdir else []
+        if self.options.persist:
+            paths.append(self.options.path or default_path(context.config.state_dir, context.name))
+        self._savers = [self._restore(path) for path in paths] if self.enabled else []
 
     def _restore(self, path: Path) -> Saver:
         file = CookieFile(path)
@@ -63,7 +61,7 @@ class Cookies(Layer[CookiesOptions]):
 
     async def close(self) -> None:
         async with AsyncExitStack() as stack:
-            for saver in filter(None, (self._job_saver, *self._savers.values())):
+            for saver in self._savers:
                 stack.push_async_callback(saver.close)
 
     def wrap(self, fetch: Fetcher) -> Fetcher:
@@ -87,17 +85,17 @@ class Cookies(Layer[CookiesOptions]):
         request = job.request
         own = _take_own_lines(request) if b"Cookie" in request.headers else []
         if own or request.cookies:
-            self._take_given(job, own, options)
+            self._take_given(job, own)
         self._add_header(job, own)
         try:
             response = await fetch(job)
         except Blocked as block:
-            self._receive(job, block.response, options)
+            self._receive(job, block.response)
             raise
-        self._receive(job, response, options)
+        self._receive(job, response)
         return response
 
-    def _take_given(self, job: Job, own: list[bytes], options: CookiesOptions) -> None:
+    def _take_given(self, job: Job, own: list[bytes]) -> None:
         """Puts the user's cookies in the jar. On a retry or a hop, the site's later word stands."""
         meta, target, now = job.original.meta, Target.of(job.request.url), self.context.clock.wall()
         key = job.request.meta.get("cookiejar")
@@ -107,10 +105,15 @@ class Cookies(Layer[CookiesOptions]):
         digests = []
         for cookie in given_cookies(job.request, own, target, now):
             digests.append(_digest(repr((chain, key, cookie.name, cookie.value)).encode()))
-            # A cookie that this run took and no longer has was deleted by the site.
-            overruled = not current[cookie.name].given if cookie.name in current else run == self._run
-            if not (overruled and digests[-1] in earlier):
-                self._store(job, cookie, options, now)
+            repeated = digests[-1] in earlier
+            if cookie.name in current:
+                # A header that goes with every request only starts a session.
+                standing = bool(cookie.port) and own == self._default_header
+                overruled = not current[cookie.name].given and (repeated or standing)
+            else:
+                overruled = repeated and run == self._run  # The site has deleted it.
+            if not overruled:
+                self._store(job, cookie, now)
         if digests:
             meta[GIVEN] = self._run, digests
 
@@ -126,30 +129,30 @@ class Cookies(Layer[CookiesOptions]):
             if self._debug:
                 _log(f"Sending cookies to: <{request.method} {redact(request.url)}>", "Cookie", [line])
 
-    def _receive(self, job: Job, response: Response, options: CookiesOptions) -> None:
+    def _receive(self, job: Job, response: Response) -> None:
         if b"Set-Cookie" not in response.headers:
             return
         lines = response.headers.getlist(b"Set-Cookie")
         target, now = Target.of(job.request.url), self.context.clock.wall()
         for line in lines:
             if cookie := received(line, target, now):
-                self._store(job, cookie, options, now)
+                self._store(job, cookie, now)
         if self._debug:
             _log(f"Received cookies from: <{response.status} {redact(response.url)}>", "Set-Cookie", lines)
 
-    def _store(self, job: Job, cookie: Cookie, options: CookiesOptions, now: float) -> None:
+    def _store(self, job: Job, cookie: Cookie, now: float) -> None:
         key = job.request.meta.get("cookiejar")
         jar = self._jars.open(key)
-        for change in jar.store(cookie, job.origin.host, now):
-            for saver in filter(None, (self._job_saver, options.persist and self._savers.get(options.path))):
-                if jar.name is not None:
-                    saver.note(jar.name, change, now)
-                elif not self._warned:
-                    self._warned = True
-                    logger.warning(
-                        "A cookie jar whose key is a %s is not saved. Use text, a number or a tuple of them.",
-                        type(key).__name__,
-                    )
+        changes = jar.store(cookie, job.origin.host, now)
+        if jar.name is not None:
+            for saver in self._savers:
+                saver.note(jar.name, changes, now)
+        elif self._savers and not self._warned:
+            self._warned = True
+            logger.warning(
+                "A cookie jar whose key is a %s is not saved. Use text, a number or a tuple of them.",
+                type(key).__name__,
+            )
 
 
 def _take_own_lines(request: Request) -> list[bytes]:

@@ -14,10 +14,10 @@ from foxmw.headers import Added, added
 from foxmw.job import Cause, Fetcher, Job
 from foxmw.meta import source_of
 from foxmw.middleware.layer import Layer
-from foxmw.referrers import Policies, referer_under
+from foxmw.referrers import REDIRECT_POLICY, Policies, referer_under
 from foxmw.urls import WEB_SCHEMES, origin_of
 
-SEARCH = "https://www.google.com/search?q="
+SEARCH = b"https://www.google.com/search?q="
 PAGES_PER_HOST = 1000
 
 
@@ -65,11 +65,10 @@ class Referer(Layer[RefererOptions]):
         unlinked = source_of(request) in ("user", "hop")
         if unlinked and request.method == "GET" and b"Referer" not in request.headers:
             if page := pages.get(key):
-                referer = referer_under(self._policies.for_request(request, page.policy), page.url, request)
-            else:
-                referer = None if pages or options.first == "none" else self._search(job)
-            if referer:
-                request.headers[b"Referer"] = added(referer, job.origin)
+                policy = self._policies.for_request(request, page.policy)
+                self._add(job, referer_under(policy, page.url.encode(), request))
+            elif not pages and options.first == "search":
+                self._add(job, self._search(job))
         response = await fetch(job)
         if job.follow_up:
             if job.follow_up.cause is Cause.REDIRECT and (page := pages.get(key)):
@@ -82,11 +81,18 @@ class Referer(Layer[RefererOptions]):
                 del pages[next(iter(pages))]
         return response
 
+    def _add(self, job: Job, referer: bytes | None) -> None:
+        request = job.request
+        if referer and (declared := request.meta.get(REDIRECT_POLICY)):
+            referer = referer_under(self._policies.for_request(request, declared), referer, request)
+        if referer:
+            request.headers[b"Referer"] = added(referer, job.origin)
+
     def _search(self, job: Job) -> bytes | None:
-        search, policy = SEARCH + quote(job.origin.host), self._policies.for_request(job.request)
+        search, policy = SEARCH + quote(job.origin.host).encode(), self._policies.for_request(job.request)
         # Scrapy's default hides https addresses from http sites, but this one holds only their own name.
         if type(policy) is DefaultReferrerPolicy:
-            return search.encode()
+            return search
         return referer_under(policy, search, job.request)
 
     def _keep_page_policy(self, job: Job, hop: Request, page: Page) -> None:
