@@ -11,7 +11,8 @@ from scrapy.settings import BaseSettings
 from scrapy.utils.httpobj import urlparse_cached
 
 from foxmw.headers import Added
-from foxmw.referrers import REDIRECT_POLICY, Policies
+from foxmw.meta import REDIRECT_POLICY
+from foxmw.referrers import Policies
 from foxmw.urls import SECRET_NAME, WEB_SCHEMES, Origin, origin_of, site_of
 
 LONGEST_LOCATION = 65_536

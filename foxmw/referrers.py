@@ -8,9 +8,7 @@ from scrapy.settings import BaseSettings
 from scrapy.spidermiddlewares.referer import RefererMiddleware, ReferrerPolicy
 
 from foxmw.errors import ConfigError
-
-REDIRECT_POLICY = "_foxmw_referrer_policy"
-"""In a hop's meta: the name of the last policy that a redirect of its chain declared."""
+from foxmw.meta import REDIRECT_POLICY
 
 _LONGEST_REFERRER = 4096
 _HEAD_SIZE = 4096

@@ -21,13 +21,12 @@ from foxmw.cookies.saver import Saver
 from foxmw.errors import Blocked
 from foxmw.headers import Added, added
 from foxmw.job import Fetcher, Job
+from foxmw.meta import COOKIES_GIVEN
 from foxmw.middleware.layer import Layer
 from foxmw.urls import WEB_SCHEMES, redact
 
 logger = logging.getLogger(__name__)
 
-GIVEN = "_foxmw_cookies_given"
-"""In meta: the run that put the request's own cookies in the jar, and their digests."""
 SENT = "_foxmw_cookies_sent"
 """In meta: a digest of the header that was added, for queues whose serializer loses `Added`."""
 
@@ -101,7 +100,7 @@ class Cookies(Layer[CookiesOptions]):
         key = job.request.meta.get("cookiejar")
         current = {cookie.name: cookie for cookie in self._jars.open(key).matching(target, now)}
         chain = (meta.get("redirect_urls") or [job.request.url])[0]
-        run, earlier = meta.get(GIVEN, (None, ()))
+        run, earlier = meta.get(COOKIES_GIVEN, (None, ()))
         digests = []
         for cookie in given_cookies(job.request, own, target, now):
             digests.append(_digest(repr((chain, key, cookie.name, cookie.value)).encode()))
@@ -115,7 +114,7 @@ class Cookies(Layer[CookiesOptions]):
             if not overruled:
                 self._store(job, cookie, now)
         if digests:
-            meta[GIVEN] = self._run, digests
+            meta[COOKIES_GIVEN] = self._run, digests
 
     def _add_header(self, job: Job, own: list[bytes]) -> None:
         request = job.request

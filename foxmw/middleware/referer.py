@@ -12,9 +12,9 @@ from foxmw.config.schema import DEFAULTS, RefererOptions
 from foxmw.context import Context
 from foxmw.headers import Added, added
 from foxmw.job import Cause, Fetcher, Job
-from foxmw.meta import source_of
+from foxmw.meta import REDIRECT_POLICY, source_of
 from foxmw.middleware.layer import Layer
-from foxmw.referrers import REDIRECT_POLICY, Policies, referer_under
+from foxmw.referrers import Policies, referer_under
 from foxmw.urls import WEB_SCHEMES, origin_of
 
 SEARCH = b"https://www.google.com/search?q="
