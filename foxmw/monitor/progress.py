@@ -43,15 +43,17 @@ class Progress:
         then, pages_then = self._readings[0]
         self._readings.append((now, total.pages))
         speed = (total.pages - pages_then) / (now - then) if now > then else 0.0
-        counts = [f"{plural(total.pages, 'page')} ({per_second(speed)})"]
-        if queued:
-            counts.append(f"{queued:,} queued")
-        if total.retries:
-            counts.append(plural(total.retries, "retry", "retries"))
-        if total.failures:
-            counts.append(f"{sum(total.failures.values()):,} failed")
         self._find_binding(total.attempts, queued)
-        return "; ".join([", ".join(counts), *self._causes(now, total.in_flight, queued)])
+        pace = f"{plural(total.pages, 'page')} ({per_second(speed)})"
+        failed = sum(total.failures.values())
+        # What matters most comes first, since a narrow terminal cuts the line.
+        parts = [
+            f"{pace}, {queued:,} queued" if queued else pace,
+            *self._causes(now, total.in_flight, queued),
+            f"{failed:,} failed" if failed else "",
+            plural(total.retries, "retry", "retries") if total.retries else "",
+        ]
+        return "; ".join(filter(None, parts))
 
     def _find_binding(self, attempts: int, queued: int) -> None:
         """A wait is told only when it ends, so the last limit stands until requests go without one."""

@@ -1,6 +1,7 @@
 """A status line that stays below whatever else is written to the terminal."""
 
 import asyncio
+import atexit
 import logging
 import os
 import sys
@@ -32,6 +33,9 @@ class StatusLine:
         self._text = ""
         self._visible = self._mid_line = False
         self._undo = ExitStack()
+        # A forced stop skips the crawl's close.
+        atexit.register(self.close)
+        self._undo.callback(atexit.unregister, self.close)
         for handler in logging.root.handlers:
             if isinstance(handler, logging.StreamHandler) and handler.stream in (sys.stdout, sys.stderr):
                 self._share(handler, "stream")
@@ -59,7 +63,8 @@ class StatusLine:
             if self._visible:
                 self._erase()
                 # Not at once: a debugger or a prompt that stops the loop gets a clean line.
-                self._loop.call_soon_threadsafe(self._draw)
+                if not self._loop.is_closed():
+                    self._loop.call_soon_threadsafe(self._draw)
             if text:
                 self._mid_line = not text.endswith("\n")
             return stream.write(text)

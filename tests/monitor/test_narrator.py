@@ -50,7 +50,7 @@ def test_progress_names_the_limit_that_cost_most_until_requests_go_without_a_wai
 )
 def test_progress_explains_a_wait_that_has_not_ended(told, script, cause):
     (line,), _ = told([*script, 11], queued=1)
-    assert line.split("; ")[1:] == [cause]
+    assert line.removesuffix("; 1 retry").split("; ")[1:] == [cause]
 
 
 def test_progress_drops_a_cause_that_is_over(told):
