@@ -41,6 +41,8 @@ class Download(Reader):
         meta = request.meta
         self.request, self.url = request, request.url.partition("#")[0]
         self.origin, self._path = split(self.url)
+        authority = self.url.removesuffix(self._path).partition("://")[2]
+        self.userinfo, _, self._host_as_written = authority.rpartition("@")
         self.headers: HeaderValues = spelled(request.headers)
         """What will be sent. Changes do not reach the request."""
         self.proxy: str | None = meta.get("proxy")
@@ -123,7 +125,7 @@ class Download(Reader):
     def _message(self, route: Route) -> bytes:
         target, extra = self._path if self._path.startswith("/") else f"/{self._path}", b""
         authority, host = self.origin.text.partition("://")[2], self.origin.host
-        if f"{host}." in self.url.removesuffix(self._path).rpartition("@")[2]:
+        if f"{host}." in self._host_as_written:
             authority = authority.replace(host, f"{host}.", 1)  # Servers tell the two spellings apart.
         if route.forwards:
             target, extra = f"http://{authority}{target}", route.proxy_lines

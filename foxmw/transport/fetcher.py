@@ -41,8 +41,8 @@ class WebFetcher:
         download.headers.setdefault(b"Accept", [b"*/*"])
         if not download.body_file:
             download.headers.setdefault(b"Accept-Encoding", [ACCEPT_ENCODING])
-        if credentials := basic_auth(download.url):
-            download.headers.setdefault(b"Authorization", [credentials])
+        if download.userinfo:
+            download.headers.setdefault(b"Authorization", [basic_auth(download.userinfo)])
         if self._proxies and "proxy" not in job.request.meta:
             download.proxy = self._proxy_for(download.origin)
         await download.run(self._pool, job)

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from ipaddress import ip_address
 
-from scrapy.exceptions import CannotResolveHostError
+from scrapy.exceptions import CannotResolveHostError, DownloadCancelledError
 
 from foxmw.urls import Address
 
@@ -37,9 +37,15 @@ class Resolver:
         if host not in self._pending:
             self._pending[host] = asyncio.create_task(self._ask(host))
             self._pending[host].add_done_callback(partial(self._remember, host))
-        return await asyncio.shield(self._pending[host])
+        task = self._pending[host]
+        await asyncio.wait([task])  # Unlike a plain await, it leaves the look-up running if we are cancelled.
+        if task.cancelled():
+            raise DownloadCancelledError(f"The HTTP client was closed while it looked up {host}.")
+        return task.result()
 
     def close(self) -> None:
+        for task in self._pending.values():
+            task.cancel()
         self._threads.shutdown(wait=False, cancel_futures=True)
 
     async def _ask(self, host: str) -> Sequence[Address]:

@@ -10,7 +10,7 @@ from scrapy.http import Headers
 
 from foxmw.job import HeaderValues
 from foxmw.transport.message import header_lines, spelled
-from foxmw.urls import WEB_SCHEMES, Origin, origin_of, split
+from foxmw.urls import WEB_SCHEMES, Origin, origin_of
 
 Bind = tuple[str, int]
 
@@ -36,23 +36,22 @@ def route_for(request: Request, origin: Origin, proxy: str | None, bind: str | B
     local = None if not bind else (bind, 0) if isinstance(bind, str) else (bind[0], bind[1])
     if not proxy:
         return Route(origin, local)
-    proxy = proxy if "://" in proxy else f"http://{proxy}"
-    peer = origin_of(proxy)
+    # Scrapy reads a proxy's URL in this way, so its password may hold any character.
+    scheme, rest = proxy.split("://", 1) if "://" in proxy else ("http", proxy)
+    userinfo, _, address = rest.rpartition("@")
+    peer = origin_of(f"{scheme}://{address}")
     _check_scheme(peer, "proxy")
     headers: HeaderValues = spelled(Headers(request.meta.get("proxy_headers")))
-    if credentials := basic_auth(proxy) or request.headers.get(b"Proxy-Authorization"):
+    if credentials := basic_auth(userinfo) if userinfo else request.headers.get(b"Proxy-Authorization"):
         headers.setdefault(b"Proxy-Authorization", [credentials])
     tunnel = origin if origin.scheme == "https" else None
     return Route(peer, local, True, tunnel, header_lines(dict(sorted(headers.items()))))
 
 
-def basic_auth(url: str) -> bytes | None:
-    """The header value for the user and password in a URL."""
-    if "@" not in url:
-        return None
-    userinfo = url.removesuffix(split(url)[1]).partition("://")[2].rpartition("@")[0]
+def basic_auth(userinfo: str) -> bytes:
+    """The header value for the `user:password` of a URL."""
     user, _, password = userinfo.partition(":")
-    return b"Basic " + b64encode(unquote_to_bytes(f"{user}:{password}")) if userinfo else None
+    return b"Basic " + b64encode(unquote_to_bytes(f"{user}:{password}"))
 
 
 def _check_scheme(origin: Origin, what: str) -> None:

@@ -125,11 +125,11 @@ def test_a_certificate_must_be_trusted_and_name_the_host(wire, authority, host, 
 
 def test_a_proxy_gets_the_whole_url_and_its_name_is_not_looked_up_or_vetted(wire):
     proxy, names = wire(kind=Proxy), Names()
-    meta = {"proxy": f"ann:p%40ss@127.0.0.1:{proxy.port}", "proxy_headers": {"X-Zone": "eu"}}
+    meta = {"proxy": f"ann:p%40s/s@127.0.0.1:{proxy.port}", "proxy_headers": {"X-Zone": "eu"}}
     fetch_once("http://bob:pw@site.test/a#b", {"names": names}, meta=meta, vet=refuse("127.0.0.1"))
     [request] = proxy.requests
     assert request.startswith(b"GET http://site.test/a HTTP/1.1\r\n") and not names.asked
-    assert b"Proxy-Authorization: Basic " + b64encode(b"ann:p@ss") in request and b"X-Zone: eu" in request
+    assert b"Proxy-Authorization: Basic " + b64encode(b"ann:p@s/s") in request and b"X-Zone: eu" in request
 
 
 @pytest.mark.parametrize("secure_proxy", [False, True])

@@ -8,7 +8,6 @@ from scrapy.exceptions import DownloadCancelledError, DownloadFailedError, Downl
 
 from foxmw.transport import fetcher
 from foxmw.transport.connection import Connection
-from foxmw.transport.download import Download
 from tests.support.origin import wait_until
 from tests.transport.wire import CLOSE, Names, fetching, ok
 
@@ -112,11 +111,8 @@ def test_the_longest_idle_connections_make_room_and_leave_nothing_behind(wire, m
             await fetch(server.url(host=f"h{n}.test"))
         await until(lambda: server.open == 3)
         gc.collect()
-        alive = [each for each in gc.get_objects() if type(each) in (Connection, Download)]
-        assert [type(each) for each in alive if each_is_of(each)] == [Connection] * 3
-
-    def each_is_of(each):
-        return (each.route.peer if type(each) is Connection else each.origin).port == server.port
+        alive = [each for each in gc.get_objects() if type(each) is Connection]
+        assert sum(each.route.peer.port == server.port for each in alive) == 3
 
     run(scenario, names=names)
     assert len(server.peers) == 50

@@ -2,7 +2,7 @@ import asyncio
 from ipaddress import ip_address
 
 import pytest
-from scrapy.exceptions import CannotResolveHostError
+from scrapy.exceptions import CannotResolveHostError, DownloadCancelledError
 
 from foxmw.testing import FakeClock
 from foxmw.transport.resolver import Resolver
@@ -63,5 +63,15 @@ def test_a_look_up_outlives_a_cancelled_waiter_and_ends_at_its_timeout():
         first.cancel()
         with pytest.raises(CannotResolveHostError, match="no answer in 5 seconds"):
             await second
+
+    FakeClock().run(main())
+
+
+def test_closing_ends_a_look_up():
+    async def main():
+        resolver = resolver_for(lambda host: asyncio.sleep(100))
+        asyncio.get_running_loop().call_later(1, resolver.close)
+        with pytest.raises(DownloadCancelledError):
+            await resolver.resolve("a.test")
 
     FakeClock().run(main())
