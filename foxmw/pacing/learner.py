@@ -1,22 +1,28 @@
-"""Learns a host's unpublished limit from its 429s."""
+"""Learns a host's unpublished limit from its 429s.
 
-import json
-from dataclasses import astuple, dataclass, field
-from math import exp, inf, log
+A run of refusals starts a search: the rate begins low and climbs fast. By the next refusal, what the host
+has accepted shows its limit. The rate is cut to just under that and creeps up, in the end steeply, until it
+is refused again or no longer binds. `python -m tests.benchmarks.learner` shows what a constant is worth.
+"""
+
 from typing import NamedTuple
 
 from foxmw.pacing.backend import Outcome, Pace, Permit, Tally
+from foxmw.pacing.notes import Mark, Notes
 
-ALARM = 3.0
-FORGIVEN = 0.1
-MARGIN = 0.98
-CUT = 0.96
-SEARCH = 2.0
-HORIZON = 300
-HOLDS = 25
-PER = 12
-STEP = 1.02
-MARKS = 12
+# A refusal adds 1 to a score and a success takes FORGIVEN off, so strays of a few percent seldom reach ALARM.
+ALARM, FORGIVEN = 2.5, 0.08
+# A real limit lets a CLEAN run of requests follow a cut. After DOUBTS cuts without one, only an alarm counts.
+CLEAN, DOUBTS = 150, 4
+# A cut lands this far under the estimate. No smaller change of rate is worth a call to the backend.
+MARGIN = 0.015
+# The next refusal is planned this many requests ahead, or this many holds, so that it costs 2% at most...
+HORIZON, HOLDS = 250, 50
+# ...but an estimate is trusted for only this many times the requests that it rests on.
+TRUST = 20
+# A count may be off by this many requests: those in flight, and the error in the burst.
+MISCOUNT = 4
+# However long a host stays shut, it is tried this often.
 LONGEST_GAP = 30.0
 
 
@@ -25,22 +31,10 @@ class Lesson(NamedTuple):
     reason: str
 
 
-@dataclass(slots=True)
-class Notes:
-    score: float = 0.0
-    served: int = 0
-    refused: int = 0
-    burst: float = 0
-    crowd: int = 0
-    least: int = 0
-    count: float = 0.0
-    span: float = 0.0
-    horizon: float = 0.0
-    cap: int = 0
-    cut: int = 0
-    cut_served: int = 0
-    cut_at: float = 0.0
-    marks: list[list[float]] = field(default_factory=list)
+class _Change(NamedTuple):
+    reason: str
+    gap: float = 0.0
+    concurrency: int = 0
 
 
 def learn(permit: Permit, outcome: Outcome, tally: Tally) -> Lesson | None:
@@ -48,94 +42,114 @@ def learn(permit: Permit, outcome: Outcome, tally: Tally) -> Lesson | None:
     pace = tally.pace
     if not (outcome.refused or (outcome.served and (pace.gap or pace.concurrency))):
         return None
-    notes = Notes(*json.loads(pace.memo or "[]"))
+    notes = Notes.read(tally)
+    # The last cut has already answered for what was under way.
     if permit.number <= notes.cut:
         return None
-    change = _refused(notes, permit, outcome, tally) if outcome.refused else _served(notes, permit, tally)
+    change = _refused(notes, permit, outcome.hold, tally) if outcome.refused else _grow(notes, permit, tally)
     if change is None:
         return None
-    gap, cap, reason = change
-    return Lesson(Pace(pace.version + 1, gap, cap, json.dumps(astuple(notes))), reason)
+    gap = min(change.gap, LONGEST_GAP)
+    return Lesson(Pace(pace.version + 1, gap, change.concurrency, notes.memo()), change.reason)
 
 
-def _refused(notes, permit, outcome, tally):
-    pace = tally.pace
-    paced = pace.gap or pace.concurrency
-    taken, end = permit.number - tally.refused, permit.at + outcome.hold
-    if pace.gap and tally.served == notes.cut_served:
-        notes.span += max(end - notes.cut_at, 0)
-        notes.cut_at, notes.cut = max(end, notes.cut_at), tally.admitted
-        notes.marks = [[end, taken, 0]]
-        return (
-            pace.gap
-            if outcome.hold
-            else min(max(pace.gap, (permit.at - notes.least) / 4), LONGEST_GAP if tally.served else 1),
-            0,
-            "silent",
-        )
-    left = max(notes.score - FORGIVEN * (tally.served - notes.served), 0)
-    notes.crowd = min(notes.crowd, permit.in_flight) if notes.crowd else permit.in_flight
-    notes.score = left + tally.refused - notes.refused
-    again = notes.refused
-    notes.served, notes.refused = tally.served, tally.refused
-    if notes.score < ALARM and not (outcome.hold and again):
-        return pace.gap, pace.concurrency, "noted"
-    notes.score = 0
-    sending = 1 / pace.gap if pace.gap else 1 / max(tally.mean_gap, 1e-6)
-    cap = 0
-    best = (0, 1)
-    for at, count, known in notes.marks:
-        n, t = (taken - count - notes.burst, permit.at - at) if known else (taken - count, end - at)
-        if t > 0 and n / t > best[0] / best[1]:
-            best = n, t
-    if not notes.marks or (not paced and best[0] / best[1] < sending / 4 and best[1] > 60):
-        notes.burst = max(taken, 1)
-        notes.count, notes.span, notes.horizon = (
-            notes.burst,
-            max(outcome.hold, 1.0, min(taken / sending, 60) + outcome.hold),
-            0,
-        )
-        notes.cap = -notes.crowd
+def _refused(notes: Notes, permit: Permit, hold: float, tally: Tally) -> _Change:
+    pace, accepted = tally.pace, permit.number - tally.refused
+    paced = bool(notes.marks and (pace.gap or pace.concurrency))
+    run, notes.served = tally.served - notes.served, tally.served
+    if paced and pace.gap and permit.number == notes.cut + 1:
+        return _still_shut(notes, permit, hold, tally)
+    if paced and run >= CLEAN and not notes.score:
+        notes.doubts = 0
+    earlier = max(notes.score - FORGIVEN * run, 0)
+    notes.score, notes.crowd = (
+        earlier + 1,
+        min(notes.crowd, permit.in_flight) if earlier else permit.in_flight,
+    )
+    # A lone refusal is expected of a paced host, and holds cost too much to wait for an alarm.
+    believed = notes.doubts < DOUBTS and (paced or (hold and tally.refused > 1 and not earlier))
+    if notes.score < ALARM and not believed:
+        return _Change("noted", pace.gap, pace.concurrency)
+    if paced:
+        notes.cap = _cap(notes, accepted, pace)
+        _settle(notes, permit, hold, tally, lone=notes.score < ALARM and run > notes.burst)
     else:
-        if notes.crowd > 1 and (
-            notes.crowd == -notes.cap
-            or 0 < notes.cap < notes.crowd
-            or (pace.concurrency and permit.in_flight > notes.cap and notes.crowd > notes.cap)
-        ):
-            cap = notes.crowd - 1
-        notes.cap = cap
-        rate = max(min(best[0] / best[1] * MARGIN, sending * CUT), min(sending / 8, 1 / best[1]))
-        notes.count = max(best[0], 1)
-        notes.span = notes.count / rate
-        notes.horizon = max(min(PER * notes.count, HORIZON), HOLDS * min(outcome.hold, 1) * rate)
-    notes.cut, notes.cut_served, notes.cut_at, notes.least = tally.admitted, tally.served, end, permit.at
-    notes.marks = [[end, taken, 0]]
-    return 0.0 if cap else min(notes.span / notes.count, LONGEST_GAP), cap, "refused"
+        accepted = tally.admitted - tally.refused
+        _start_search(notes, accepted, hold, tally.mean_gap)
+    notes.score, notes.doubts, notes.marks = 0.0, notes.doubts + 1, [Mark(permit.at + hold, accepted)]
+    notes.cut, notes.cut_at, notes.cut_crowd = tally.admitted, permit.at, notes.crowd
+    return _Change("refused", 0.0 if notes.cap else 1 / notes.rate, notes.cap)
 
 
-def _served(notes, permit, tally):
-    pace = tally.pace
-    run = tally.served - notes.cut_served
+def _start_search(notes: Notes, accepted: int, hold: float, mean_gap: float) -> None:
+    """Guesses that the host allows one burst in the time that it took, with its hold, or in a second."""
+    notes.burst = max(accepted - (notes.marks[0].accepted if notes.marks else 0), 1)
+    # An idle spell inflates the mean gap, and a high guess costs only one more refusal.
+    notes.rate = notes.burst / max(notes.burst * min(mean_gap, 0.2) + hold, 1.0)
+    notes.evidence, notes.horizon, notes.cap = min(notes.burst, 50), 0.0, 0
+
+
+def _still_shut(notes: Notes, permit: Permit, hold: float, tally: Tally) -> _Change:
+    """Even the first request after a cut is refused, as when a window is used up. Retries must outlast it."""
+    count, end = max(notes.evidence, notes.burst), permit.at + hold
+    notes.rate = count / (count / notes.rate + max(end - notes.marks[0].at, 0))
+    notes.marks, notes.cut = [Mark(end, permit.number - tally.refused)], tally.admitted
+    gap = max(tally.pace.gap, 0.0 if hold else (permit.at - notes.cut_at) / 3)
+    # A host that has never served may have no rate at all, and its requests should come to an end.
+    return _Change("shut", gap if tally.served else min(gap, 1.0))
+
+
+def _settle(notes: Notes, permit: Permit, hold: float, tally: Tally, *, lone: bool) -> None:
+    shown, count = notes.shown(permit.at, hold, permit.number - tally.refused)
+    rate, before = shown * (1 - MARGIN), notes.rate
+    if gap := tally.pace.gap:
+        # A short sample can be far too low, so the firmer the last estimate, the less of it one cut takes.
+        kept = 0.125 if not notes.horizon else 0.85 if lone else 0.5
+        notes.rate = max(min(rate, (1 - 3 * MARGIN) / gap), before * kept, 1 / LONGEST_GAP)
+    else:
+        notes.rate = max(rate, before)
+    confirmed = notes.horizon and 0.9 < notes.rate / before < 1.1
+    notes.evidence = max(count, 2 * MISCOUNT) + (notes.evidence if confirmed else 0)
+    notes.horizon = min(TRUST * notes.evidence, max(HORIZON, HOLDS * hold * notes.rate))
+
+
+def _cap(notes: Notes, accepted: int, pace: Pace) -> int:
+    """The most requests at once, if that explains the refusal better than a rate does; else 0."""
+    if pace.concurrency:
+        # A real cap refuses as soon as it is passed, and never before.
+        at_once = accepted - notes.marks[-1].accepted <= 3 * pace.concurrency
+        return pace.concurrency - 1 if pace.concurrency > notes.cap and at_once else 0
     if notes.horizon:
-        p = run / notes.horizon
-        gain = 1 + 0.05 * p + 0.1 * p**4
+        usual = max(mark.in_flight for mark in notes.marks)
+        crowded = len(notes.marks) > 4 and notes.crowd == notes.cut_crowd > usual
     else:
-        gain = 1 + SEARCH * run / notes.count
-    if notes.cap > 0:
-        cap = int(notes.cap * gain)
-        if cap == pace.concurrency:
-            return None
-        if gain > 2 and permit.in_flight < pace.concurrency / 2:
-            return 0.0, 0, "lifted"
-        return 0.0, cap, "probing"
-    gap = notes.span / notes.count / gain
-    if pace.gap / gap < STEP:
+        crowded = notes.crowd >= notes.burst - 1
+    return notes.crowd - 1 if crowded else 0
+
+
+def _grow(notes: Notes, permit: Permit, tally: Tally) -> _Change | None:
+    pace, run, accepted = tally.pace, permit.number - notes.cut, permit.number - 1 - tally.refused
+    if not notes.marks:
+        return _Change("lifted")
+    first = len(notes.marks) == 1
+    if notes.horizon:
+        # By the horizon it has covered the margin and the doubt in the count. Past it, the limit may be gone.
+        way = run / notes.horizon
+        gain, step = 1 + (2 * MARGIN + MISCOUNT / notes.evidence) * way + way**6 / 10, MARGIN
+    else:
+        gain, step = 1 + 1.5 * run / notes.evidence, 10 * MARGIN
+        if first:
+            # Only now is it known how many of the requests under way at the cut were refused.
+            notes.burst = max(notes.burst + accepted - notes.marks[0].accepted, 1)
+            notes.marks = [Mark(notes.marks[0].at, accepted)]
+    if notes.cap:
+        change = _Change("probing", concurrency=int(notes.cap * gain))
+        due, slack = change.concurrency > pace.concurrency, permit.in_flight < pace.concurrency / 2
+    else:
+        change = _Change("probing", 1 / (notes.rate * gain))
+        # The mean gap takes some 32 requests to forget the hold.
+        due, slack = first or pace.gap > change.gap * (1 + step), run > 32 and tally.mean_gap > 4 * change.gap
+    if not due:
         return None
-    if gain > 2 and tally.mean_gap > 4 * gap and run > 32:
-        return 0.0, 0, "lifted"
-    notes.marks = [
-        notes.marks[0],
-        *notes.marks[1:][-MARKS:],
-        [permit.at, permit.number - 1 - tally.refused, 1],
-    ]
-    return gap, 0, "probing"
+    notes.mark(Mark(permit.at, accepted, permit.in_flight))
+    return _Change("lifted") if gain > 2 and slack else change

@@ -1,63 +1,71 @@
-"""What a worker remembers of the shared backend's answers about one budget."""
+"""What the learner remembers of one host. It travels as JSON in the host's pace."""
 
-import asyncio
-from math import inf
+import json
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
 
-from foxmw.limits import Limit
-from foxmw.pacing.backend import Wait
+from foxmw.pacing.backend import Tally
 
-# Seconds: how long notes are kept, and how long a refusal marks a budget as contended.
-MEMORY, CONTENDED = 60.0, 5.0
-# A backend cannot know that only a release in this process will end a wait.
-POLL = 0.05
-# Seconds that another worker's download is taken to last, until this worker has timed one.
-UNKNOWN_DOWNLOAD = 5.0
+FORMAT = "1:"
+MOST_MARKS = 16
 
 
+class Mark(NamedTuple):
+    at: float
+    accepted: int
+    in_flight: int = 0
+
+
+@dataclass
 class Notes:
-    __slots__ = ("_refusal", "_refused_at", "asked_at", "busy", "limit", "room", "room_at", "turn")
+    score: float = 0.0
+    """How dense the refusals since the last cut were."""
+    served: int = 0
+    """The host's count at the last refusal."""
+    crowd: int = 0
+    """The fewest requests in flight at the latest refusals."""
+    doubts: int = 0
+    """Cuts in a row that did not stop the refusals."""
+    burst: int = 0
+    """What the host accepted before the search: more than it can have in store."""
+    rate: float = 0.0
+    """Requests a second at the last cut. Under a `cap`, the rate to fall back on."""
+    cap: int = 0
+    evidence: float = 0.0
+    """How many requests `rate` rests on."""
+    horizon: float = 0.0
+    """Requests from the cut to where the growth turns steep; 0 in a search."""
+    cut: int = 0
+    """The number of the last permit before the cut."""
+    cut_at: float = 0.0
+    cut_crowd: int = 0
+    marks: list[Mark] = field(default_factory=list)
+    """The end of the cut's hold, then the later changes of pace."""
 
-    def __init__(self, budget: str) -> None:
-        self.turn = asyncio.Lock()
-        """Held during a question, whose answer may also serve those that come after it."""
-        self.limit, self.asked_at = Limit(budget), -inf
-        """The terms and the time of the last question."""
-        self.room, self.room_at = 0, -inf
-        """What was left of the quota, and when."""
-        self.busy = 0.0
-        """About the longest of the recent downloads, in seconds."""
-        self._refusal: Wait | None = None
-        self._refused_at = -inf
+    @classmethod
+    def read(cls, tally: Tally) -> Self:
+        """Blank notes stand in for those of another format, or of counts that the backend has lost."""
+        if not tally.pace.memo.startswith(FORMAT):
+            return cls()
+        notes = cls(**json.loads(tally.pace.memo.removeprefix(FORMAT)))
+        notes.marks = [Mark(*mark) for mark in notes.marks]
+        return notes if notes.cut <= tally.admitted else cls()
 
-    def binds(self, now: float) -> bool:
-        limit = self.limit
-        return now < self.asked_at + max(MEMORY, limit.window, limit.delay_max, limit.rest_max)
+    def memo(self) -> str:
+        return FORMAT + json.dumps(vars(self), separators=(",", ":"))
 
-    def asked(self, limit: Limit, now: float) -> None:
-        self.limit, self.asked_at, self._refusal = limit, now, None
+    def mark(self, mark: Mark) -> None:
+        if len(self.marks) == MOST_MARKS:
+            # The older they are, the sparser they get.
+            del self.marks[1:-4:2]
+        self.marks.append(mark)
 
-    def refused(self, wait: Wait, now: float) -> Wait:
-        self._refusal, self._refused_at = wait if wait.ask_in < inf else wait._replace(ask_in=POLL), now
-        if wait.term == "quota":
-            self.room = 0
-        elif wait.term == "concurrency":
-            self.busy = self.busy or UNKNOWN_DOWNLOAD
-        return self._refusal
+    def shown(self, at: float, hold: float, accepted: int) -> tuple[float, int]:
+        """The highest rate that the host has proved by a refusal at `at`, and the requests that prove it.
 
-    def released(self, seconds: float) -> None:
-        self.busy = seconds if self.busy == UNKNOWN_DOWNLOAD else max(seconds, (self.busy + seconds) / 2)
-        if self._refusal and not self._refusal.seconds and self._refusal.term in ("concurrency", "learned"):
-            self._refusal = None
-
-    def refusal(self, limit: Limit, now: float) -> Wait | None:
-        """What is left of the last wait, if it was given on these terms."""
-        wait, age = self._refusal, now - self._refused_at
-        if wait is None or age > wait.ask_in - 0.001 or limit != self.limit:
-            return None
-        return Wait(wait.budget, wait.term, max(wait.seconds - age, 0), wait.ask_in - age)
-
-    def crowd(self, ahead: int, now: float) -> Wait | None:
-        """Only the backend knows if a request may go, so few need be on their way to ask."""
-        if ahead < (1 if now < self._refused_at + CONTENDED else 2):
-            return None
-        return Wait(self.limit.budget, self._refusal.term if self._refusal else "limiter", 0.0, inf)
+        It had nothing in store at the cut, and less than `burst` at any mark. The rest came from its rate.
+        """
+        cut, *later = self.marks
+        spans = [(accepted - cut.accepted, at + hold - cut.at)]
+        spans += [(accepted - mark.accepted - (self.burst - 1), at - mark.at) for mark in later]
+        return max(((count / seconds, count) for count, seconds in spans if seconds > 0), default=(0.0, 0))

@@ -4,10 +4,12 @@ python -m tests.benchmarks.learner [--seeds N] [--first-seed N]
 """
 
 import argparse
+from functools import partial
 from random import Random
 from statistics import mean
 
 from tests.support.hidden_limits import (
+    BAD_PAGE,
     bad_page,
     bucket,
     concurrency_cap,
@@ -18,12 +20,11 @@ from tests.support.hidden_limits import (
 )
 
 
-def unlimited(*_):
-    return 0
-
-
 def servers(seed):
-    """Each kind of server: its name, itself, the pages, the latency, and the ideal time."""
+    """Each kind of server: its name, itself, the pages, the latency, and the ideal time.
+
+    With no limit, the ideal is the same crawl with no learner, since a hold is obeyed even if it means nothing.
+    """
     random = Random(seed)
     k, phase = random.uniform(0.8, 1.25), random.random()
     for rate, burst, pages in [
@@ -46,9 +47,10 @@ def servers(seed):
     yield "20/s falls to 5/s", bucket(20 * k, 5, later=(60 / k, 5 * k)), 2200, 0.02, 260 / k
     yield "5/s rises to 20/s", bucket(5 * k, 5, later=(60 / k, 20 * k)), 4300, 0.02, 260 / k
     yield "10/s is lifted", bucket(10, 5, later=(60 * k, 1e6)), 10000, 0.1, 60 * k + (10000 - 600 * k) / 80
-    yield "No limit, one URL always 429", bad_page(random.randrange(1, 3000)), 3000, 0.1, 3000 / 80
+    yield "10/s appears", bucket(1e6, 5, later=(60 * k, 10)), 7000, 0.1, 60 * k + (7000 - 4800 * k) / 10
+    yield "No limit, one URL always 429", bad_page, 3000, 0.1, None
     for share in (0.01, 0.03):
-        yield f"No limit, {share:.0%} stray 429s", strays(share, seed), 5000, 0.1, 5000 / 80
+        yield f"No limit, {share:.0%} stray 429s", strays(share, seed), 5000, 0.1, None
     yield "Bucket, 10/s, 3% stray 429s", strays(0.03, seed, bucket(10 * k, 5)), 2000, 0.02, 200 / k
 
 
@@ -62,7 +64,11 @@ def four_hosts(seed):
         for host, rate in enumerate(rates)
     ]
     refused = sum(result.refused for result in results) / sum(result.sent for result in results)
-    return 30 / max(result.seconds for result in results), refused, sum(result.lost for result in results)
+    return (
+        30 / max(result.seconds for result in results),
+        refused,
+        sum(len(result.lost) for result in results),
+    )
 
 
 def main():
@@ -74,10 +80,12 @@ def main():
     rows, lessons, sent = {}, 0, 0
     for retry_after in (False, True):
         for seed in seeds:
-            for name, server, pages, latency, ideal in servers(seed):
-                result = simulate(server, pages, retry_after=retry_after, latency=latency, seed=seed)
+            for name, server, pages, latency, known in servers(seed):
+                crawl = partial(simulate, server, pages, retry_after=retry_after, latency=latency, seed=seed)
+                result, ideal = crawl(), known or crawl(learn=lambda *_: None).seconds
+                lost = len(set(result.lost) - ({BAD_PAGE} if server is bad_page else set()))
                 runs = rows.setdefault((name, pages), ([], []))[retry_after]
-                runs.append((ideal / result.seconds, result.refused / result.sent, result.lost))
+                runs.append((ideal / result.seconds, result.refused / result.sent, lost))
                 lessons, sent = lessons + len(result.lessons), sent + result.sent
     print("| Server | Pages | Speed | Refused | Speed, with Retry-After | Refused | Pages lost |")
     print("|---|--:|--:|--:|--:|--:|--:|")

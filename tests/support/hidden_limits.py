@@ -15,9 +15,14 @@ from foxmw.pacing.memory import MemoryBackend
 from foxmw.testing import FakeClock
 
 RETRIES, FREE_RETRIES = 3, 10
+BAD_PAGE = 500
 
 # A server is a function of the time, the page and the requests that it is working on.
 # It gives 0 to serve the page, or the seconds until it would.
+
+
+def unlimited(now, page, busy):
+    return 0
 
 
 def bucket(rate, burst, *, counts_refused=False, later=(inf, 0)):
@@ -66,13 +71,13 @@ def concurrency_cap(most):
     return lambda now, page, busy: 1 if busy >= most else 0
 
 
-def strays(share, seed, limit=lambda *_: 0):
+def strays(share, seed, limit=unlimited):
     random = Random(seed)
     return lambda *request: 1 if random.random() < share else limit(*request)
 
 
-def bad_page(number):
-    return lambda now, page, busy: 1 if page == number else 0
+def bad_page(now, page, busy):
+    return 1 if page == BAD_PAGE else 0
 
 
 @dataclass
@@ -80,7 +85,7 @@ class Result:
     seconds: float = 0.0
     sent: int = 0
     refused: int = 0
-    lost: int = 0
+    lost: list = field(default_factory=list)
     lessons: list = field(default_factory=list)
     """Each with its time."""
     pace: Pace = field(default_factory=Pace)
@@ -103,7 +108,7 @@ def _now(call):
     raise AssertionError("the backend waited")
 
 
-def simulate(server, pages, *, retry_after=False, latency=0.02, concurrency=8, seed=0):
+def simulate(server, pages, *, retry_after=False, latency=0.02, concurrency=8, seed=0, learn=learn):
     """Crawls a front page and then all the others, by the gate's and Retry's rules."""
     clock, random, result, order = FakeClock(), Random(seed), Result(), count()
     backend, limits = MemoryBackend(clock), [Limit("host", concurrency=concurrency)]
@@ -144,7 +149,7 @@ def simulate(server, pages, *, retry_after=False, latency=0.02, concurrency=8, s
             page.retries += 1
         page.refused_at = clock.now()
         if page.retries > RETRIES:
-            result.lost += 1
+            result.lost.append(page.number)
         else:
             after(delay, heappush, ready, page)
 
