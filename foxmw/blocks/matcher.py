@@ -15,7 +15,8 @@ from foxmw.errors import ConfigError
 ORDINARY_STATUSES = frozenset({200, 201, 204, 206, 404, 410})
 """With these, the built-in patterns read a page only if a glance finds a clue."""
 GLANCE = 12 * 1024
-"""Bytes. A glance at a larger page takes in its title, else its two ends."""
+"""Bytes. A glance at a larger page takes in its opening and its title, else its two ends."""
+OPENING = 256
 TITLE_WITHIN = 64 * 1024
 
 _TITLE = re.compile(rb"<(?i:title)[^<>]{0,200}>([^<]{0,300})")
@@ -47,7 +48,7 @@ class Matcher:
         if len(body) > GLANCE:
             title = _TITLE.search(body, 0, TITLE_WITHIN)
             telling = title and not _EMPTY_OR_HOST_NAME.fullmatch(title[1])
-            body = title[1] if title and telling else body[: GLANCE // 2] + body[-GLANCE // 2 :]
+            body = body[:OPENING] + title[1] if title and telling else body[: GLANCE // 2] + body[-GLANCE // 2 :]
         elif _ONLY_TAGS.fullmatch(body):
             return True
         return bool(self._clues.within(body.decode("utf-8", "replace").lower()))
@@ -61,14 +62,12 @@ def _by_status(signatures: list[Signature]) -> Callable[[int], list[Signature]]:
 @cache
 def _clues() -> Phrases:
     possible = [each for each in built_in() if any(map(each.applies_to, ORDINARY_STATUSES))]
-    return Phrases(phrase for each in possible for phrase in each.clues | each.heading)
+    return Phrases(phrase for each in possible for phrase in each.clues)
 
 
 @cache
 def _phrases() -> Phrases:
-    return Phrases(
-        phrase for each in built_in() for phrase in each.text | each.also | each.unless | each.markup
-    )
+    return Phrases(phrase for each in built_in() for phrase in each.text | each.also | each.unless | each.markup)
 
 
 def _chosen_built_ins(options: BlockDetectorOptions) -> list[Signature]:
@@ -84,16 +83,12 @@ def _chosen_built_ins(options: BlockDetectorOptions) -> list[Signature]:
                 "Give it a status, body_contains, headers, min_size or max_size."
             )
     return [
-        each.model_copy(update={"action": actions[each.name], "passive": False})
-        if each.name in actions
-        else each
+        each.model_copy(update={"action": actions[each.name], "passive": False}) if each.name in actions else each
         for each in built_in()
         if each.name not in options.disable
     ]
 
 
 def _has_condition(pattern: BlockPattern) -> bool:
-    texts = pattern.body_contains and all(pattern.body_contains)
-    return bool(
-        pattern.status or texts or pattern.headers or pattern.min_size or pattern.max_size is not None
-    )
+    conditions = pattern.status, pattern.body_contains, pattern.headers, pattern.min_size
+    return any(conditions) or pattern.max_size is not None

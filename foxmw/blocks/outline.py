@@ -9,8 +9,9 @@ from lxml import etree
 UNSEEN = frozenset({"script", "style", "template", "svg"})
 QUOTING = frozenset({"code", "blockquote", "q"})
 HEADINGS = frozenset({"title", "h1", "h2", "h3"})
-PERSONAL_FIELDS = frozenset({"password", "email", "name", "username"})
+TYPED_INTO = frozenset({"", "text", "password", "email", "tel", "url"})
 
+_WALL_FIELD = re.compile(r"captcha|answer|search|\b(?:q|query|rep|code)\b")
 _QUOTATION = re.compile('"[^"]{1,200}"|\u201c[^\u201c\u201d]{1,200}\u201d')
 _TITLE_BREAK = re.compile(r" [-\u2013\u2014\u00b7\u2022/] |[|:]")
 _EDGE = " .!?\u2026\u00bf\u00a1\u3002\uff01\uff1f"
@@ -29,14 +30,14 @@ class Outline:
         """The main headings, the title and the title's parts."""
         self.links = 0
         self.has_own_form = False
-        """Whether there is a form for signing in or writing, to which a captcha would belong."""
+        """Whether there is a field for more than an answer or a search: a form that a captcha belongs to."""
         self._seen: list[str] = []
         self._said: list[str] = []
         self._markup: list[str] = []
         self._heading: list[str] = []
         self._open: Counter[str] = Counter()
         self._in_code = False
-        etree.fromstring(html.encode() or b" ", etree.HTMLParser(target=self, encoding="utf-8"))  # type: ignore[call-overload]
+        etree.fromstring(html.encode() or b" ", etree.HTMLParser(target=self, encoding="utf-8"))  # type: ignore[arg-type]
         self.text = plain("".join(self._seen))
         """What a reader sees, the title included."""
         self.own_text = _QUOTATION.sub("", plain("".join(self._said)))
@@ -48,12 +49,12 @@ class Outline:
         self.data(" ")
         self._open[tag] += 1
         self._markup += (f' {name}="{value}" ' for name, value in attributes.items())
-        kind, name = attributes.get("type", ""), attributes.get("name", "")
+        kind = attributes.get("type", "")
         # A script of JSON is a page's content, which may quote anything.
         self._in_code = tag in ("script", "style") and "json" not in kind
         self.links += tag == "a" and "href" in attributes
-        self.has_own_form |= tag == "input" and not PERSONAL_FIELDS.isdisjoint((kind, name))
-        self.has_own_form |= tag == "textarea" and "captcha" not in name
+        if tag in ("input", "textarea") and kind in TYPED_INTO:
+            self.has_own_form |= not _WALL_FIELD.search(" ".join(attributes.values()))
 
     def end(self, tag: str) -> None:
         self._in_code = False

@@ -22,9 +22,10 @@ class Signature(BlockPattern):
     passive: bool = False
 
     @property
-    def clues(self) -> frozenset[str]:
-        """Phrases of which a matching page's source has at least one."""
-        return self.markup or self.heading or self.text
+    def clues(self) -> set[str]:
+        """What to look for in the source. An apostrophe has many spellings there, so it is left out."""
+        phrases = self.heading | (self.markup or self.heading or self.text)
+        return {max(phrase.split("'"), key=len) for phrase in phrases}
 
     def applies_to(self, status: int) -> bool:
         # Nobody reads the body of a redirect, so no wall is there.
@@ -67,7 +68,5 @@ class Signature(BlockPattern):
 def built_in() -> tuple[Signature, ...]:
     data = yaml.load(files(__package__).joinpath("signatures.yaml").read_bytes(), yaml.CSafeLoader)
     return tuple(
-        Signature(name=name, **conditions)
-        for name, signatures in data["patterns"].items()
-        for conditions in signatures
+        Signature(name=name, **conditions) for name, signatures in data["patterns"].items() for conditions in signatures
     )

@@ -7,7 +7,7 @@
 #   unless    and none of these
 #   heading   one of these is a whole heading, the title or a part of the title
 #   markup    one of these is in a script, a style or an attribute, written as name="value"
-#   bare      the page has few links, and no form for signing in or writing
+#   bare      the page has few links, and no form but for a captcha or a search
 #   passive   pushback and Retry handle the response, so the pattern only names it
 # Phrases are in lower case.
 #
@@ -33,7 +33,7 @@ shared:
       are you a robot, are you a human, are you human, are you a bot, robot or human, human or robot, bot or not,
       robot check, bot check, human check, browser check, security check, security checkpoint, security challenge,
       security check required, quick security check, security verification, security measure, bot verification,
-      human verification, browser verification, robot verification, verification required, captcha, captcha check,
+      human verification, browser verification, robot verification, captcha interception, captcha, captcha check,
       captcha challenge, captcha page, captcha required, captcha verification, additional verification required,
       verify you are human, verify you are a human, verify you're human, please verify you are a human,
       please verify you are human, confirm you are human, prove your humanity, i am not a robot, i'm not a robot,
@@ -50,7 +50,7 @@ shared:
   - &denial_titles [
       access denied, access blocked, access restricted, access forbidden, access temporarily blocked, blocked,
       request blocked, request rejected, request denied, you have been blocked, you've been blocked,
-      "sorry, you have been blocked", your request has been blocked, this request has been blocked, ip blocked,
+      "sorry, you have been blocked", your request has been blocked, this request has been blocked, ip blocked, security block,
       ip banned, ip address blocked, access to this page has been denied, too many requests, 429 too many requests,
       rate limit exceeded, rate limited, 403 forbidden, zugriff verweigert, zugriff blockiert, accès refusé, accès bloqué,
       acceso denegado, acceso bloqueado, acesso negado, acesso bloqueado, accesso negato, toegang geweigerd,
@@ -71,15 +71,17 @@ shared:
       validating your browser, we check your browser, we verify your browser, your browser is being checked,
       verifying your connection, checking if the site connection is secure, review the security of your connection,
       performing security verification, request is being verified, enable javascript and cookies to continue,
-      complete the security check, complete the captcha, solve the captcha, solve this captcha, complete the challenge below,
-      solve the challenge below, complete the following challenge, press & hold, press and hold the button,
+      complete the security check, complete the captcha, solve the captcha, solve this captcha, press & hold to confirm,
+      hold the button to confirm, hold the button to verify,
       show you're not a robot, needs to be verified before you can proceed, verify you as a real visitor,
-      verify that you are a real, verify you are a real, confirm your humanity, verify your humanity, humans only,
+      verify that you are a real, verify you are a real, confirm your humanity, verify your humanity,
       checking if you are human, checking that you are human, checking the site connection security, verifying you are a human,
-      browser verification in progress, slide to verify, complete the puzzle, drag the slider to verify,
+      browser verification in progress, slide to verify, drag the slider to verify,
+      confirmation that you're human, verifying if your connection is secure,
+      type the characters you see, solving a captcha, solving the captcha, complete the recaptcha, solve the recaptcha,
       sie kein roboter, du kein roboter, sie kein bot, sie ein mensch sind, du ein mensch bist, ihr browser wird überprüft,
       n'êtes pas un robot, vous êtes humain, vous êtes un humain, vous êtes bien un humain, vérification de votre navigateur,
-      no eres un robot, no es un robot, no sea un bot, que eres humano, que eres un ser humano, que usted es un ser humano,
+      no eres un robot, no eres una máquina, eres humano o un robot, nie ste robot, no es un robot, no sea un bot, que eres humano, que eres un ser humano, que usted es un ser humano,
       não é um robô, que você é humano, se você é humano, non sei un robot, di essere umano, geen robot bent,
       je een mens bent, u een mens bent, nie jesteś robotem, jesteś człowiekiem, nejste robot, robot olmadığınızı,
       insan olduğunuzu, bukan robot, вы не робот, вы не бот, что вы человек, ви не робот, проверка вашего браузера,
@@ -98,7 +100,8 @@ shared:
       potentially automated, appears to be automated, appear to be automated, abuse detection mechanism, misuse/abuse,
       unusual behavior from, unusual behaviour from, detected unusual behavior, abnormal traffic, abnormal activity from,
       suspected bot, mistaken for a bot, bot protection, anti-bot, antibot, respect our robot policy,
-      browsing activity has been paused, als roboter identifiziert, automatisierte zugriffe, automatisierte anfragen,
+      browsing activity has been paused, crawler bot, automated request detected, malicious activity from your,
+      sending large amounts of, pensar que eres un bot, ungewöhnlichen datenverkehr, als roboter identifiziert, automatisierte zugriffe, automatisierte anfragen,
       trafic inhabituel, trafic exceptionnel, activité inhabituelle, requêtes automatisées, tráfico inusual,
       tráfego incomum, traffico insolito, подозрительный трафик, подозрительная активность, автоматические запросы,
       похожи на автоматические, проблема с ip, 异常流量, 访问过于频繁, 异常访问, 访问异常]
@@ -113,13 +116,15 @@ shared:
       ip address was blocked, ip address has been temporarily, ip address has been flagged, blocked your ip, banned your ip,
       blocked your request, blocked your access, blocked for security reasons, blocked due to suspicious,
       blocked by our security, blocked by security, blocked by the security, blocked by our firewall, blocked by the firewall,
-      blocked by a firewall, blocked by waf, web application firewall, has been blocked in this server's firewall,
+      blocked by a firewall, blocked by waf, has been blocked in this server's firewall,
       access to this page has been denied, access to this site has been denied, access to this website has been,
       access has been denied, access has been restricted, access has been limited, has been automatically blocked,
       been temporarily blocked, been temporarily banned, ip is not allowed, ip address is not allowed, has been blacklisted,
       request was rejected, request has been rejected, request has been denied, blocked by admin tools, security policy violation,
       forbidden by administrative rules, detected an attack, turn off your vpn, disable your vpn, using a vpn or proxy,
-      vorübergehend gesperrt, accès a été bloqué, accès a été restreint, acesso foi bloqueado, отключите vpn, выключите vpn,
+      you have been banned from this site, blocked because of suspicious, blocked because of malicious,
+      flagged by our security, access to the website is blocked, firewall blocked,
+      access to this page has been blocked, acesso bloqueado, bloqueou sua conexão, vorübergehend gesperrt, accès a été bloqué, accès a été restreint, acesso foi bloqueado, отключите vpn, выключите vpn,
       アクセスが制限, アクセスを制限, アクセスがブロック, 접근이 차단, 접속이 차단, 일시적으로 제한, erişiminiz engellen,
       anfrage wurde blockiert, zugriff wurde blockiert, ip-adresse wurde gesperrt, vous avez été bloqué,
       requête a été bloquée, has sido bloqueado, solicitud ha sido bloqueada, você foi bloqueado, ваш ip заблокирован,
@@ -218,6 +223,7 @@ patterns:
     - {status: *served, text: [incapsula incident id], bare: true, max_text: 400}
     - {status: *served, markup: [src="/_incapsula_resource], max_size: 1000, max_text: 0}
     - {status: *served, markup: ["_incapsula_resource?cwudnsai", "_incapsula_resource?swudnsai", 'var b="7472797b766172'], max_text: 200}
+    - {markup: [id="interstitial-inprogress", reeseskipexpirationcheck], max_text: 2000}
     - {status: *served, markup: [content.incapsula.com/jstest.html], bare: true, max_text: 0}
     - status: *served
       text: [powered by imperva, powered by incapsula, protected and accelerated by imperva]
@@ -226,7 +232,8 @@ patterns:
 
   distil:
     # Its ordinary pages carry distil_r_blocked in a hidden link.
-    - {markup: [distil_r_captcha, distilcaptchaform, distil_ident_block, distilidentificationblock, "url=/distil_r_blocked"], bare: true, max_text: 2000}
+    - {markup: [distilcaptchaform, distil_ident_block, distilidentificationblock], max_text: 3000}
+    - {markup: [url=/distil_r_captcha, url=/distil_r_blocked], bare: true, max_text: 200}
     - {heading: [pardon our interruption], text: [made us think you, super-human speed], max_text: 3000}
 
   kasada:
@@ -293,12 +300,13 @@ patterns:
   wordfence:
     - text: [generated by wordfence]
       also: [your access to this site has been limited, potentially unsafe operation, block reason, temporarily locked out, 403 forbidden]
-      bare: true
-      max_text: 2500
+      max_text: 2000
+    - {status: [403, 503], markup: [wordfence.com/help/], bare: true, max_text: 2000}
 
   ddos-guard:
     - {markup: [/.well-known/ddos-guard/js-challenge, /.well-known/ddos-guard/captcha, id="ddg-captcha", id="ddg-l10n-title"], max_text: 1000}
     - {heading: [ddos-guard], markup: [check.ddos-guard.net, /.well-known/ddos-guard/], max_text: 600}
+    - {heading: [ddos-guard], bare: true, max_text: 10}
     - {status: [403], text: [ddos-guard], bare: true, max_text: 600}
 
   qrator:
@@ -340,13 +348,14 @@ patterns:
     - {text: [protected by imunify360, powered by imunify360, imunify360 bot-protection], also: [unusual activity, access denied, not a robot], max_text: 1500}
 
   bitninja:
-    - {text: [security check by bitninja, visitor anti-robot validation, removed from bitninja], markup: [bitninja, captcha], max_text: 5000}
+    - {text: [security check by bitninja], also: [an automatic process, turn javascript on], bare: true, max_text: 600}
+    - {heading: [visitor anti-robot validation], markup: [bitninja], max_text: 5000}
 
   litespeed:
     - {markup: [/.lsrecap/recaptcha, id="lsrecaptcha-form"], bare: true, max_text: 400}
 
   modsecurity:
-    - {status: [403, 406, 412, 501], text: [generated by mod_security, mod_security rules triggered, blocked by mod_security, modsecurity action], max_text: 1500}
+    - {status: [403, 406, 412, 501], text: [generated by mod_security, mod_security rules triggered, blocked by mod_security, blocked by mod security, modsecurity action], max_text: 1500}
 
   fortiweb:
     - {heading: [web page blocked, the url you requested has been blocked, web application firewall], text: [attack id, "event id:"], max_text: 1000}
@@ -362,24 +371,34 @@ patterns:
     - {heading: [stackpath], markup: ["/sbbi/?sbbpg=", sbbloadf], max_text: 1500}
 
   safeline:
-    - {markup: [safelinechallenge(, /.safeline/challenge/], bare: true, max_text: 600}
+    - {status: *served, markup: [safelinechallenge(, /.safeline/challenge/], bare: true, max_text: 600}
     - {status: [403, 468], markup: [/.safeline/], max_text: 600}
 
   cleantalk:
-    - {text: [anti-crawler protection is, spamfirewall is activated, spam firewall is activated], also: [your ip], bare: true, max_text: 1000}
+    - text: [anti-crawler, firewall is activated for your ip, protection is activated for your ip]
+      also: [the page was generated at, ddos protection by cleantalk]
+      bare: true
+      max_text: 1000
 
   crowdsec:
-    - {heading: [crowdsec ban, crowdsec captcha, crowdsec access forbidden], bare: true, max_text: 600}
+    - {text: [this security check has been powered by], also: [crowdsec], bare: true, max_text: 600}
 
   wp-cerber:
     - {status: [403], text: [similar to automated requests from spam posting software], max_text: 1500}
+
+  shopify:
+    - {status: [429, 430], text: [a device from your location is sending large amounts of web requests], max_text: 1500}
+    - {text: [your connection needs to be verified before you can proceed], bare: true, max_text: 400}
+
+  deflect:
+    - {text: [verifying if your connection is secure], also: [deflect], bare: true, max_text: 600}
 
   queue-it:
     # Ordinary pages carry its client script, and its redirect often leads straight back.
     - {heading: [queue-it], markup: [queueviewmodel, data-pageid="queue", data-pageid="softblock", queue-it.net], bare: true, max_text: 5000}
 
   alibaba:
-    - {markup: [/_____tmd_____/punish, x5secdata], bare: true, max_text: 600}
+    - {markup: [/_____tmd_____/punish, x5secdata], bare: true, max_text: 300}
     - {markup: [acw_sc__v2, "var arg1='"], max_text: 0}
     - {markup: [name="aliyun_waf_aa", id="waf_nc_block"], max_text: 3000}
     - {status: [403, 405], markup: [errors.aliyun.com], max_text: 1500}
@@ -415,6 +434,15 @@ patterns:
 
   tiktok:
     - {markup: [_wafchallengeid], bare: true, max_text: 100}
+
+  mercado-libre:
+    - {markup: [/suspicious-traffic-frontend/], max_text: 1000}
+
+  wildberries:
+    - {status: [498], markup: [/__wbaas/challenges/], max_text: 1000}
+
+  zhihu:
+    - {status: [403], markup: [id="zh-zse-ck"], max_text: 200}
 
   weibo:
     - {heading: [sina visitor system], bare: true, max_text: 100}
@@ -452,7 +480,7 @@ patterns:
     - {status: *refused, text: *challenge, max_text: 3000}
     - {status: *refused, text: *accusation, max_text: 3000}
     - {status: [403], text: *accusation, also: *incident, max_text: 6000}
-    - {status: *refused, heading: *check_titles, max_text: 3000}
+    - {status: *refused, heading: *check_titles, bare: true, max_text: 3000}
     - {status: [401, 403, 405, 429], markup: *widget, bare: true, max_text: 600}
     - {status: [200], heading: *check_titles, markup: *widget, bare: true, max_text: 1000}
     - {status: [200], heading: *check_titles, text: *challenge, also: *instruction, bare: true, max_text: 1500}
@@ -461,14 +489,19 @@ patterns:
     - {status: [200], heading: *denial_titles, text: *accusation, also: *denial, bare: true, max_text: 1500}
     - {status: [200], heading: *denial_titles, text: *accusation, bare: true, max_text: 600}
     - {status: [200], heading: *waiting_titles, text: *challenge, bare: true, max_text: 800}
-    - {status: [200], text: *challenge, also: *instruction, bare: true, max_text: 400}
+    - status: [200]
+      text: *challenge
+      also: *instruction
+      unless: &advice [browser settings, "browser's", browser supports, browser version, browser compatib, browser is up to date]
+      bare: true
+      max_text: 400
     - {status: [200], text: *accusation, also: *challenge, bare: true, max_text: 700}
     - {status: [200], heading: *check_titles, text: *challenge, bare: true, max_text: 200}
     - {status: [200], text: *accusation, also: *denial, bare: true, max_text: 600}
     - {status: [200], text: *accusation, also: *incident, bare: true, max_text: 600}
     - {status: [200], text: *accusation, markup: *widget, bare: true, max_text: 800}
     - {status: [200], text: *challenge, markup: *widget, bare: true, max_text: 300}
-    - {status: [200], text: *challenge, bare: true, max_text: 80}
+    - {status: [200], text: *challenge, unless: *advice, bare: true, max_text: 80}
     # A captcha and nothing else.
     - {status: [200], markup: *widget, text: [captcha], unless: [demo, test, example, sample, form], bare: true, max_text: 60}
     # A script that sets a cookie and loads the page again.
@@ -478,19 +511,27 @@ patterns:
   access-denied:
     - {status: [403], text: *denial, max_text: 3000, passive: true}
     - status: [403]
-      text: [access denied, zugriff verweigert, accès refusé, acceso denegado, acesso negado, accesso negato, доступ запрещен, доступ ограничен]
+      text: [
+        access denied, web application firewall, zugriff verweigert, accès refusé, acceso denegado, acesso negado,
+        accesso negato, доступ запрещен, доступ ограничен]
       unless: [log in, login, logged in, sign in, signed in, members, subscri]
       bare: true
       max_text: 1500
       passive: true
     - {status: [403], text: [forbidden, denied, blocked, restricted], also: *incident, bare: true, max_text: 1500, passive: true}
+    - status: [403]
+      text: [blocked, banned, blacklisted, blockiert, bloqué, bloquead, geblokkeerd, заблокирован]
+      also: [suspicious, malicious, firewall, " waf", security reasons, security system, potentially harmful, your ip address, crawler, scraping, scraper]
+      max_text: 3000
+      passive: true
 
   # A denial under a status that Retry does not take for one.
   firewall:
-    - {status: [202, 405, 406, 409, 412, 418, 444, 503, 999], text: *denial, bare: true, max_text: 1500}
+    - {status: [202, 405, 406, 409, 412, 418, 444, 493, 503, 999], text: *denial, bare: true, max_text: 1500}
     - {status: [200], heading: *denial_titles, also: *incident, bare: true, max_text: 600}
     - {status: [200], heading: *denial_titles, text: *denial, bare: true, max_text: 400}
     - {status: [200], text: *denial, also: *incident, bare: true, max_text: 700}
+    - {status: [200], text: [you have been blocked, your request has been blocked, your ip has been blocked, your ip address has been blocked], bare: true, max_text: 80}
     - {status: [200], heading: [too many requests, 429 too many requests], bare: true, max_text: 120}
 
   empty-trap:

@@ -7,7 +7,7 @@ from scrapy.http import BodyFileResponse, Response
 
 from foxmw.blocks.matcher import Matcher
 from foxmw.blocks.signature import Signature
-from foxmw.config.schema import DEFAULTS, BlockDetectorOptions, Config
+from foxmw.config.schema import DEFAULTS, BlockDetectorOptions, Config, Layers
 from foxmw.context import Context
 from foxmw.errors import Blocked
 from foxmw.job import Cause, Fetcher, FollowUp, Job
@@ -73,15 +73,13 @@ class BlockDetector(Layer[BlockDetectorOptions]):
             response.request = response.request or job.request
             raise job.fault
 
-    def _retry(
-        self, job: Job, response: Response, name: str, options: BlockDetectorOptions
-    ) -> FollowUp | None:
+    def _retry(self, job: Job, response: Response, name: str, options: BlockDetectorOptions) -> FollowUp | None:
         context, meta = self.context, job.request.meta
-        retry = DomainMap(context.config.domains).get(job.lane.host, context.config.middleware).retry
-        retries = meta.get(BLOCK_RETRIES, 0)
+        retry = DomainMap[Layers](context.config.domains).get(job.lane.host, context.config.middleware).retry
+        retries, allowed = meta.get(BLOCK_RETRIES, 0), meta.get("max_retry_times")
         if (
             meta.get("dont_retry")
-            or retries >= meta.get("max_retry_times", options.max_retries)
+            or retries >= (options.max_retries if allowed is None else allowed)
             or not may_repeat(job.request, response.status, retry, context.in_crawl)
         ):
             return None
