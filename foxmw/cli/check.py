@@ -66,11 +66,7 @@ def _summary(setup: Setup) -> dict[str, list[str]]:
 def _print(result: dict[str, Any], every_spider: bool) -> None:
     for warning in result["warnings"]:
         warn(warning)
-    say(
-        f"{result['file']} is valid."
-        if result["file"]
-        else "There is no config file. The settings are valid."
-    )
+    say(f"{result['file']} is valid." if result["file"] else "There is no config file. The settings are valid.")
     if every_spider:
         for name, summary in (result["spiders"] or {"Any spider": result}).items():
             say()

@@ -66,9 +66,7 @@ def run(arguments: Namespace) -> int:
     return 0
 
 
-def _tables(
-    setup: Setup, host: str, domain: str | None, chain: list[str], everything: bool
-) -> dict[str, list[Row]]:
+def _tables(setup: Setup, host: str, domain: str | None, chain: list[str], everything: bool) -> dict[str, list[Row]]:
     config, entries = setup.resolved.config, setup.resolved.entries
     layers: Layers = config.domains[domain] if domain else config.middleware
     limits, options = list(_scrapy_limits(setup, host, layers)), []
@@ -125,8 +123,6 @@ def _scrapy_limits(setup: Setup, host: str, layers: Layers) -> Iterator[Row]:
                 "DOWNLOAD_SLOTS",
             )
         if slot.delay is not None and layers.ratelimit.enabled:
-            yield row(
-                "slot.delay", slot.delay, f"{duration(slot.delay)}, in place of min_delay", "DOWNLOAD_SLOTS"
-            )
+            yield row("slot.delay", slot.delay, f"{duration(slot.delay)}, in place of min_delay", "DOWNLOAD_SLOTS")
     if layers.ratelimit.enabled and (jitter := layers.ratelimit.scrapy_jitter):
         yield row("delay jitter", jitter, f"{jitter:.0%} either way", "DOWNLOAD_DELAY_JITTER")

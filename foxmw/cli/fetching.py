@@ -39,11 +39,7 @@ def web_url(text: str) -> str:
 def client_for(file: str | None) -> Client:
     project = Project(file)
     # Outside a project there are no Scrapy settings to keep, not even Scrapy's default concurrency.
-    config = (
-        project.setup().resolved.config
-        if project.exists
-        else load_config(file or find_file(project.settings))
-    )
+    config = project.setup().resolved.config if project.exists else load_config(file or find_file(project.settings))
     domains = {name: _trusting_named(entry) for name, entry in config.domains.items()}
     config = config.model_copy(update={"middleware": _trusting_named(config.middleware), "domains": domains})
     return Client(build_chain(config, without=_LEFT_OUT), config=config)

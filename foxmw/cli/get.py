@@ -31,9 +31,7 @@ def run(arguments: Namespace) -> int:
         raise FetchFailed(f"{redact(response.url)} is not text. To save it: foxmw get URL > FILE")
     if arguments.json:
         text = visible_text(response) if arguments.text or not response.body else response.text
-        say_json(
-            {"url": redact(response.url), "status": response.status, "flags": response.flags, "text": text}
-        )
+        say_json({"url": redact(response.url), "status": response.status, "flags": response.flags, "text": text})
     else:
         # As plain text, HTML keeps its markup and loses only its control characters.
         print(visible_text(response if arguments.text else response.replace(cls=TextResponse)))

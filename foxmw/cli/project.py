@@ -38,7 +38,7 @@ class Setup:
         whole = not listed or _has_whole_chain(self.settings)
         return [
             each.name
-            for each in build_chain(config, without=config.use_scrapy)
+            for each in build_chain(config, without=set(config.use_scrapy) - listed)
             if whole or each.name in listed
             if not isinstance(each, Layer) or (each.enabled if host is None else each.options_for(host))
         ]

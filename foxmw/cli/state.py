@@ -29,9 +29,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--page", metavar="URL", help="forget one page's mark, by URL or deltafetch_key")
     parser.add_argument("--host", type=parse_host, help="forget the cookies of one host and its subdomains")
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
-    parser.epilog = (
-        "With nothing narrower, `forget` removes both marks and cookies. Cookie values are never shown."
-    )
+    parser.epilog = "With nothing narrower, `forget` removes both marks and cookies. Cookie values are never shown."
 
 
 def run(arguments: Namespace) -> int:

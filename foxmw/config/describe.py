@@ -29,9 +29,7 @@ def _pace(options: Pacing, with_delay: bool) -> str:
 def differences(config: Config, settings: BaseSettings) -> list[str]:
     """What a crawl with this config does that stock Scrapy with these settings would not, a line each."""
     reasons = left_to_scrapy(settings)
-    lines = [
-        f"{layer}: {text}" for layer, text in _layers(config, settings) if layer not in config.use_scrapy
-    ]
+    lines = [f"{layer}: {text}" for layer, text in _layers(config, settings) if layer not in config.use_scrapy]
     lines += [f"{layer}: left to {reasons.get(layer, 'Scrapy')}" for layer in config.use_scrapy]
     if config.domains:
         names, more = list(config.domains)[:_SHOWN_DOMAINS], len(config.domains) - _SHOWN_DOMAINS

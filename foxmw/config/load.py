@@ -42,7 +42,5 @@ def trace_config(
     if source is None and settings is not None:
         source = find_file(settings)
     document = Path(source).absolute() if isinstance(source, str | Path) else source
-    layers = ordered_layers(
-        document, BaseSettings() if settings is None else settings, spider, spidercls, enable
-    )
+    layers = ordered_layers(document, BaseSettings() if settings is None else settings, spider, spidercls, enable)
     return resolve(layers, settings, document if isinstance(document, Path) else None)

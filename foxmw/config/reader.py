@@ -56,7 +56,7 @@ class Reader:
 
     def _mapping(self, shape: Shape, data: Any, key: Key, where: str) -> Iterator[tuple[Key, Entry]]:
         if not isinstance(data, Mapping):
-            raise problem(where, key, _expected_mapping(shape.section))
+            raise problem(where, key, _expected_mapping(shape.section, data))
         places: dict[Any, str] = {}
         for written, value in data.items():
             here = self._where(data, written, where)
@@ -86,9 +86,7 @@ class Reader:
             raise ValueError("expected a list, such as [a, b] or lines that start with `- `")
         inner = shape_of(shape.item)
         read = self._record if inner.section else self._value
-        return tuple(
-            read(inner, item, (*key, n), self._where(items, n, where)) for n, item in enumerate(items)
-        )
+        return tuple(read(inner, item, (*key, n), self._where(items, n, where)) for n, item in enumerate(items))
 
     def _record(self, shape: Shape, data: Any, key: Key, where: str) -> Section:
         assert shape.section
@@ -134,7 +132,9 @@ def _child(shape: Shape, written: object) -> tuple[Any, Shape]:
     raise ValueError(f"{text} A key of that name belongs at {' or '.join(homes)}.")
 
 
-def _expected_mapping(section: type[Section] | None) -> str:
+def _expected_mapping(section: type[Section] | None, given: object) -> str:
+    if isinstance(given, str) and re.match(r"[\w.-]+\s*(=|:[^ /])", given):
+        return "expected lines of `key: value`, with a colon and a plain space after each key"
     if section is None:
         return "expected a mapping"
     fields = public_fields(section)

@@ -109,9 +109,7 @@ def _check_delay_range(entries: Entries, prefix: Key) -> None:
     section = ("autothrottle",) if prefix else ("middleware", "autothrottle")
     low, high = entries.get((*section, "min_delay")), entries.get((*section, "max_delay"))
     if low and high and low.value > high.value and not (low.from_scrapy or high.from_scrapy):
-        raise problem(
-            low.where, (*prefix, *section, "min_delay"), f"expected at most max_delay ({high.where})"
-        )
+        raise problem(low.where, (*prefix, *section, "min_delay"), f"expected at most max_delay ({high.where})")
 
 
 def _slots(settings: BaseSettings, base: Config, domains: DomainMap[Entries]) -> dict[str, Slot]:

@@ -25,9 +25,7 @@ def check_keys(section: type[Section], data: Mapping[str, Any], key: Key, places
         raise problem(places[rivals[1]], (*key, rivals[1]), f"expected {' or '.join(rivals)}, not both")
     for name in NOT_BY_DOMAIN.get(section, ()):
         if name in data and key[-3:-2] == ("domains",):
-            raise problem(
-                places[name], (*key, name), f"cannot differ by domain. Set it under middleware.{key[-1]}"
-            )
+            raise problem(places[name], (*key, name), f"cannot differ by domain. Set it under middleware.{key[-1]}")
 
 
 def check_value(key: Key, value: Any) -> None:

@@ -46,9 +46,7 @@ class LayerOptions(Section):
 
 
 class OptInOptions(LayerOptions):
-    enabled: bool = Field(
-        False, description="Whether the layer runs. Setting any other option switches it on."
-    )
+    enabled: bool = Field(False, description="Whether the layer runs. Setting any other option switches it on.")
 
 
 class GuardOptions(LayerOptions):
@@ -57,9 +55,7 @@ class GuardOptions(LayerOptions):
     private: Literal["named", "deny", "allow"] | None = Field(
         None, description="Private addresses. The default is `named` in a crawl and `deny` in a Client."
     )
-    allow_private: ListOf[HostOrNetwork] = Field(
-        (), description="Private hosts or networks that are always allowed."
-    )
+    allow_private: ListOf[HostOrNetwork] = Field((), description="Private hosts or networks that are always allowed.")
     allow_schemes: ListOf[Scheme] = Field((), description="Schemes, such as s3, that a web page may lead to.")
 
 
@@ -100,13 +96,9 @@ class Scope(Pacing):
 
 
 class RobotsOptions(OptInOptions):
-    user_agent: Line | None = Field(
-        None, description="The product token to match; else the request's User-Agent."
-    )
+    user_agent: str | None = Field(None, description="The product token to match; else the request's User-Agent.")
     crawl_delay: Literal["obey", "clamp", "ignore"] = Field("obey", description="What Crawl-delay does.")
-    max_crawl_delay: Duration = Field(
-        60.0, description="Above this, `obey` fails requests and `clamp` uses this."
-    )
+    max_crawl_delay: Duration = Field(60.0, description="Above this, `obey` fails requests and `clamp` uses this.")
     unreachable_wait: Duration = Field(60.0, description="How long a failing robots.txt is asked for again.")
     on_unreachable: Literal["refuse", "allow"] = Field("refuse", description="What happens after that.")
     ttl: Duration = Field(86400.0, description="How long the rules are used before they are fetched again.")
@@ -136,9 +128,7 @@ class AutoThrottleOptions(OptInOptions):
 
 
 class CircuitBreakerOptions(OptInOptions):
-    failure_threshold: Share = Field(
-        0.5, description="Opens when more than this share of the last 20 attempts failed."
-    )
+    failure_threshold: Share = Field(0.5, description="Opens when more than this share of the last 20 attempts failed.")
     base_timeout: Duration = Field(30.0, description="The wait before the first probe. It doubles.")
     max_timeout: Duration = Field(600.0, description="The longest wait between probes.")
     give_up_after: Duration = Field(3600.0, description="After this long, requests fail with CircuitOpen.")
@@ -189,9 +179,7 @@ class RetryOptions(LayerOptions):
     statuses: SetOf[Status] = Field(
         frozenset({403, 407, 408, 429, 500, 502, 503, 504, 522, 524}), description="Statuses to retry."
     )
-    hold: dict[Status, Duration] = Field(
-        {}, description="Statuses that hold the whole host, and for how long."
-    )
+    hold: dict[Status, Duration] = Field({}, description="Statuses that hold the whole host, and for how long.")
     methods: SetOf[Method] | None = Field(
         None, description="Methods that are safe to repeat; else all in a crawl, idempotent ones in a Client."
     )
@@ -204,9 +192,7 @@ class RetryOptions(LayerOptions):
 class Custom(Section):
     target: Any = Field(alias="class", description="Import path of a Middleware class or an async function.")
     before: str | None = Field(None, description="The layer that it goes outside of.")
-    after: str | None = Field(
-        None, description="The layer that it goes inside of. With neither, it is innermost."
-    )
+    after: str | None = Field(None, description="The layer that it goes inside of. With neither, it is innermost.")
     options: dict[str, Any] = Field({}, description="Its keyword arguments.")
 
 
@@ -261,19 +247,13 @@ class LimiterOptions(Section):
     )
     cooldown: Annotated[Duration, Field(gt=0)] = Field(30.0, description="The longest time between probes.")
     give_up_after: Duration = Field(900.0, description="When `closed` stops waiting and closes the spider.")
-    workers: PositiveCount | None = Field(
-        None, description="The fleet's size for `local`; else the workers last seen."
-    )
+    workers: PositiveCount | None = Field(None, description="The fleet's size for `local`; else the workers last seen.")
     scopes: dict[str, Scope] = Field({}, description="Named limits that a request joins by its meta.")
 
 
 class RedisOptions(Section):
-    url: RedisUrl = Field(
-        "redis://localhost:6379/0", repr=False, description="`redis://`, `rediss://` or `unix://`."
-    )
-    prefix: Line = Field(
-        "foxmw", description="The prefix of every key. Workers with one prefix share limits."
-    )
+    url: RedisUrl = Field("redis://localhost:6379/0", repr=False, description="`redis://`, `rediss://` or `unix://`.")
+    prefix: Line = Field("foxmw", description="The prefix of every key. Workers with one prefix share limits.")
 
 
 class ClientOptions(Section):
@@ -315,9 +295,7 @@ class RequestOptions(Section):
     key: str | None = Field(None, repr=False, description="Gives the scope one budget for each key.")
     cost: Positive = Field(1.0, description="The tokens that the request takes.")
     label: str | None = Field(None, description="Names the caller in events.")
-    deltafetch: bool | None = Field(
-        None, description="True lets even a start request be skipped; False, never."
-    )
+    deltafetch: bool | None = Field(None, description="True lets even a start request be skipped; False, never.")
     deltafetch_key: str | None = Field(None, description="Identifies the page in place of its URL.")
 
 

@@ -77,8 +77,7 @@ def setting(settings: BaseSettings, name: str, get: Getter) -> Any:
 def carried_over(settings: BaseSettings, listed: frozenset[str]) -> list[tuple[int, Entries]]:
     """What the settings say, each with its priority. `listed` are the layers that were asked for by class."""
     found = [
-        (priority_of(settings, name), name, layer, option, value)
-        for name, layer, option, value in _meanings(settings)
+        (priority_of(settings, name), name, layer, option, value) for name, layer, option, value in _meanings(settings)
     ]
     found += [
         (priority, name, layer, "enabled", False)

@@ -68,9 +68,7 @@ def ordered_layers(
     else:
         file = Reader("config", spider).read(source)
     scrapy = carried_over(settings, listed)
-    dicts = [
-        (priority, _read_dict(value, priority, spider)) for priority, value in _dicts(settings, spidercls)
-    ]
+    dicts = [(priority, _read_dict(value, priority, spider)) for priority, value in _dicts(settings, spidercls)]
 
     def sections(documents: list[Entries]) -> list[Entries]:
         return [below(document, "spiders", spider) for document in documents] if spider else []

@@ -26,11 +26,7 @@ def written(value: Any, shape: Shape) -> str:
     if isinstance(value, Section):
         fields = public_fields(type(value))
         return _braces(
-            {
-                name: written(item, field_shape(fields[name]))
-                for name, item in value
-                if name in value.model_fields_set
-            }
+            {name: written(item, field_shape(fields[name])) for name, item in value if name in value.model_fields_set}
         )
     if shape.entry:
         return _braces({name: written(item, shape_of(shape.entry[1])) for name, item in value.items()})

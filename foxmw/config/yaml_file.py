@@ -19,6 +19,12 @@ MAX_VALUES = 250_000
 
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _TEXT_TAG = "tag:yaml.org,2002:str"
+_HINTS = {
+    "\t": "Indent with spaces, not tabs",
+    "\N{NO-BREAK SPACE}": "The line has a no-break space: use a plain one",
+    "${": 'Inside {...} or [...], put quotes around "${VAR}"',
+    "```": "Remove the Markdown fence",
+}
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
@@ -64,11 +70,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, content: bytes, name: str) -> Con
     if error.context_mark and error.context_mark.line != line:
         text += f" ({error.context} from line {error.context_mark.line + 1})"
     written = b"".join(content.splitlines()[line : line + 1])
-    if b"\t" in written:
-        text += ". Indent with spaces, not tabs"
-    elif b"${" in written:
-        text += '. Inside {...} or [...], put quotes around "${VAR}"'
-    return ConfigError(text)
+    hint = next((f". {hint}" for sign, hint in _HINTS.items() if sign.encode() in written), "")
+    return ConfigError(text + hint)
 
 
 def _line(event: Any) -> int:
