@@ -92,7 +92,9 @@ class Reader:
         assert shape.section
         entries = {inner[len(key) :]: entry for inner, entry in self._mapping(shape, data, key, where)}
         with _located(where, key):
-            return shape.section.model_validate(nested(entries))
+            record = shape.section.model_validate(nested(entries))
+            rules.check_value(key, record)
+            return record
 
     def _where(self, container: Any, name: object, default: str) -> str:
         return f"{self._name}:{container.lines[name]}" if hasattr(container, "lines") else default

@@ -7,8 +7,9 @@ from scrapy.utils.misc import load_object
 
 from foxmw.config.entries import RATE_KEYS
 from foxmw.config.problems import Key, problem, suggestion
-from foxmw.config.schema import CookiesOptions, Custom, DeltaFetchOptions, Layers, Pacing
+from foxmw.config.schema import BlockDetectorOptions, CookiesOptions, Custom, DeltaFetchOptions, Layers, Pacing
 from foxmw.config.section import Section
+from foxmw.errors import ConfigError
 
 LAYER_NAMES = (*Layers.model_fields, "metrics")
 NOT_BY_DOMAIN: dict[type[Section], tuple[str, ...]] = {
@@ -39,9 +40,20 @@ def check_value(key: Key, value: Any) -> None:
             if "." not in value:
                 raise ValueError(f"expected memory, redis or an import path{suggestion(value, _BACKENDS)}")
             _check_callable(value)
+        case (*_, "block_detector", "disable" | "patterns" as option, int()):
+            _check_block_option(option, value)
         # Later entries may also name the user's own middlewares, which only the builder knows.
         case (*_, "custom", 0, "before" | "after") if value not in (None, *LAYER_NAMES):
             raise ValueError(f"expected one of {', '.join(LAYER_NAMES)}{suggestion(value, LAYER_NAMES)}")
+
+
+def _check_block_option(option: str, item: Any) -> None:
+    from foxmw.blocks.matcher import Matcher  # It knows the built-in names, and itself imports the schema.
+
+    try:
+        Matcher(BlockDetectorOptions.model_validate({option: [item]}))
+    except ConfigError as error:
+        raise ValueError(str(error).removeprefix(f"block_detector.{option}: ")) from None
 
 
 def _check_callable(target: Any) -> None:

@@ -18,7 +18,7 @@ def test_no_file_is_fine_unless_one_was_named(foxmw):
     ("section", "words"),
     [
         ("custom: [{class: foxmw.middleware.Retry, options: {tries: 1}}]", "tries"),
-        ("block_detector: {disable: [cloudfare]}", "cloudflare"),
+        ("custom: [{class: foxmw.middleware.Retry}, {class: foxmw.middleware.Retry, after: retyr}]", "'retry'"),
     ],
 )
 def test_check_builds_each_spiders_chain(foxmw, configure, section, words):

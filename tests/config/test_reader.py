@@ -58,6 +58,8 @@ STAMP = "tests.config.components.stamp"
         (f"custom: [{{class: {STAMP}, after: referrer}}]", "Did you mean 'referer'?"),
         (f"custom: {{class: {STAMP}}}", "expected a list"),
         ("block_detector: {patterns: [{name: x, body_contain: y}]}", "Did you mean 'body_contains'?"),
+        ("block_detector: {disable: [cloudfare]}", "disable.0: 'cloudfare' is none of: cloudflare"),
+        ("block_detector: {patterns: [{name: mine}]}", "patterns.0: 'mine' would match every page"),
         ("retry: !!python/object/apply:os.getcwd []", "tags are not supported"),
         ("retry: {max_retries: ${N}}", "put quotes around"),
         ("retry: {max_retries: '${N'}", "expected ${VAR}"),
