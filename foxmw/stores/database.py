@@ -14,12 +14,13 @@ VERSION = 1
 APPLICATION_ID = int.from_bytes(b"fxmw")
 LOCK_WAIT = 30.0
 _SMALLEST_FILE = 512
+_MARK_COLUMNS = "key BLOB, mark BLOB, PRIMARY KEY (spider, key)"
 _TABLES = (
-    "CREATE TABLE IF NOT EXISTS spiders (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE)",
-    "CREATE TABLE IF NOT EXISTS listings (spider, callback, PRIMARY KEY (spider, callback)) WITHOUT ROWID",
-    "CREATE TABLE IF NOT EXISTS marks (spider, key, mark, PRIMARY KEY (spider, key)) WITHOUT ROWID",
+    "TABLE IF NOT EXISTS spiders (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE)",
+    "TABLE IF NOT EXISTS listings (spider INTEGER, callback TEXT, PRIMARY KEY (spider, callback))",
+    f"TABLE IF NOT EXISTS marks (spider INTEGER, {_MARK_COLUMNS}) WITHOUT ROWID",
     # A temporary table is in a private file without a name, so a killed run leaves nothing behind.
-    "CREATE TEMP TABLE pending (spider, key, mark, PRIMARY KEY (spider, key)) WITHOUT ROWID",
+    f"TEMP TABLE pending (spider TEXT, {_MARK_COLUMNS}) WITHOUT ROWID",
 )
 
 
@@ -80,7 +81,7 @@ class Database:
         # This writes at every start, so a full disk or a read-only file is known before the first request.
         execute("BEGIN IMMEDIATE")
         for table in _TABLES:
-            execute(table)
+            execute(f"CREATE {table}")
         execute(f"PRAGMA application_id = {APPLICATION_ID}")
         execute(f"PRAGMA user_version = {VERSION}")
         execute("COMMIT")

@@ -19,9 +19,7 @@ def conditions_for(request: Request, mark: Mark) -> dict[bytes, bytes]:
     """The headers that ask for the page only if it changed. None where the user asks in their own way."""
     if request.method != "GET" or any(name in request.headers for name in _CONDITIONS):
         return {}
-    return {
-        name: value for name, value in zip(_CONDITIONS, (mark.etag, mark.last_modified), strict=True) if value
-    }
+    return {name: value for name, value in zip(_CONDITIONS, (mark.etag, mark.last_modified), strict=True) if value}
 
 
 async def version_of(request: Request, response: Response) -> tuple[bytes, bytes, bytes]:

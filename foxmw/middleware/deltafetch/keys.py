@@ -7,8 +7,10 @@ from scrapy import Request
 from scrapy.spiders import CrawlSpider
 from xxhash import xxh3_64_digest, xxh3_128_digest
 
+from foxmw.config.schema import Config
 from foxmw.identity import request_key, url_key
 from foxmw.job import Job
+from foxmw.urls import DomainMap, origin_of
 
 
 class Keys:
@@ -17,8 +19,9 @@ class Keys:
     The callback is part of it, since what one callback scraped says nothing of another.
     """
 
-    def __init__(self, ignore_params: frozenset[str], fingerprint: Callable[[Request], bytes] | None) -> None:
-        self._ignore_params, self._fingerprint = ignore_params, fingerprint
+    def __init__(self, config: Config, fingerprint: Callable[[Request], bytes] | None = None) -> None:
+        self._fingerprint, self._ignored = fingerprint, config.middleware.dedup.ignore_params
+        self._domains = DomainMap({name: each.dedup.ignore_params for name, each in config.domains.items()})
 
     def of(self, job: Job, callback: str) -> bytes:
         request, variant = job.original, b""
@@ -27,11 +30,14 @@ class Keys:
         elif self._fingerprint:
             page = named_page(self._fingerprint(request))
         else:
-            page, variant = self.page_at(request.url), request_key(request, self._ignore_params)
+            page, variant = self.page_at(request.url), request_key(request, self._ignored_in(request.url))
         return page + xxh3_64_digest(variant + callback.encode())
 
     def page_at(self, url: str) -> bytes:
-        return url_key(url.partition("#")[0], self._ignore_params)
+        return url_key(url.partition("#")[0], self._ignored_in(url))
+
+    def _ignored_in(self, url: str) -> frozenset[str]:
+        return self._domains.get(origin_of(url).host, self._ignored) if self._domains.entries else self._ignored
 
 
 def named_page(name: object) -> bytes:

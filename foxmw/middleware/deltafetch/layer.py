@@ -9,7 +9,7 @@ from scrapy.http import Response
 
 from foxmw.config.schema import DEFAULTS, DeltaFetchOptions
 from foxmw.context import Context, Visit
-from foxmw.errors import AlreadyScraped, ConfigError
+from foxmw.errors import AlreadyScraped
 from foxmw.job import Fetcher, Job
 from foxmw.meta import REVISIT, source_of
 from foxmw.middleware.deltafetch.changes import conditions_for, version_of
@@ -57,14 +57,10 @@ class DeltaFetch(Layer[DeltaFetchOptions]):
 
     def open(self, context: Context) -> None:
         super().open(context)
-        in_use = [options for options in (self.options, *self.domains.entries.values()) if options.enabled]
-        choices = {(options.store, options.checkpoint) for options in in_use or [self.options]}
-        if len(choices) > 1:
-            raise ConfigError("deltafetch: `store` and `checkpoint` must be the same for all domains")
-        kind, checkpoint = choices.pop()
+        kind, checkpoint = self.options.store, self.options.checkpoint
         store = open_store(kind, context.config, _MEMORY_OF_CRAWLS if context.in_crawl else self._memory)
         self._ledger = Ledger(store, context.name, at_once=not context.in_crawl, checkpoint=checkpoint)
-        self._keys = Keys(context.config.middleware.dedup.ignore_params, context.fingerprint)
+        self._keys = Keys(context.config, context.fingerprint)
         self._caching = context.settings.getbool("HTTPCACHE_ENABLED")
         warn_of_feeds(context.settings, checkpoint)
 
@@ -135,9 +131,7 @@ class DeltaFetch(Layer[DeltaFetchOptions]):
             # The answer may have brought news of the callback.
             if mark is None or self._reads_listings(callback, options):
                 continue
-            expired = (
-                options.strategy == "skip_recent" and self.context.clock.wall() - mark.time >= options.ttl
-            )
+            expired = options.strategy == "skip_recent" and self.context.clock.wall() - mark.time >= options.ttl
             if not expired and (mark.leaf or options.pages == "all"):
                 return mark
         return None

@@ -30,8 +30,7 @@ async def forget_marks(config: Config, spider: str, page: str | None = None) -> 
             return count
         gone = await store.forget(spider, named_page(page))
         if "://" in page:
-            keys = Keys(config.middleware.dedup.ignore_params, None)
-            gone += await store.forget(spider, keys.page_at(safe_url_string(page)))
+            gone += await store.forget(spider, Keys(config).page_at(safe_url_string(page)))
         # Else a page that has moved would still be skipped, at its new URL.
         for target in {mark.target for mark in map(Mark.unpack, gone) if mark and mark.target}:
             gone += await store.forget(spider, target)
@@ -40,8 +39,7 @@ async def forget_marks(config: Config, spider: str, page: str | None = None) -> 
 
 @asynccontextmanager
 async def _opened(config: Config) -> AsyncIterator[Store]:
-    sections = [config.middleware.deltafetch, *(domain.deltafetch for domain in config.domains.values())]
-    kind = next((options for options in sections if options.enabled), sections[0]).store
+    kind = config.middleware.deltafetch.store
     if kind == "sqlite" and not (config.state_dir / FILE_NAME).exists():
         kind = "memory"  # It is as empty, and looking creates no file.
     store = await asyncio.to_thread(open_store, kind, config, Memory())

@@ -1,0 +1,471 @@
+import asyncio
+import gc
+import logging
+import shutil
+import weakref
+from functools import partial
+from itertools import permutations
+from pathlib import Path
+
+import pytest
+from redis import Redis
+from scrapy import Request
+from scrapy.http import Response
+from scrapy.settings import Settings
+from scrapy.spiders import CrawlSpider, Rule
+
+from foxmw import Chain, Client
+from foxmw.config.load import load_config
+from foxmw.context import Visit
+from foxmw.driver import Driver
+from foxmw.errors import AlreadyScraped
+from foxmw.events import Events
+from foxmw.meta import REVISIT
+from foxmw.middleware import DeltaFetch, Redirect, Retry
+from foxmw.middleware.deltafetch.keys import callback_of
+from foxmw.middleware.deltafetch.state import count_marks, forget_marks
+from foxmw.stores.sqlite import FILE_NAME
+from foxmw.testing import FakeClock, ScriptedFetcher, reply
+from tests.support.origin import wait_until
+from tests.support.virtual import fetch_all
+
+FIXTURES = Path(__file__).parent.parent / "fixtures"
+SITE = "http://shop.test"
+LEAF, LINKS, LISTING, EMPTY = {"items": 1}, {"requests": 2}, {"items": 1, "requests": 2}, {}
+UNCHANGED = {"strategy": "skip_unchanged"}
+
+
+def detail(response): ...
+
+
+def other(response): ...
+
+
+def link(path, **fields):
+    return Request(SITE + path, **{"parent_id": 1, **fields})
+
+
+def moved(path, status=302):
+    return reply(status, headers={"Location": path})
+
+
+def tagged(etag, body="<p>Same</p>"):
+    """Answers 304 to a request with this ETag."""
+    return lambda request: (
+        reply(304, "") if request.headers.get("If-None-Match") == etag.encode() else reply(200, body, {"ETag": etag})
+    )
+
+
+class Runs:
+    """Drives the layer as a crawl does. Each call is a run, and gives the paths whose callback ran."""
+
+    def __init__(self, state_dir):
+        self.config, self.clock = load_config({"state_dir": str(state_dir)}), FakeClock()
+
+    def __call__(self, requests, site=None, gives=None, *, commit=True, **options):
+        self.fetcher, self.responses = ScriptedFetcher(site), []
+        requests = [link(each) if isinstance(each, str) else each.copy() for each in requests]
+        self.clock.run(self._run(requests, gives or {}, commit, **options))
+        return [response.url.removeprefix(SITE) for response in self.responses]
+
+    async def _run(self, requests, gives, commit, name="s", settings=None, scheduled=True, fingerprint=None, **options):
+        driver = Driver(
+            self.config,
+            settings=Settings(settings),
+            name=name,
+            send=None,
+            events=Events(),
+            in_crawl=True,
+            clock=self.clock,
+        )
+        driver.context.fingerprint = fingerprint
+        layer = DeltaFetch(**options)
+        driver.add(Chain(layer, Redirect(), Retry(1)))
+        fetch = driver.chain.wrap(driver.gate.wrap(self.fetcher))
+        for result in requests:
+            try:
+                while isinstance(result, Request):
+                    job = driver.job(result, scheduled=scheduled)
+                    job.start_edits()
+                    result = await driver.attempt(job, fetch)
+            except AlreadyScraped:
+                continue
+            self.responses.append(result)
+            layer.visited(Visit(result.request, **gives.get(result.url.removeprefix(SITE), LEAF)))
+            await asyncio.sleep(2)
+        await driver.close(commit=commit)
+
+
+@pytest.fixture
+def run(tmp_path):
+    return Runs(tmp_path)
+
+
+def starts(*paths, **fields):
+    return [Request(SITE + path, meta={"_foxmw_source": "user", **fields}) for path in paths]
+
+
+@pytest.mark.parametrize(("pages", "again"), [("leaves", ["/links", "/empty", "/failed"]), ("all", ["/failed"])])
+def test_which_pages_are_skipped(run, pages, again):
+    gives = {"/leaf": LEAF, "/links": LINKS, "/empty": EMPTY, "/failed": {**LEAF, "failed": True}}
+    assert run(gives, None, gives, pages=pages) == list(gives)
+    assert run(gives, None, gives, pages=pages) == again
+
+
+@pytest.mark.parametrize(("checkpoint", "again"), [(None, ["/1"]), (1, [])])
+def test_without_a_commit_only_a_checkpoint_keeps_marks(run, checkpoint, again):
+    run(["/1"], commit=False, checkpoint=checkpoint)
+    assert run(["/1"]) == again
+
+
+def test_a_run_does_not_skip_by_its_own_pending_marks(run):
+    run(["/other"])
+    assert run(["/1", "/1"]) == ["/1", "/1"]
+
+
+def test_marks_belong_to_one_spider_and_one_callback(run):
+    run([link("/1", callback=detail)])
+    assert run([link("/1", callback=detail)], name="another") == ["/1"]
+    assert run([link("/1", callback=other)]) == ["/1"]
+    assert run([link("/1", callback=other), link("/1", callback=partial(detail))]) == []
+
+
+@pytest.mark.parametrize("order", list(permutations(["/page1", "/last"])))
+@pytest.mark.parametrize("ending", [{}, {"checkpoint": 1, "commit": False}])
+def test_no_page_of_a_listing_callback_is_skipped(run, order, ending, caplog):
+    caplog.set_level(logging.INFO)
+    item = link("/item", callback=detail)
+    run([*order, item], None, {"/page1": LISTING}, **ending)
+    caplog.clear()
+    assert run(["/last", "/page1", item]) == ["/last", "/page1"]
+    assert caplog.text.count("parse gave both items and requests") == 1
+
+
+def test_a_listing_found_in_a_later_run_counts_at_once_and_even_if_that_run_fails(run):
+    run(["/last"])
+    assert run(["/new", "/last"], None, {"/new": LISTING}, commit=False) == ["/new", "/last"]
+    assert run(["/last"]) == ["/last"]
+    assert run(["/last"], pages="all") == []
+
+
+def test_the_rules_of_a_crawl_spider_are_told_apart_by_what_they_do():
+    def names(*rules):
+        spider = type("Shop", (CrawlSpider,), {"name": "shop", "rules": rules, "item": detail})()
+        return [callback_of(link("/", callback=spider._callback, meta={"rule": n})) for n in range(len(rules))]
+
+    rules = Rule(callback="item"), Rule(callback="item", follow=True), Rule()
+    assert len(set(names(*rules))) == 3
+    assert names(*reversed(rules)) == names(*rules)[::-1]
+
+
+def test_start_requests_and_their_redirects_are_skipped_only_on_request(run):
+    site = {"/old": moved("/new", 301)}
+    run(starts("/1", "/old"), site)
+    assert run(starts("/1", "/old"), site) == ["/1", "/new"]
+    assert run(starts("/1", "/old", foxmw={"deltafetch": True}), site) == []
+
+
+@pytest.mark.parametrize(
+    "meta", [{"foxmw": {"deltafetch": False}}, {"foxmw": {"skip": ["deltafetch"]}}, {REVISIT: True}]
+)
+def test_a_request_can_be_exempt(run, meta):
+    run(["/1"])
+    assert run([link("/1", meta=meta)]) == ["/1"]
+
+
+def test_unscheduled_downloads_and_revisits_are_neither_skipped_nor_marked(run):
+    run(["/1", link("/revisit", meta={REVISIT: True})])
+    assert run(["/1", "/image"], scheduled=False) == ["/1", "/image"]
+    assert run(["/image", "/revisit"]) == ["/image", "/revisit"]
+
+
+def test_a_response_whose_retries_ran_out_is_not_marked(run):
+    assert run(["/1"], {"/1": reply(500)}) == run(["/1"]) == ["/1"]
+
+
+@pytest.mark.parametrize("meta", [{"foxmw": {"deltafetch_key": "sku-1"}}, {"deltafetch_key": b"sku-1"}])
+def test_a_key_stands_for_the_url(run, meta):
+    run([link("/a", meta=meta)])
+    assert run([link("/b", meta=meta), link("/a", meta={"deltafetch_key": 2})]) == ["/a"]
+
+
+def test_pages_are_the_same_as_for_dedup(run, tmp_path):
+    dedup = {"dedup": {"ignore_params": ["utm"]}}
+    run.config = load_config({"state_dir": str(tmp_path), "domains": {"shop.test": dedup}})
+    run(["/?a=1&b=2&utm=x", link("/form", method="POST", body="1")])
+    posts = [link("/form", method="POST", body=body) for body in "12"]
+    assert run(["/?b=2&a=1&utm=y#top", *posts, "/?a=2"]) == ["/form", "/?a=2"]
+
+
+def test_the_projects_fingerprinter_is_respected(run):
+    fingerprint = lambda request: request.url.lower().encode()  # noqa: E731
+    run(["/a"], fingerprint=fingerprint)
+    assert run(["/A", "/b"], fingerprint=fingerprint) == ["/b"]
+
+
+def test_skip_recent_counts_from_the_scrape_and_not_from_a_skip(run):
+    outcomes = []
+    for _ in range(4):
+        outcomes.append(run(["/1"], strategy="skip_recent", ttl=100))
+        run.clock.advance(60)
+    assert outcomes == [["/1"], [], ["/1"], []]
+
+
+def test_a_leaf_that_gains_links_is_a_leaf_no_more(run):
+    run(["/1"])
+    run(["/1"], None, {"/1": LINKS}, strategy="skip_recent", ttl=0)
+    assert run(["/1"]) == ["/1"]
+
+
+def test_a_redirected_page_is_skipped_at_its_first_and_last_url(run):
+    site = {"/old": moved("/via"), "/via": [reply(503), moved("/new")]}
+    assert run(["/old"], site) == ["/new"]
+    assert run(["/old", "/new"], site) == [] and run.fetcher.requests == []
+
+
+@pytest.mark.parametrize("status", [301, 303])
+def test_forms_that_share_a_target_are_separate_pages(run, status):
+    site, forms = {"/form": moved("/result", status)}, [link("/form", method="POST", body=b) for b in "12"]
+    run(forms[:1], site)
+    assert run(forms, site) == ["/result"]
+    assert [request.body for request in run.fetcher.requests] == [b"2", b""]
+
+
+@pytest.mark.parametrize(("statuses", "again"), [((301, 308), []), ((302, 301), ["/new"]), ((301, 307), ["/new"])])
+def test_only_a_permanent_redirect_makes_a_new_url_an_old_page(run, statuses, again):
+    run(["/new"])
+    assert run(["/alias"], {"/alias": moved("/via", statuses[0]), "/via": moved("/new", statuses[1])}) == again
+
+
+def test_copied_meta_does_not_mark_the_page_that_it_came_from(run):
+    site = {"/old": moved("/new")}
+    run(["/old"], site, {"/new": {"failed": True}})
+    run([link("/child", meta=run.responses[0].meta)])
+    assert run(["/old", "/child"], site) == ["/new"]
+
+
+@pytest.mark.parametrize("padding", [0, 100_000], ids=["small", "big"])
+def test_skip_unchanged_runs_the_callback_only_when_the_text_changes(run, padding):
+    def version(price, nonce):
+        return {"/1": reply(200, f"<script>{nonce}{' ' * padding}</script><p>Price {price}</p>")}
+
+    prices = [10, 10, 12, 12, 10]
+    ran = [bool(run(["/1"], version(price, nonce), **UNCHANGED)) for nonce, price in enumerate(prices)]
+    assert ran == [True, False, True, False, True]
+
+
+def test_a_change_whose_callback_failed_is_still_a_change(run):
+    run(["/1"], {"/1": tagged("a", "old")}, **UNCHANGED)
+    run(["/1"], {"/1": tagged("b", "new")}, {"/1": {"failed": True}}, **UNCHANGED)
+    assert run(["/1"], {"/1": tagged("b", "new")}, **UNCHANGED) == ["/1"]
+
+
+def test_bodies_that_are_not_html_are_compared_whole(run):
+    bodies = [b"\x00\x01", b"\x00\x01", b"\x00\x02"]
+    sites = [{"/1": reply(200, body, {"Content-Type": "application/pdf"})} for body in bodies]
+    assert [run(["/1"], site, **UNCHANGED) for site in sites] == [["/1"], [], ["/1"]]
+
+
+def test_a_missing_body_is_not_an_unchanged_one(run):
+    requests = [link("/1", method="HEAD")]
+    assert [run(requests, {"/1": reply(200, "")}, **UNCHANGED) for _ in range(2)] == [["/1"], ["/1"]]
+
+
+class Conditions:
+    """A page that records the conditional headers that it gets."""
+
+    def __init__(self, *replies):
+        self.replies, self.seen = list(replies), []
+
+    def __call__(self, request):
+        self.seen.append([request.headers.get(name) for name in ("If-None-Match", "If-Modified-Since")])
+        return self.replies.pop(0)
+
+
+def test_validators_are_sent_and_kept_up_to_date(run):
+    date = b"Tue, 01 Jan 2030 00:00:00 GMT"
+    page = Conditions(
+        reply(headers={"ETag": "a", "Last-Modified": date}),
+        reply(headers={"ETag": "b"}),
+        reply(503),
+        reply(304),
+    )
+    assert [run(["/1"], {"/1": page}, **UNCHANGED) for _ in range(3)] == [["/1"], [], []]
+    assert page.seen == [[None, None], [b"a", date], [b"b", None], [b"b", None]]
+
+
+def test_validators_go_only_to_the_url_that_gave_them(run):
+    old, new = Conditions(moved("/new"), moved("/new")), Conditions(reply(headers={"ETag": "a"}), reply(304))
+    assert [run(["/old"], {"/old": old, "/new": new}, **UNCHANGED) for _ in range(2)] == [["/new"], []]
+    assert (old.seen[-1], new.seen[-1]) == ([None, None], [b"a", None])
+
+
+def test_neither_a_redirect_nor_the_spider_inherits_the_validators(run):
+    run(["/1", "/2"], {"/1": tagged("a"), "/2": tagged("a")}, **UNCHANGED)
+    site = {"/1": moved("/3"), "/2": tagged("b", "new"), "/3": tagged("a", "new")}
+    assert run(["/1", "/2"], site, **UNCHANGED) == ["/3", "/2"]
+    assert not any(b"If-None-Match" in response.request.headers for response in run.responses)
+
+
+@pytest.mark.parametrize("etag", ["x" * 256, "a\x00b"])
+def test_an_unsendable_validator_is_not_kept(run, etag):
+    page = Conditions(*[reply(headers={"ETag": etag})] * 2)
+    assert [run(["/1"], {"/1": page}, **UNCHANGED) for _ in range(2)] == [["/1"], []]
+    assert page.seen[-1] == [None, None]
+
+
+def test_a_users_own_condition_stays_and_its_304_is_theirs(run):
+    page = Conditions(reply(headers={"ETag": "a"}), reply(304))
+    run(["/1"], {"/1": page}, **UNCHANGED)
+    assert run([link("/1", headers={"If-Modified-Since": "then"})], {"/1": page}, **UNCHANGED) == ["/1"]
+    assert page.seen[-1] == [None, b"then"]
+
+
+def test_no_304_is_invited_into_the_http_cache(run):
+    page = Conditions(*[reply(headers={"ETag": "a"})] * 2)
+    outcomes = [run(["/1"], {"/1": page}, settings={"HTTPCACHE_ENABLED": True}, **UNCHANGED) for _ in range(2)]
+    assert outcomes == [["/1"], []] and page.seen[-1] == [None, None]
+
+
+def test_crawls_in_one_process_share_the_memory_store(run, tmp_path):
+    assert [run(["/1"], store="memory", name=str(tmp_path)) for _ in range(2)] == [["/1"], []]
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("settings", "warns"),
+    [
+        ({"FEEDS": {"out.json": {"mode": "overwrite"}}}, True),
+        ({"FEEDS": {Path("out.json"): {"overwrite": True}}}, True),
+        ({"FEEDS": {"out.json": {}}, "FEED_MODE": "overwrite"}, True),
+        ({"FEEDS": {"s3://id:hunter2@bucket/out.json": {}}}, True),
+        ({"FEEDS": {"out.jsonl": {}}}, False),
+        ({"FEEDS": {"out.jsonl": {"overwrite": False}}, "FEED_MODE": "overwrite"}, False),
+        ({"FEEDS": {"%(time)s.json": {"mode": "overwrite"}}}, False),
+    ],
+)
+def test_a_feed_that_each_run_overwrites_gets_a_warning(run, caplog, settings, warns):
+    run([], settings=settings)
+    assert ("is overwritten" in caplog.text) == warns and "hunter2" not in caplog.text
+
+
+def test_a_checkpoint_beside_a_feed_gets_a_warning(run, caplog):
+    run([], settings={"FEEDS": {"out.jsonl": {}}}, checkpoint=5)
+    assert "before the feeds are stored" in caplog.text
+
+
+def client_config(tmp_path, **options):
+    middleware = {"deltafetch": {"enabled": True, **options}, "retry": {"max_retries": 0}}
+    return {"state_dir": str(tmp_path), "middleware": middleware}
+
+
+def kinds(outcomes):
+    return [each.status if isinstance(each, Response) else each.kind for each in outcomes]
+
+
+def test_a_client_counts_any_2xx_that_is_no_block_at_once(tmp_path):
+    config = client_config(tmp_path)
+    config["middleware"] |= {
+        "robots_txt": {"enabled": True},
+        "block_detector": {"max_retries": 0, "patterns": [{"name": "wall", "body_contains": ["go away"]}]},
+    }
+    site = {"/404": reply(404), "/wall": reply(200, "Go away"), "/old": moved("/new")}
+    urls = [SITE + path for path in ("/1", "/404", "/wall", "/old")]
+    skips = ["already_scraped", 404, "bot_block", "already_scraped"]
+    assert kinds(fetch_all(config, ScriptedFetcher(site), urls * 2)) == [200, 404, "bot_block", 200, *skips]
+    fetcher = ScriptedFetcher(site)
+    assert kinds(fetch_all(config, fetcher, urls)) == skips and SITE + "/robots.txt" in fetcher.urls
+
+
+@pytest.mark.parametrize("store", ["sqlite", "redis"])
+def test_open_clients_see_each_others_marks(tmp_path, redis, store):
+    config = {**client_config(tmp_path, store=store), "redis": {"url": redis.url}}
+
+    async def main():
+        first, second = (Client.from_config(config, ScriptedFetcher()) for _ in range(2))
+        async with first, second:
+            await second.fetch(SITE + "/other")
+            await first.fetch(SITE)
+            with pytest.raises(AlreadyScraped):
+                await second.fetch(SITE)
+
+    asyncio.run(main())
+
+
+def test_a_store_that_dies_loses_no_page(tmp_path, redis, caplog):
+    config = {**client_config(tmp_path, store="redis"), "redis": {"url": redis.url}}
+
+    async def main():
+        async with Client.from_config(config, ScriptedFetcher()) as client:
+            await client.fetch(SITE)
+            redis.stop()
+            return [await client.fetch(SITE) for _ in range(3)]
+
+    assert kinds(asyncio.run(main())) == [200] * 3 and caplog.text.count("No page is lost") == 1
+
+
+def test_one_domain_can_have_it_alone(tmp_path):
+    config = {"state_dir": str(tmp_path), "domains": {"shop.test": {"deltafetch": {"enabled": True}}}}
+    outcomes = fetch_all(config, ScriptedFetcher(), [SITE, "http://other.test/"] * 2)
+    assert kinds(outcomes) == [200, 200, "already_scraped", 200]
+
+
+def test_a_page_that_never_reaches_its_callback_is_not_held(tmp_path):
+    config = load_config({"state_dir": str(tmp_path)})
+
+    async def main():
+        driver = Driver(config, settings=Settings(), name="s", send=None, events=Events(), in_crawl=True)
+        driver.add(Chain(DeltaFetch()))
+        request = link("/1")
+        await driver.chain.wrap(ScriptedFetcher())(driver.job(request, scheduled=True))
+        alive, request = weakref.ref(request), None
+        gc.collect()
+        assert alive() is None
+        await driver.close(commit=False)
+
+    asyncio.run(main())
+
+
+def test_marks_can_be_counted_and_forgotten(run, tmp_path):
+    def state(function, *arguments):
+        return asyncio.run(function(run.config, *arguments))
+
+    assert state(count_marks) == {} and state(forget_marks, "s") == 0 and list(tmp_path.iterdir()) == []
+    pages = ["/caf%C3%A9", link("/2", callback=detail), "/old", link("/3", meta={"deltafetch_key": "sku"})]
+    site = {"/old": moved("/new", 301)}
+    run(pages, site)
+    run(["/1"], name="another")
+    assert state(count_marks) == {"s": 5, "another": 1}
+    assert [state(forget_marks, "s", page) for page in (SITE + "/café", SITE + "/old", "sku", "no")] == [
+        1,
+        2,
+        1,
+        0,
+    ]
+    assert run(pages, site) == ["/caf%C3%A9", "/new", "/3"]
+    assert state(forget_marks, "s") == 5 and state(count_marks) == {"another": 1}
+
+
+@pytest.mark.parametrize("store", ["sqlite", "redis"])
+def test_marks_of_format_1_still_count(run, tmp_path, request, store):
+    if store == "sqlite":
+        shutil.copy(FIXTURES / "marks-v1.sqlite3", tmp_path / FILE_NAME)
+    else:
+        shutil.copy(FIXTURES / "marks-v1.rdb", tmp_path / "dump.rdb")
+        url = request.getfixturevalue("redis").url
+        run.config = load_config({"redis": {"url": url}})
+        with Redis.from_url(url) as server:
+            wait_until(lambda: not server.info()["loading"])
+    pages = [
+        *(link(path, callback=detail) for path in ("/text", "/tagged", "/old", "/links", "/unseen")),
+        link("/form", callback=detail, method="POST", body="q=1"),
+        link("/keyed", callback=detail, meta={"deltafetch_key": "sku"}),
+        "/last",
+    ]
+    site = {"/tagged": tagged("a", "other text"), "/old": moved("/new")}
+    for strategy in ("skip_seen", "skip_unchanged"):
+        assert run(pages, site, store=store, strategy=strategy, commit=False) == [
+            "/links",
+            "/unseen",
+            "/last",
+        ]

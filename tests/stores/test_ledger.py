@@ -1,0 +1,126 @@
+import asyncio
+
+import pytest
+
+from foxmw.errors import StateError
+from foxmw.stores.ledger import TICK, Ledger
+from foxmw.stores.mark import Mark
+from foxmw.stores.memory import Memory, MemoryStore
+from foxmw.testing import FakeClock
+
+MARK = Mark(1.0, True)
+
+
+class SlowStore:
+    """A memory store whose calls take 10 ms, are recorded, and fail while it is `down`."""
+
+    def __init__(self, memory):
+        self.store, self.calls, self.down = MemoryStore(memory), [], False
+
+    def __getattr__(self, name):
+        async def call(*args):
+            self.calls.append(name)
+            await asyncio.sleep(0.01)
+            if self.down and name != "close":
+                raise StateError("Cannot use the store")
+            return await getattr(self.store, name)(*args)
+
+        return call
+
+
+@pytest.fixture
+def memory():
+    return Memory()
+
+
+@pytest.fixture
+def run(memory):
+    async def main(scenario, at_once=False, **options):
+        store = SlowStore(memory)
+        ledger = Ledger(store, "s", at_once=at_once, **options)
+        await scenario(ledger, store)
+        await ledger.close()
+        await asyncio.sleep(0)
+        assert asyncio.all_tasks() == {asyncio.current_task()}
+
+    return lambda scenario, **options: FakeClock().run(main(scenario, **options))
+
+
+def test_look_ups_of_one_turn_share_a_trip_and_a_canceled_one_harms_no_other(run, memory):
+    memory.marks["s"][b"1"] = MARK.pack()
+
+    async def scenario(ledger, store):
+        answers = [ledger.find(key) for key in (b"1", b"1", b"2", b"1")]
+        answers[0].cancel()
+        assert await asyncio.gather(*answers[1:]) == [MARK, None, MARK]
+        assert store.calls.count("get") == 1
+
+    run(scenario)
+
+
+def test_an_empty_store_is_not_asked_until_another_process_fills_it(run, memory):
+    async def scenario(ledger, store):
+        assert await ledger.find(b"1") is None
+        assert not ledger.worth_asking and "get" not in store.calls
+        memory.marks["s"][b"1"] = MARK.pack()
+        memory.listings["s"].add("parse")
+        await asyncio.sleep(1.5 * TICK)
+        assert await ledger.find(b"1") == MARK and ledger.listings == {"parse"}
+
+    run(scenario)
+
+
+def test_marks_move_to_the_store_but_only_listings_outlive_a_run_without_a_commit(run, memory):
+    async def scenario(ledger, store):
+        ledger.add(b"1", MARK)
+        await asyncio.sleep(100)
+        assert store.calls.count("stage") == 1
+        ledger.add_listing("parse")
+
+    run(scenario)
+    assert not memory.marks["s"] and memory.listings["s"] == {"parse"}
+
+
+@pytest.mark.parametrize("period", [0.2, 2.5, 60])
+def test_each_checkpoint_makes_marks_final(run, memory, period):
+    async def scenario(ledger, _):
+        ledger.add(b"1", MARK)
+        await asyncio.sleep(period - 0.05)
+        assert not memory.marks["s"]
+        await asyncio.sleep(0.1)
+        ledger.add(b"2", MARK)
+        assert list(memory.marks["s"]) == [b"1"]
+        await asyncio.sleep(period)
+        assert list(memory.marks["s"]) == [b"1", b"2"]
+
+    run(scenario, checkpoint=period)
+
+
+def test_a_store_that_is_down_knows_no_page_is_logged_once_and_comes_back(run, memory, caplog):
+    memory.marks["s"][b"1"] = MARK.pack()
+
+    async def scenario(ledger, store):
+        store.down = True
+        assert await ledger.find(b"1") is None and not ledger.worth_asking
+        ledger.add_listing("parse")
+        await asyncio.sleep(10 * TICK)
+        with pytest.raises(StateError):
+            await ledger.commit()
+        store.down = False
+        await asyncio.sleep(2 * TICK)
+        assert await ledger.find(b"1") == MARK and memory.listings["s"] == {"parse"}
+
+    run(scenario)
+    assert caplog.text.count("Cannot use the store") == 1
+
+
+@pytest.mark.parametrize("patience", [0.001, 0.015, 0.025])
+def test_a_page_whose_caller_gave_up_is_not_kept(run, patience):
+    async def scenario(ledger, _):
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(ledger.keep({b"1": MARK}), patience)
+        assert await ledger.find(b"1") is None
+        await ledger.keep({b"1": MARK})
+        assert await ledger.find(b"1") == MARK
+
+    run(scenario, at_once=True)
