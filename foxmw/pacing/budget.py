@@ -81,8 +81,9 @@ class Budget:
             self.mean_gap += (now - self.sent_at - self.mean_gap) / min(self.admitted, 16)
         else:
             self.since = now
-        # A late timer may not lower the learned rate, so half a gap can be made up.
-        self.paced_at = max(self.paced_at + self.pace.gap, now - self.pace.gap / 2) if self.pace.gap else now
+        # A late timer may not lower the learned rate, so a small lateness is made up. A pause is not.
+        due = self.paced_at + self.pace.gap
+        self.paced_at = due if 0 <= now - due < self.pace.gap / 2 else now
         self.sent_at, self.draw = now, draw
         self.admitted += 1
         self.in_flight += 1
@@ -101,9 +102,7 @@ class Budget:
         """Counts a request from when it was written, or a slow connect would bunch it with the next."""
         self.sent_at = max(self.sent_at, written_at)
         if limit.rate:
-            self.tokens = min(
-                self.tokens, self.burst - limit.cost + (self.filled_at - written_at) * self.rate
-            )
+            self.tokens = min(self.tokens, self.burst - limit.cost + (self.filled_at - written_at) * self.rate)
         if limit.quota and self.sends is not None:
             for back, sent in enumerate(reversed(self.sends), 1):
                 if sent <= booked_at:
@@ -117,6 +116,4 @@ class Budget:
             # A bucket starts full, unless it is new to a budget that is already in use.
             return min(limit.cost, limit.burst) if self.admitted else limit.burst
         # Changed terms bring no fresh burst: the bucket is as large as the smaller of the two.
-        return min(
-            self.tokens + (now - self.filled_at) * limit.rate, limit.burst, max(self.burst, limit.cost)
-        )
+        return min(self.tokens + (now - self.filled_at) * limit.rate, limit.burst, max(self.burst, limit.cost))

@@ -35,17 +35,17 @@ class Failover:
         self._lead = fleet.lead if fleet else 0.0
         self._link = Link(options, clock, events, fleet.renew if fleet else None, self._fell, self._recover)
         self._ledger = Ledger(backend, self._link, clock)
-        self._own, self._notes = self._ledger.own, self._ledger.notes
+        self._own, self._answers = self._ledger.own, self._ledger.answers
         self._tasks: set[asyncio.Task[Any]] = set()
         workers = options.workers or 1
         self._seat = Seat(randrange(workers), workers, clock.wall() - clock.now())
         self._lost_state, self._handover_ends = False, -inf
 
     def peek(self, limit: Limit, ahead: int) -> Wait | None:
-        return self._known_wait(limit, ahead) or self._notes[limit.budget].crowd(ahead, self._now())
+        return self._known_wait(limit, ahead) or self._answers[limit.budget].crowd(ahead, self._now())
 
     async def admit(self, limits: Sequence[Limit], generation: int, draw: float) -> Permit | Wait:
-        async with self._notes[limits[0].budget].turn:
+        async with self._answers[limits[0].budget].turn:
             while True:
                 self._own.check(generation)
                 if self._link.gave_up and not self._link.up:
@@ -53,12 +53,10 @@ class Failover:
                 if waits := [wait for limit in limits if (wait := self._known_wait(limit, 0))]:
                     return max(waits, key=lambda wait: (wait.seconds, wait.ask_in))
                 for limit in limits:
-                    self._notes[limit.budget].asked(limit, self._now())
+                    self._answers[limit.budget].asked(limit, self._now())
                 if not self._link.up:
                     lifted = self._options.failure_mode == "open"
-                    return self._ledger.book(
-                        [Limit(each.budget) for each in limits] if lifted else limits, draw
-                    )
+                    return self._ledger.book([Limit(each.budget) for each in limits] if lifted else limits, draw)
                 # The question runs to its end even if the caller leaves, so that a permit can be given back.
                 asking = self._spawn(self._ask(limits, generation, draw))
                 try:
@@ -99,12 +97,12 @@ class Failover:
         if not link.up and mode == "open":
             return _napping(self._own.peek(Limit(limit.budget), ahead))
         # What this worker alone has used is a part of what the fleet has used.
-        wait, notes = self._own.peek(limit, ahead), self._notes[limit.budget]
+        wait, answers = self._own.peek(limit, ahead), self._answers[limit.budget]
         if wait and wait.term == "rate" and link.up:
             wait = wait._replace(ask_in=wait.seconds - self._lead / 2) if wait.seconds > self._lead else None
         if not wait and self._seat.workers > 1 and (not link.up or now < self._handover_ends):
-            wait = share_wait(limit, self._own.budgets[limit.budget], notes, self._seat, link.down_since, now)
-        return _napping(wait) or (notes.refusal(limit, now) if link.up else None)
+            wait = share_wait(limit, self._own.budgets[limit.budget], answers, self._seat, link.down_since, now)
+        return _napping(wait) or (answers.refusal(limit, now) if link.up else None)
 
     async def _ask(self, limits: Sequence[Limit], generation: int, draw: float) -> Permit | Wait | None:
         asked_at = self._now()
@@ -116,10 +114,10 @@ class Failover:
         if isinstance(answer, Wait):
             if answer.term == "hold":
                 await self._own.hold(answer.budget, answer.seconds)
-            return self._notes[answer.budget].refused(answer, now)
+            return self._answers[answer.budget].refused(answer, now)
         for limit in limits:
-            notes = self._notes[limit.budget]
-            notes.room, notes.room_at = answer.room, asked_at
+            answers = self._answers[limit.budget]
+            answers.room, answers.room_at = answer.room, asked_at
         return self._ledger.book(limits, draw, answer, max(now - asked_at - self._lead - TOLERANCE, 0))
 
     async def _give_back(self, asking: "asyncio.Task[Permit | Wait | None]") -> None:

@@ -12,11 +12,11 @@ from typing import Any
 from foxmw.clock import Clock
 from foxmw.idle import IdleMap
 from foxmw.limits import Limit
+from foxmw.pacing.answers import Answers
 from foxmw.pacing.backend import Backend, Outcome, Permit, Tally
 from foxmw.pacing.fleet import FleetBackend
 from foxmw.pacing.link import Link, Unreachable
 from foxmw.pacing.memory import MemoryBackend
-from foxmw.pacing.notes import Notes
 
 _BATCH = 100
 _Call = Callable[[], Coroutine[Any, Any, object]]
@@ -32,15 +32,13 @@ class _Flight:
 class Ledger:
     def __init__(self, backend: Backend, link: Link, clock: Clock) -> None:
         self._backend, self._link, self._now = backend, link, clock.now
-        self.own, self.notes = MemoryBackend(clock), IdleMap(Notes, clock)
+        self.own, self.answers = MemoryBackend(clock), IdleMap(Answers, clock)
         self._flights: dict[str, _Flight] = {}
         self._numbers = count()
         self._owed: list[_Call] = []
         self._offset = 0.0
 
-    def book(
-        self, limits: Sequence[Limit], draw: float, shared: Permit | None = None, overdue: float = 0.0
-    ) -> Permit:
+    def book(self, limits: Sequence[Limit], draw: float, shared: Permit | None = None, overdue: float = 0.0) -> Permit:
         """Records a send. `shared` is the backend's permit, if any, which came `overdue` seconds late."""
         lease, host = f"own{next(self._numbers)}", self.own.budgets[limits[0].budget]
         own = self.own.book(limits, draw)
@@ -64,7 +62,7 @@ class Ledger:
             elif outcome.hold and link.reachable:
                 await link.call(self._backend.hold(own.limits[0].budget, outcome.hold))
         for limit in own.limits:
-            self.notes[limit.budget].released(self._now() - own.at)
+            self.answers[limit.budget].released(self._now() - own.at)
         own_tally = await self.own.release(own, outcome)
         if tally:
             host = self.own.budgets[own.limits[0].budget]
@@ -98,9 +96,7 @@ class Ledger:
 
         def shared(lease: str) -> Permit:
             flight = self._flights[lease]
-            flight.shared = flight.shared or flight.own._replace(
-                at=flight.own.at + fleet.seat.offset, lease=lease
-            )
+            flight.shared = flight.shared or flight.own._replace(at=flight.own.at + fleet.seat.offset, lease=lease)
             return flight.shared
 
         async def restore(limit: Limit) -> None:
@@ -109,7 +105,7 @@ class Ledger:
 
         now = self._now()
         return [
-            partial(restore, notes.limit)
-            for name, notes in self.notes.entries.items()
-            if notes.binds(now) or name in flying
+            partial(restore, answers.limit)
+            for name, answers in self.answers.entries.items()
+            if answers.binds(now) or name in flying
         ]

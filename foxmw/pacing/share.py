@@ -6,10 +6,10 @@ They split the last known common time between them, so their sends never bunch.
 from math import inf
 
 from foxmw.limits import Limit
+from foxmw.pacing.answers import Answers
 from foxmw.pacing.backend import Wait
 from foxmw.pacing.budget import EPSILON, Budget
 from foxmw.pacing.fleet import Seat
-from foxmw.pacing.notes import Notes
 
 # A slot stays open for this part of the gap, since no timer is exact.
 SLACK = 0.1
@@ -18,7 +18,7 @@ LEAST_OPEN = 0.005
 DRAIN = 2.0
 
 
-def share_wait(limit: Limit, own: Budget, seen: Notes, seat: Seat, since: float, now: float) -> Wait | None:
+def share_wait(limit: Limit, own: Budget, seen: Answers, seat: Seat, since: float, now: float) -> Wait | None:
     """The wait that keeps a worker within its share, in an outage that began at `since`."""
     gap, term = _gap(limit, own)
     waits = [
@@ -56,7 +56,7 @@ def _gap(limit: Limit, own: Budget) -> tuple[float, str]:
     )
 
 
-def _quota_wait(limit: Limit, seen: Notes, gap: float, since: float, now: float) -> float:
+def _quota_wait(limit: Limit, seen: Answers, gap: float, since: float, now: float) -> float:
     """Until the sends from before the outage have left the window, only the room that is sure is used."""
     if not limit.quota:
         return 0.0
@@ -68,7 +68,7 @@ def _quota_wait(limit: Limit, seen: Notes, gap: float, since: float, now: float)
     return 0.0 if now < since + (seen.room - taken) * gap else since + limit.window - now
 
 
-def _turn_wait(limit: Limit, seen: Notes, seat: Seat, cap: int, step: float, time: float) -> float:
+def _turn_wait(limit: Limit, seen: Answers, seat: Seat, cap: int, step: float, time: float) -> float:
     """With more workers than places, each has a place for `cap` turns in a row."""
     turn = 2 * (DRAIN + limit.rest_max)
     if period := seat.workers * step:

@@ -78,9 +78,7 @@ class BackendContract:
         await _waits(backend, "concurrency", 0, limit)
 
     @_rule
-    async def test_a_bucket_starts_full_and_a_request_takes_its_cost(
-        self, backend: Backend, host: str
-    ) -> None:
+    async def test_a_bucket_starts_full_and_a_request_takes_its_cost(self, backend: Backend, host: str) -> None:
         await _go(backend, Limit(host, cost=3, rate=1 / HOUR, burst=4))
         await _waits(backend, "rate", HOUR, Limit(host, cost=2, rate=1 / HOUR, burst=4))
         await _go(backend, Limit(host, rate=1 / HOUR, burst=4))
@@ -103,9 +101,7 @@ class BackendContract:
         await _waits(backend, "delay", 2 * HOUR, limit)
 
     @_rule
-    async def test_a_delay_counts_from_a_send_made_before_it_was_known(
-        self, backend: Backend, host: str
-    ) -> None:
+    async def test_a_delay_counts_from_a_send_made_before_it_was_known(self, backend: Backend, host: str) -> None:
         await backend.release(await _go(backend, Limit(host)), Outcome(served=True))
         await _waits(backend, "delay", HOUR, Limit(host, delay=HOUR, delay_max=HOUR))
 
@@ -175,7 +171,7 @@ class BackendContract:
         permit = await _go(backend, Limit(host))
         tally = await backend.release(permit, Outcome(served=True))
         assert tally and tally.pace == permit.pace == pace
-        await _waits(backend, "learned", HOUR / 2, Limit(host))
+        await _waits(backend, "learned", HOUR, Limit(host))
 
     @_rule
     async def test_a_learned_cap_is_enforced(self, backend: Backend, host: str) -> None:

@@ -61,7 +61,8 @@ local function book(b, at)
   else
     s.since = at
   end
-  s.paced_at = s.pace.gap > 0 and max(s.paced_at + s.pace.gap, at - s.pace.gap / 2) or at
+  local due = s.paced_at + s.pace.gap
+  s.paced_at = (due <= at and at - due < s.pace.gap / 2) and due or at
   s.sent_at, s.draw, s.admitted = max(s.sent_at, at), call.draw, s.admitted + 1
   lease(b, call.lease)
 end

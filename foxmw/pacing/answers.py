@@ -1,0 +1,63 @@
+"""What a worker remembers of the shared backend's answers about one budget."""
+
+import asyncio
+from math import inf
+
+from foxmw.limits import Limit
+from foxmw.pacing.backend import Wait
+
+# Seconds: how long answers are kept, and how long a refusal marks a budget as contended.
+MEMORY, CONTENDED = 60.0, 5.0
+# A backend cannot know that only a release in this process will end a wait.
+POLL = 0.05
+# Seconds that another worker's download is taken to last, until this worker has timed one.
+UNKNOWN_DOWNLOAD = 5.0
+
+
+class Answers:
+    __slots__ = ("_refusal", "_refused_at", "asked_at", "busy", "limit", "room", "room_at", "turn")
+
+    def __init__(self, budget: str) -> None:
+        self.turn = asyncio.Lock()
+        """Held during a question, whose answer may also serve those that come after it."""
+        self.limit, self.asked_at = Limit(budget), -inf
+        """The terms and the time of the last question."""
+        self.room, self.room_at = 0, -inf
+        """What was left of the quota, and when."""
+        self.busy = 0.0
+        """About the longest of the recent downloads, in seconds."""
+        self._refusal: Wait | None = None
+        self._refused_at = -inf
+
+    def binds(self, now: float) -> bool:
+        limit = self.limit
+        return now < self.asked_at + max(MEMORY, limit.window, limit.delay_max, limit.rest_max)
+
+    def asked(self, limit: Limit, now: float) -> None:
+        self.limit, self.asked_at, self._refusal = limit, now, None
+
+    def refused(self, wait: Wait, now: float) -> Wait:
+        self._refusal, self._refused_at = wait if wait.ask_in < inf else wait._replace(ask_in=POLL), now
+        if wait.term == "quota":
+            self.room = 0
+        elif wait.term == "concurrency":
+            self.busy = self.busy or UNKNOWN_DOWNLOAD
+        return self._refusal
+
+    def released(self, seconds: float) -> None:
+        self.busy = seconds if self.busy == UNKNOWN_DOWNLOAD else max(seconds, (self.busy + seconds) / 2)
+        if self._refusal and not self._refusal.seconds and self._refusal.term in ("concurrency", "learned"):
+            self._refusal = None
+
+    def refusal(self, limit: Limit, now: float) -> Wait | None:
+        """What is left of the last wait, if it was given on these terms."""
+        wait, age = self._refusal, now - self._refused_at
+        if wait is None or age > wait.ask_in - 0.001 or limit != self.limit:
+            return None
+        return Wait(wait.budget, wait.term, max(wait.seconds - age, 0), wait.ask_in - age)
+
+    def crowd(self, ahead: int, now: float) -> Wait | None:
+        """Only the backend knows if a request may go, so few need be on their way to ask."""
+        if ahead < (1 if now < self._refused_at + CONTENDED else 2):
+            return None
+        return Wait(self.limit.budget, self._refusal.term if self._refusal else "limiter", 0.0, inf)
