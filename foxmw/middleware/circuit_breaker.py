@@ -2,7 +2,8 @@
 
 import logging
 from collections import deque
-from dataclasses import dataclass, field, replace
+from collections.abc import Awaitable
+from dataclasses import dataclass, field
 from typing import Any
 
 from scrapy.exceptions import IgnoreRequest, StopDownload
@@ -10,7 +11,7 @@ from scrapy.http import Response
 
 from foxmw.config.schema import DEFAULTS, CircuitBreakerOptions
 from foxmw.errors import CircuitOpen, WaitBudgetExceeded, classify
-from foxmw.job import Cause, Fetcher, FollowUp, Job
+from foxmw.job import Fetcher, Job
 from foxmw.limits import Limits
 from foxmw.middleware.layer import Layer
 from foxmw.pacing.budget import EPSILON
@@ -59,6 +60,18 @@ class CircuitBreaker(Layer[CircuitBreakerOptions]):
     ) -> None:
         super().__init__(failure_threshold=failure_threshold, base_timeout=base_timeout, **options)
 
+    def wrap(self, fetch: Fetcher) -> Fetcher:
+        run = super().wrap(fetch)
+
+        def guarded(job: Job) -> Awaitable[Response]:
+            # An edit may switch the layer off while a circuit is open, and retries would stay free for ever.
+            if job.host.down and self.options_for(job.lane.host) is None:
+                job.host.down = False
+                job.host.state.pop(self.section, None)
+            return run(job)
+
+        return guarded
+
     def limit(self, limits: Limits, options: CircuitBreakerOptions) -> None:
         circuit: Circuit | None = limits.host.state.get(self.section)
         if circuit is None or circuit.opened_at is None:
@@ -82,15 +95,15 @@ class CircuitBreaker(Layer[CircuitBreakerOptions]):
             raise
         except Exception as error:
             if not isinstance(error, IgnoreRequest | StopDownload) and classify(error) != "canceled":
-                self._failed(job, circuit, options, type(error))
+                self._failed(job, circuit, options)
             raise
         if response.status >= 500:
-            self._failed(job, circuit, options, None)
+            self._failed(job, circuit, options)
         elif job.latency is not None:
             if circuit.opened_at is None:
                 circuit.attempts.append(None)
             elif self._is_probe(job.latency, circuit):
-                circuit.opened_at = None
+                circuit.opened_at, job.host.down = None, False
                 circuit.attempts.clear()
                 logger.info("%s answers again", job.lane.host)
         return response
@@ -99,22 +112,21 @@ class CircuitBreaker(Layer[CircuitBreakerOptions]):
         """An attempt that was already under way when the circuit opened is none."""
         return self.context.clock.now() - latency >= circuit.probe_at - EPSILON
 
-    def _failed(
-        self, job: Job, circuit: Circuit, options: CircuitBreakerOptions, error: type[Exception] | None
-    ) -> None:
+    def _failed(self, job: Job, circuit: Circuit, options: CircuitBreakerOptions) -> None:
         if job.latency is None:
             return
         if circuit.opened_at is None:
             circuit.attempts.append(hash(job.original.url))
             if not circuit.trips(options.failure_threshold, retried="retry_times" in job.original.meta):
                 return
-            circuit.opened_at = self.context.clock.now()
+            circuit.opened_at, job.host.down = self.context.clock.now(), True
             self._shut(job, circuit, options, options.base_timeout)
             logger.warning("%s keeps failing: its requests wait for a probe to succeed", job.lane.host)
         elif self._is_probe(job.latency, circuit):
             self._shut(job, circuit, options, circuit.timeout * 2)
         self._check_patience(job, circuit, options)
-        self._keep_retry(job, error)
+        if job.follow_up:
+            job.follow_up.request.priority -= DEMOTION
 
     def _shut(self, job: Job, circuit: Circuit, options: CircuitBreakerOptions, timeout: float) -> None:
         circuit.timeout = min(timeout, options.max_timeout)
@@ -127,12 +139,3 @@ class CircuitBreaker(Layer[CircuitBreakerOptions]):
                 f"{job.lane.host} has been failing for more than {options.give_up_after:g} s "
                 "(circuit_breaker.give_up_after)"
             )
-
-    def _keep_retry(self, job: Job, error: type[Exception] | None) -> None:
-        follow_up, request = job.follow_up, job.again()
-        request.priority -= DEMOTION
-        if follow_up and follow_up.cause is Cause.RETRY:
-            job.follow(replace(follow_up, request=request))
-        elif "retry_times" in request.meta and request.method in ("GET", "HEAD"):
-            job.fault = None
-            job.follow(FollowUp(request, Cause.RETRY, reason=self.section, error=error))

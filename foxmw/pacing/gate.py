@@ -1,8 +1,7 @@
 """The one place where a request waits for its limits, and where the server's pushback is read."""
 
 import asyncio
-import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 from math import inf
 from random import Random
@@ -22,24 +21,19 @@ from foxmw.pacing.budget import EPSILON
 from foxmw.pacing.forecast import Forecast
 from foxmw.pacing.learner import learn
 from foxmw.pacing.pushback import PUSHBACK_STATUSES, retry_after
-from foxmw.pacing.waitlist import Waitlist
+from foxmw.pacing.room import WaitingRoom
 from foxmw.urls import DomainMap
-
-logger = logging.getLogger(__name__)
 
 # At a close, a request that cannot go back to the scheduler may still wait this many seconds.
 CLOSING_GRACE = 10.0
 
 
 class Gate:
-    def __init__(
-        self, limiter: Limiter, config: Config, clock: Clock, random: Random, events: Events
-    ) -> None:
+    def __init__(self, limiter: Limiter, config: Config, clock: Clock, random: Random, events: Events) -> None:
         self.limiter, self._clock, self._random, self._events = limiter, clock, random, events
         self.forecast = Forecast(limiter)
-        self._alarms: dict[Job, asyncio.Event] = {}
-        self._waitlist: Waitlist[Job] = Waitlist(lambda job: self._alarms[job].set())
-        self.forecast.watchers.append(self._waitlist.wake)
+        self._room = WaitingRoom()
+        self.forecast.watchers.append(self._room.wake)
         self._holding: set[asyncio.Task[None]] = set()
         self._started, self._closed_at = clock.wall(), inf
         self._generation = 0
@@ -52,7 +46,7 @@ class Gate:
         """Starts a new generation of limits, on the same history."""
         self._configure(config)
         self._generation += 1
-        self._wake_all()
+        self._room.wake_all()
         await self.limiter.retire(self._generation - 1)
 
     def limits(self, lane: Lane, host: Host, terms: Iterable[Terms]) -> Limits:
@@ -102,15 +96,11 @@ class Gate:
     def interrupt(self) -> None:
         """Ends all waits, now and from now on."""
         self._closed_at = min(self._closed_at, self._clock.now())
-        self._wake_all()
+        self._room.wake_all()
 
     async def close(self) -> None:
         await asyncio.gather(*self._holding)
         await self.limiter.close()
-
-    def _wake_all(self) -> None:
-        for alarm in self._alarms.values():
-            alarm.set()
 
     def wrap(self, fetch: Fetcher) -> Fetcher:
         now, events = self._clock.now, self._events
@@ -137,76 +127,77 @@ class Gate:
         return gated
 
     async def _admit(self, job: Job) -> tuple[Limits, Permit]:
-        limits, answer = await self._ask(job, partial(self._waitlist.ahead_of, job))
+        limits, answer = await self._ask(job)
         if isinstance(answer, Permit):
             return limits, answer
-        arrived, outcome, longest = self._clock.now(), "canceled", answer
-        self._alarms[job] = asyncio.Event()
+        arrived = ready = self._clock.now()
+        outcome, longest = "canceled", answer
         try:
             while isinstance(answer, Wait):
                 longest = max(longest, answer, key=lambda wait: wait.seconds)
-                await self._stand_in_line(job, limits, answer, arrived)
-                limits, answer = await self._ask(job, partial(self._waitlist.ahead_of, job))
+                if answer.term == "backoff":
+                    ready = self._clock.now() + answer.seconds
+                else:
+                    self.forecast.claim(job.original, limits)
+                await self._room.wait(job, answer, self._patience(job, limits, answer, ready))
+                limits, answer = await self._ask(job)
             outcome = "acquired"
             return limits, answer
         except WaitBudgetExceeded:
             outcome = "budget_exceeded"
             raise
         finally:
-            del self._alarms[job]
-            self._waitlist.leave(job)
+            self._room.leave(job)
             if outcome != "acquired":
                 self.forecast.drop_claim(job.original)
             seconds = self._clock.now() - arrived
             self._events.about(job, "wait", seconds=seconds, reason=outcome, detail=longest.term)
 
-    async def _ask(self, job: Job, ahead: Callable[[str], int]) -> tuple[Limits, Permit | Wait]:
+    async def _ask(self, job: Job) -> tuple[Limits, Permit | Wait]:
+        host = job.host
         while True:
-            limits = self.limits(job.lane, job.host, job.limits)
+            limits = self.limits(job.lane, host, job.limits)
             if (delay := self.delay_of(job.request, limits)) > EPSILON:
-                return limits, Wait(f"request:{job.request.id}", "backoff", delay, delay)
-            if (self._alarms or limits.paused_by) and (wait := self._local_wait(limits, ahead)):
+                return limits, Wait("", "backoff", delay, delay)
+            if (self._room.waiters or limits.paused_by) and (wait := self._local_wait(job, limits)):
                 return limits, wait
+            in_flight, held_until, down = host.in_flight, host.held_until, host.down
             try:
-                return limits, await self.limiter.admit(
-                    limits.budgets, self._generation, self._random.random()
-                )
+                answer = await self.limiter.admit(limits.budgets, self._generation, self._random.random())
             except GenerationRetired:
                 continue
+            # While a shared backend answers, a place may come free, or the host may be paused.
+            if isinstance(answer, Wait):
+                if answer.seconds or host.in_flight >= in_flight:
+                    return limits, answer
+            elif host.held_until > held_until or host.down > down or (limits.single and host.in_flight):
+                await self.limiter.release(answer, Outcome())
+                self.forecast.changed(limits)
+            else:
+                return limits, answer
 
-    def _local_wait(self, limits: Limits, ahead: Callable[[str], int]) -> Wait | None:
+    def _local_wait(self, job: Job, limits: Limits) -> Wait | None:
         """What this process can tell by itself: a pause, or others that came first."""
+        ahead = partial(self._room.ahead_of, job)
         wait = self.forecast.wait(limits, ahead)
         # A newcomer may take a spare place, but never the one that a line is waiting for.
-        return wait if wait and (wait.budget.startswith("paused:") or ahead(wait.budget)) else None
+        return wait if wait and (limits.pause > EPSILON or limits.single or ahead(wait.budget)) else None
 
-    async def _stand_in_line(self, job: Job, limits: Limits, wait: Wait, arrived: float) -> None:
-        """Sleeps until it is worth asking again, or raises if the request may not wait that long."""
+    def _patience(self, job: Job, limits: Limits, wait: Wait, ready: float) -> float:
+        """Seconds for which the request may still wait, or an error. `max_wait` counts from `ready`."""
         now = self._clock.now()
         patient = not (job.scheduled or job.request.meta.get("is_robotstxt_request"))
-        closing = self._closed_at + (CLOSING_GRACE if patient else 0)
-        if now + wait.seconds >= closing:
+        to_close = self._closed_at + (CLOSING_GRACE if patient else 0) - now
+        if wait.seconds >= to_close - EPSILON:
             raise Interrupted(f"Closed while a request to {job.lane.host} waited on {wait.term}")
-        deadline = inf if limits.max_wait is None or wait.term == "backoff" else arrived + limits.max_wait
-        if now + wait.seconds > deadline + EPSILON or now >= deadline:
+        left = inf if limits.max_wait is None or wait.term == "backoff" else ready + limits.max_wait - now
+        if wait.seconds > left + EPSILON or left <= EPSILON:
+            more = f"{wait.seconds:.3g} s more" if wait.seconds else "longer"
             raise WaitBudgetExceeded(
-                f"{job.lane.host} needs a wait of {wait.seconds:.3g} s more ({wait.term}), "
-                f"past max_wait of {limits.max_wait:g} s",
+                f"A request to {job.lane.host} must wait {more} ({wait.term}), past max_wait of {limits.max_wait:g} s",
                 wait.seconds,
             )
-        if wait.term != "backoff":
-            self.forecast.claim(job.original, limits)
-        alarm = self._alarms[job]
-        self._waitlist.join(job, wait.budget, wait.ask_in)
-        end = min(deadline, closing)
-        timer = asyncio.get_running_loop().call_later(end - now, alarm.set) if end < inf else None
-        try:
-            await alarm.wait()
-        finally:
-            # Cleared before the next question, so that a release during that question is not missed.
-            alarm.clear()
-            if timer:
-                timer.cancel()
+        return min(left, to_close)
 
     async def _release(self, job: Job, limits: Limits, permit: Permit, response: Response | None) -> None:
         host, status, hold = job.host, 0 if response is None else response.status, 0.0

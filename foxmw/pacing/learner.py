@@ -13,7 +13,7 @@ from foxmw.pacing.notes import Mark, Notes
 # A refusal adds 1 to a score and a success takes FORGIVEN off, so strays of a few percent seldom reach ALARM.
 ALARM, FORGIVEN = 2.5, 0.08
 # A real limit lets a CLEAN run of requests follow a cut. After DOUBTS cuts without one, only an alarm counts.
-CLEAN, DOUBTS = 150, 4
+CLEAN, DOUBTS = 150, 5
 # A cut lands this far under the estimate. No smaller change of rate is worth a call to the backend.
 MARGIN = 0.015
 # The next refusal is planned this many requests ahead, or this many holds, so that it costs 2% at most...
@@ -72,7 +72,7 @@ def _refused(notes: Notes, permit: Permit, hold: float, tally: Tally) -> _Change
         return _Change("noted", pace.gap, pace.concurrency)
     if paced:
         notes.cap = _cap(notes, accepted, pace)
-        _settle(notes, permit, hold, tally, lone=notes.score < ALARM and run > notes.burst)
+        _settle(notes, permit, hold, tally)
     else:
         accepted = tally.admitted - tally.refused
         _start_search(notes, accepted, hold, tally.mean_gap)
@@ -99,12 +99,12 @@ def _still_shut(notes: Notes, permit: Permit, hold: float, tally: Tally) -> _Cha
     return _Change("shut", gap if tally.served else min(gap, 1.0))
 
 
-def _settle(notes: Notes, permit: Permit, hold: float, tally: Tally, *, lone: bool) -> None:
+def _settle(notes: Notes, permit: Permit, hold: float, tally: Tally) -> None:
     shown, count = notes.shown(permit.at, hold, permit.number - tally.refused)
     rate, before = shown * (1 - MARGIN), notes.rate
     if gap := tally.pace.gap:
         # A short sample can be far too low, so the firmer the last estimate, the less of it one cut takes.
-        kept = 0.125 if not notes.horizon else 0.85 if lone else 0.5
+        kept = 0.125 if not notes.horizon else 0.85 if notes.score < ALARM else 0.5
         notes.rate = max(min(rate, (1 - 3 * MARGIN) / gap), before * kept, 1 / LONGEST_GAP)
     else:
         notes.rate = max(rate, before)
@@ -120,7 +120,8 @@ def _cap(notes: Notes, accepted: int, pace: Pace) -> int:
         at_once = accepted - notes.marks[-1].accepted <= 3 * pace.concurrency
         return pace.concurrency - 1 if pace.concurrency > notes.cap and at_once else 0
     if notes.horizon:
-        usual = max(mark.in_flight for mark in notes.marks)
+        # At any rate, two requests overlap now and then.
+        usual = max(2, *(mark.in_flight for mark in notes.marks))
         crowded = len(notes.marks) > 4 and notes.crowd == notes.cut_crowd > usual
     else:
         crowded = notes.crowd >= notes.burst - 1
@@ -147,8 +148,9 @@ def _grow(notes: Notes, permit: Permit, tally: Tally) -> _Change | None:
         due, slack = change.concurrency > pace.concurrency, permit.in_flight < pace.concurrency / 2
     else:
         change = _Change("probing", 1 / (notes.rate * gain))
-        # The mean gap takes some 32 requests to forget the hold.
-        due, slack = first or pace.gap > change.gap * (1 + step), run > 32 and tally.mean_gap > 4 * change.gap
+        due = first or pace.gap > change.gap * (1 + step)
+        # The mean gap takes some 32 requests to forget a hold.
+        slack = tally.served - notes.served > 32 and tally.mean_gap > 4 * change.gap
     if not due:
         return None
     notes.mark(Mark(permit.at, accepted, permit.in_flight))

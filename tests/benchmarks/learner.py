@@ -23,7 +23,7 @@ from tests.support.hidden_limits import (
 def servers(seed):
     """Each kind of server: its name, itself, the pages, the latency, and the ideal time.
 
-    With no limit, the ideal is the same crawl with no learner, since a hold is obeyed even if it means nothing.
+    With no limit, the ideal is the same crawl with no learner, which still obeys every hold.
     """
     random = Random(seed)
     k, phase = random.uniform(0.8, 1.25), random.random()
@@ -55,13 +55,12 @@ def servers(seed):
 
 
 def four_hosts(seed):
-    """Buckets of 4 to 48 a second with 30 s of pages each. Two send Retry-After, and the slowest sets the time."""
+    """Buckets of 4 to 48 a second with 30 s of pages each. Two send Retry-After. The last sets the time."""
     random = Random(seed)
     rates = [random.uniform(low, low * 1.5) for low in (4, 8, 16, 32)]
     random.shuffle(rates)
     results = [
-        simulate(bucket(rate, 5), int(rate * 30), retry_after=host % 2, seed=seed)
-        for host, rate in enumerate(rates)
+        simulate(bucket(rate, 5), int(rate * 30), retry_after=host % 2, seed=seed) for host, rate in enumerate(rates)
     ]
     refused = sum(result.refused for result in results) / sum(result.sent for result in results)
     return (
@@ -94,9 +93,7 @@ def main():
         lost = sum(run[2] for runs in columns for run in runs)
         print(f"| {name} | {pages:,} | {' | '.join(cells)} | {lost} |")
     print(f"\nThe pace changed after {lessons / sent:.1%} of requests.")
-    speeds, refused, lost = zip(
-        *map(four_hosts, range(seeds.start, seeds.start + 10 * len(seeds))), strict=True
-    )
+    speeds, refused, lost = zip(*map(four_hosts, range(seeds.start, seeds.start + 10 * len(seeds))), strict=True)
     print(
         f"Four hosts, {len(speeds)} seeds: speed {mean(speeds):.0%} (worst {min(speeds):.0%}), "
         f"refused {mean(refused):.1%} (worst {max(refused):.1%}), {sum(lost)} pages lost."
