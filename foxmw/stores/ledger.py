@@ -30,7 +30,8 @@ class Ledger:
         self._turn = asyncio.Lock()
         self._tasks: set[asyncio.Task[None]] = set()
         self._ticker: asyncio.Task[None] | None = None
-        self._surveyed, self._failing = at_once, False
+        self._surveyed = at_once
+        self._logged: set[str] = set()
 
     def find(self, key: bytes) -> "asyncio.Future[Mark | None]":
         """A page's final mark. All that are asked for before the store is free share one trip."""
@@ -88,7 +89,6 @@ class Ledger:
                         await self._write(final=True)
                     if self.worth_asking:
                         found = await self._store.get(self._spider, [key for key, _ in questions])
-                        self._failing = False
             finally:
                 for key, answer in questions:
                     if not answer.done():
@@ -109,6 +109,8 @@ class Ledger:
             async with self._turn:
                 with self._surviving():
                     await self._write(final=final)
+                # A store that is full can still be read.
+                with self._surviving():
                     await self._survey()
 
     async def _survey(self) -> None:
@@ -135,9 +137,9 @@ class Ledger:
         except StateError as error:
             # A crawl does not wait for a dead store page by page; its next tick tries again.
             self.worth_asking = self._at_once
-            if not self._failing:
+            if str(error) not in self._logged:
+                self._logged.add(str(error))
                 logger.error("%s. No page is lost, but some will be scraped again.", str(error).rstrip("."))
-            self._failing = True
 
     def _spawn(self, work: Coroutine[None, None, None]) -> "asyncio.Task[None]":
         task = asyncio.create_task(work)

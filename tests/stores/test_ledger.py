@@ -12,16 +12,16 @@ MARK = Mark(1.0, True)
 
 
 class SlowStore:
-    """A memory store whose calls take 10 ms, are recorded, and fail while it is `down`."""
+    """A memory store whose calls take 10 ms, are recorded, and fail if they are among those `down`."""
 
     def __init__(self, memory):
-        self.store, self.calls, self.down = MemoryStore(memory), [], False
+        self.store, self.calls, self.down = MemoryStore(memory), [], ()
 
     def __getattr__(self, name):
         async def call(*args):
             self.calls.append(name)
             await asyncio.sleep(0.01)
-            if self.down and name != "close":
+            if name in self.down:
                 raise StateError("Cannot use the store")
             return await getattr(self.store, name)(*args)
 
@@ -100,18 +100,30 @@ def test_a_store_that_is_down_knows_no_page_is_logged_once_and_comes_back(run, m
     memory.marks["s"][b"1"] = MARK.pack()
 
     async def scenario(ledger, store):
-        store.down = True
+        store.down = ("survey", "get", "stage", "add_listings", "commit")
         assert await ledger.find(b"1") is None and not ledger.worth_asking
         ledger.add_listing("parse")
         await asyncio.sleep(10 * TICK)
         with pytest.raises(StateError):
             await ledger.commit()
-        store.down = False
+        store.down = ()
         await asyncio.sleep(2 * TICK)
         assert await ledger.find(b"1") == MARK and memory.listings["s"] == {"parse"}
 
     run(scenario)
     assert caplog.text.count("Cannot use the store") == 1
+
+
+def test_a_store_that_is_full_is_still_read(run, memory):
+    memory.marks["s"][b"1"] = MARK.pack()
+
+    async def scenario(ledger, store):
+        store.down = ("stage",)
+        ledger.add(b"2", MARK)
+        await asyncio.sleep(1.5 * TICK)
+        assert await ledger.find(b"1") == MARK
+
+    run(scenario)
 
 
 @pytest.mark.parametrize("patience", [0.001, 0.015, 0.025])
