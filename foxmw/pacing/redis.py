@@ -74,16 +74,12 @@ class RedisBackend:
         )
         if not (outcome.refused or pace):
             return None
-        return Tally(
-            now / 1e6, since / 1e6, admitted, served, refused, in_flight, mean_gap / 1e6, _pace(pace)
-        )
+        return Tally(now / 1e6, since / 1e6, admitted, served, refused, in_flight, mean_gap / 1e6, _pace(pace))
 
     async def hold(self, host: str, seconds: float, pace: Pace | None = None) -> None:
         pace = pace or NO_PACE
         terms = {"version": pace.version, "gap": _micros(pace.gap), "concurrency": pace.concurrency}
-        await self._run(
-            "hold", [Limit(host)], hold=_micros(seconds), pace={**terms, "text": json.dumps(pace)}
-        )
+        await self._run("hold", [Limit(host)], hold=_micros(seconds), pace={**terms, "text": json.dumps(pace)})
 
     async def retire(self, generation: int) -> None:
         self._retired = max(self._retired, generation)

@@ -138,9 +138,7 @@ def test_memory_and_redis_decide_alike_on_the_same_history(server, monkeypatch):
                 permits = flying.pop(index % len(flying))
                 outcome = Outcome(not refused, refused, hold, min(late, clock.now() - permits[0].at))
                 here, there = [await b.release(p, outcome) for b, p in zip(both, permits, strict=True)]
-                assert (here and (pytest.approx(here[:7], abs=1e-5), here.pace)) == (
-                    there and (there[:7], there.pace)
-                )
+                assert (here and (pytest.approx(here[:7], abs=1e-5), here.pace)) == (there and (there[:7], there.pace))
         await both[1].close()
 
     @settings(max_examples=60)

@@ -31,9 +31,7 @@ def test_a_budget_may_be_forgotten_only_once_it_changes_no_answer(limit):
     assert budget.binds(11.9) and not budget.binds(12) and budget.wait(limit, 12) is None
 
 
-@given(
-    st.sampled_from([*LIMITS, Limit("a", rate=2, burst=3), Limit("a", quota=3, window=5)]), st.integers(0, 9)
-)
+@given(st.sampled_from([*LIMITS, Limit("a", rate=2, burst=3), Limit("a", quota=3, window=5)]), st.integers(0, 9))
 def test_a_forecast_is_the_wait_that_comes_true(limit, ahead):
     budget, now = Budget("a"), 0.0
     budget.book(limit, now, 0)

@@ -37,7 +37,9 @@ class Worker:
 
     async def permit(self, limit=FREE):
         while isinstance(answer := await self.ask(limit), Wait):
-            await asyncio.sleep(min(answer.ask_in, 0.05) if not answer.seconds else answer.ask_in)
+            # The gate would be woken by a release.
+            pause = answer.ask_in if answer.seconds else min(answer.ask_in, 0.05)
+            await asyncio.sleep(pause)
         return answer
 
     async def fetch(self, limit=FREE, latency=0.0):

@@ -127,14 +127,10 @@ def test_any_number_of_hosts_share_one_connection(redis, control):
 def test_every_key_expires_but_not_while_it_binds(redis, control):
     async def check(backend):
         await backend.admit([HOST], 0, 0.0)
-        await backend.admit(
-            [Limit("quota", quota=5, window=7200), Limit("rate", rate=1 / 900, burst=1)], 0, 0
-        )
+        await backend.admit([Limit("quota", quota=5, window=7200), Limit("rate", rate=1 / 900, burst=1)], 0, 0)
         await backend.hold("held", 5000)
         await backend.hold("paced", 0, Pace(1, 1.0))
-        return {
-            key.decode().removeprefix(f"foxmw:pacing:{LAYOUT}:"): control.ttl(key) for key in control.keys()
-        }
+        return {key.decode().removeprefix(f"foxmw:pacing:{LAYOUT}:"): control.ttl(key) for key in control.scan_iter()}
 
     lives = run(redis.url, check)
     least = {"budget:a.example": 60, "sends:quota": 7200, "budget:rate": 900, "budget:held": 5000}

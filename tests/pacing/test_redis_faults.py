@@ -117,7 +117,10 @@ def test_redis_killed_and_restarted_empty(serve, redis, mode):
     limits = {**RATE, "ratelimit": {"requests_per_sec": 20, "burst_size": 10}}
     fleet, fault = Fleet(serve(site({})), [redis.url] * 3, limits, failure_mode=mode), restart(redis, 1.5)
     hits = fleet.crawl(25, fault, after=20)
-    assert_within_rate(between(hits, fault.began, time.monotonic()))
+    assert busiest(hits, 1) <= 33
+    for change in fault.began, fault.ended:
+        after = between(hits, change, time.monotonic())
+        assert after[6].time - after[0].time > 0.1, "a fresh bucket would send these at once"
     assert bool(between(hits, fault.began + 0.5, fault.ended)) == (mode == "local")
     assert Counter(fleet.changes) == {mode: 3, "recovered": 3}
 
@@ -136,9 +139,7 @@ def test_downloads_in_flight_outlive_the_redis_that_leased_them(serve, redis):
 
 
 def test_a_hold_outlives_a_flush_that_no_call_failed_on(serve, redis):
-    origin = serve(
-        lambda hit: Reply(429, headers=[("Retry-After", "4")]) if len(origin.hits) == 1 else page()
-    )
+    origin = serve(lambda hit: Reply(429, headers=[("Retry-After", "4")]) if len(origin.hits) == 1 else page())
     first, newcomer = (Fleet(origin, [redis.url], RATE) for _ in range(2))
 
     async def main():
@@ -170,9 +171,11 @@ def test_redis_frozen(serve, redis, mode):
 
 
 def test_one_worker_returns_before_the_other(serve, redis):
+    origin = serve(site({}))
+
     async def main():
         async with Wire(redis) as early, Wire(redis) as late:
-            fleet = Fleet(serve(site({})), [early.url, late.url], RATE, failure_mode="local", cooldown=2)
+            fleet = Fleet(origin, [early.url, late.url], RATE, failure_mode="local", cooldown=2)
             async with fleet.fetching(45):
                 await fleet.served(8)
                 early.cut = late.cut = True
@@ -201,10 +204,11 @@ def test_flushed_scripts_are_no_outage(serve, redis):
 @pytest.mark.parametrize("call", [b'"draw"', b'"served"'], ids=["admit", "release"])
 def test_a_reply_lost_after_the_script_ran_leaks_no_lease(serve, redis, monkeypatch, call):
     monkeypatch.setattr(redis_module, "LEASE_TIME", 1000)
+    origin = serve(site({}))
 
     async def main():
         async with Wire(redis) as wire:
-            fleet = Fleet(serve(site({})), [wire.url], {**RATE, "concurrency": {"per_domain": 1}})
+            fleet = Fleet(origin, [wire.url], {**RATE, "concurrency": {"per_domain": 1}})
             async with fleet.fetching(12):
                 await fleet.served(3)
                 wire.lose = call

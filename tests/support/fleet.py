@@ -50,7 +50,7 @@ class Plugin(MemoryBackend):
 
 
 class Wire:
-    """A loopback relay to a test's Redis. `cut` drops all traffic, and `lose` the reply to a call with that text."""
+    """A relay to a test's Redis. `cut` drops all traffic, and `lose` the reply to a call with that text."""
 
     def __init__(self, redis):
         self.redis, self.cut, self.lose, self.lost = redis, False, None, 0
