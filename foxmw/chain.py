@@ -73,9 +73,7 @@ def as_middleware(candidate: Middleware | MiddlewareFunction) -> Middleware:
     if isinstance(candidate, Middleware):
         return candidate
     if inspect.isclass(candidate) or not callable(candidate):
-        raise ConfigError(
-            f"Expected a Middleware instance or an `async def f(job, fetch)`, not {candidate!r}"
-        )
+        raise ConfigError(f"Expected a Middleware instance or an `async def f(job, fetch)`, not {candidate!r}")
     return FunctionMiddleware(candidate)
 
 

@@ -15,7 +15,7 @@ from foxmw.clock import Clock
 from foxmw.config.schema import Config
 from foxmw.config.watch import watch
 from foxmw.context import Context
-from foxmw.errors import Interrupted, Skipped, classify
+from foxmw.errors import Interrupted, LimiterUnavailable, Skipped, classify
 from foxmw.events import Events
 from foxmw.idle import IdleMap
 from foxmw.job import Cause, Fetcher, FollowUp, Job
@@ -46,9 +46,7 @@ class Driver:
         clock, random = clock or Clock(), random or Random()
         self.events, self.hosts = events, IdleMap(Host, clock)
         self.gate = Gate(open_limiter(config, clock, events), config, clock, random, events)
-        self.context = Context(
-            config, settings, name, in_crawl, jobdir, clock, random, events, send, self.gate.hold
-        )
+        self.context = Context(config, settings, name, in_crawl, jobdir, clock, random, events, send, self.gate.hold)
         self.chain = Chain()
         self.on_edit: list[Callable[[], None]] = []
         self._watcher: asyncio.Task[None] | None = None
@@ -94,16 +92,14 @@ class Driver:
         try:
             response = await fetch(job)
         except Exception as error:
-            if job.scheduled and isinstance(error, Interrupted):
+            if job.scheduled and isinstance(error, Interrupted | LimiterUnavailable):
                 return job.again()
             if job.follow_up and job.follow_up.error is type(error):
                 return self.follow(job, job.follow_up)
             if isinstance(error, Skipped):
                 self.events.about(job, "skip", reason=error.kind)
             elif not job.request.meta.get("is_robotstxt_request"):
-                self.events.about(
-                    job, "failed", reason=classify(error), detail=str(error) or type(error).__name__
-                )
+                self.events.about(job, "failed", reason=classify(error), detail=str(error) or type(error).__name__)
             raise
         finally:
             job.host.users -= 1

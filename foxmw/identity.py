@@ -14,11 +14,7 @@ def request_key(request: Request, ignore_params: frozenset[str] = frozenset()) -
     Marks and JOBDIR store it, so a change here is a change of their formats.
     """
     meta, url = request.meta, request.url
-    key = (
-        xxh3_128_digest(url.encode())
-        if meta.get("verbatim_url")
-        else url_key(url.partition("#")[0], ignore_params)
-    )
+    key = xxh3_128_digest(url.encode()) if meta.get("verbatim_url") else url_key(url.partition("#")[0], ignore_params)
     jar, handler = meta.get("cookiejar"), meta.get("download_handler")
     if request.method == "GET" and not request.body and jar is None and handler is None:
         return key

@@ -31,9 +31,6 @@ class Addon:
             middlewares.set("foxmw.ChainMiddleware", ORDER, "addon")
         if all(settings[name] == getattr(default_settings, name) for name in TWISTED_ONLY):
             for scheme in ("http", "https"):
-                chosen = (
-                    settings["DOWNLOAD_HANDLERS_BASE"][scheme]
-                    != default_settings.DOWNLOAD_HANDLERS_BASE[scheme]
-                )
+                chosen = settings["DOWNLOAD_HANDLERS_BASE"][scheme] != default_settings.DOWNLOAD_HANDLERS_BASE[scheme]
                 if not (chosen or scheme in settings["DOWNLOAD_HANDLERS"]):
                     settings["DOWNLOAD_HANDLERS"].set(scheme, HANDLER, "addon")

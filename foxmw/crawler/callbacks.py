@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator
 from typing import Any
 
 from scrapy import Request, signals
@@ -15,6 +15,7 @@ from foxmw.context import Visit
 from foxmw.crawler.internals import Engine, Scrape
 from foxmw.crawler.lineage import PARENT, Parent
 from foxmw.crawler.screens import EarlyScreen, Screens
+from foxmw.crawler.shortcut import Shortcut
 from foxmw.meta import REVISIT
 
 logger = logging.getLogger(__name__)
@@ -27,8 +28,9 @@ class Callbacks:
     def __init__(self, crawler: Crawler, engine: Engine, screens: Screens, chain: Chain) -> None:
         self._crawler, self._engine, self._screens = crawler, engine, screens
         self._observers = [each.visited for each in chain if type(each).visited is not Middleware.visited]
+        self._shortcut = Shortcut.of(crawler, engine)
         engine.run_requests(self._scrape)
-        engine.around_callbacks(self._call)
+        engine.call_spider_with(self._call)
         engine.handle_output_with(self._handle_output)
         crawler.signals.connect(fail_visit, signals.spider_error)
         crawler.signals.connect(fail_visit, signals.item_error)
@@ -36,25 +38,36 @@ class Callbacks:
     async def _scrape(self, scrape: Scrape, result: Response | Failure, request: Request) -> None:
         visit = Visit(request)
         PARENT.set(Parent(self._crawler, visit))
-        await scrape(result, request)
-        if isinstance(result, Response):
-            for observe in self._observers:
-                observe(visit)
+        if isinstance(result, Failure):
+            await scrape(result, request)
+            return
+        if self._shortcut and 200 <= result.status < 300:
+            try:
+                outputs = await self._call(result, request, self._shortcut)
+            except Exception as error:
+                self._failed(error, request, result)
+            else:
+                await self._handle_output(outputs, request, result)
+        else:
+            await scrape(result, request)
+        for observe in self._observers:
+            observe(visit)
 
-    async def _call(
-        self, call: Callable[..., Awaitable[Any]], result: Response | Failure, request: Request
-    ) -> Any:
+    async def _call(self, result: Response | Failure, request: Request, shortcut: Shortcut | None = None) -> Any:
         parent = PARENT.get()
         if parent is None:
-            return await call(result, request)
+            return await self._engine.call_spider(result, request)
         # It counts as failed until the output has been read to its end.
         parent.visit.failed = True
-        output = await call(result, request)
-        watch = _Watch(parent, self._screens.early(result) if isinstance(result, Response) else None, result)
-        if isinstance(output, AsyncIterator):
-            return watch.asynchronous(output)
-        parent.output_is_ready = self._screens.stock_spider_middlewares
-        return watch.synchronous(output)
+        outputs = await self._engine.call_spider(result, request)
+        if shortcut:
+            shortcut.begin(result)
+            parent.output_is_ready = not hasattr(outputs, "__anext__")
+        return _Watch(parent, result, self._screens, shortcut).over(outputs)
+
+    def _failed(self, error: Exception, request: Request, response: Any) -> None:
+        if not (self._shortcut and self._shortcut.forgives(error, response)):
+            self._engine.spider_failed(error, request, response)
 
     async def _handle_output(self, outputs: AsyncIterator[Any], request: Request, response: Any) -> None:
         """As Scrapy's, but without a task for each request, nor for the last item."""
@@ -65,7 +78,7 @@ class Callbacks:
             except StopAsyncIteration:
                 break
             except Exception as error:
-                self._engine.spider_failed(error, request, response)
+                self._failed(error, request, response)
                 continue
             if isinstance(output, Request):
                 self._crawl(output)
@@ -124,26 +137,25 @@ class _Items:
 class _Watch:
     """Counts a callback's raw output, and drops what need go no further."""
 
-    def __init__(self, parent: Parent, screen: EarlyScreen | None, result: Response | Failure) -> None:
-        self._parent, self._visit, self._screen = parent, parent.visit, screen
-        self._is_errback = isinstance(result, Failure)
-        self._links_only = REVISIT in parent.visit.request.meta
+    def __init__(self, parent: Parent, result: Response | Failure, screens: Screens, shortcut: Shortcut | None) -> None:
+        self._parent, self._visit, self._shortcut = parent, parent.visit, shortcut
+        self._response = result if isinstance(result, Response) else None
+        meta = parent.visit.request.meta
+        self._screen = EarlyScreen(screens, meta.get("depth", 0) + 1)
+        self._links_only = REVISIT in meta
 
-    def synchronous(self, outputs: Iterable[Any]) -> Iterator[Any]:
+    async def over(self, outputs: Any) -> AsyncIterator[Any]:
         try:
-            yield from filter(self._keeps, outputs)
-            self._completed()
-        finally:
-            self._ended()
-
-    async def asynchronous(self, outputs: AsyncIterator[Any]) -> AsyncIterator[Any]:
-        try:
-            async for output in outputs:
-                if self._keeps(output):
+            if hasattr(outputs, "__anext__"):
+                async for output in outputs:
+                    if self._keeps(output):
+                        yield output
+            else:
+                for output in filter(self._keeps, outputs):
                     yield output
-            self._completed()
+            self._visit.failed = self._response is None or self._parent.spoiled
         finally:
-            self._ended()
+            self._screen.finish()
 
     def _keeps(self, output: Any) -> bool:
         if not isinstance(output, Request):
@@ -154,14 +166,9 @@ class _Watch:
             self._parent.crawler.engine.crawl(output)
             return False
         self._visit.requests += 1
-        return not (self._screen and self._screen.drops(output))
-
-    def _completed(self) -> None:
-        self._visit.failed = self._is_errback or self._parent.spoiled
-
-    def _ended(self) -> None:
-        if self._screen:
-            self._screen.finish()
+        if self._response is None:
+            return True
+        return not self._screen.drops(output) and (not self._shortcut or self._shortcut.passes(output, self._response))
 
 
 def fail_visit() -> None:

@@ -1,6 +1,7 @@
 """Scrapy's three-hook middlewares, as one layer of the onion."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from scrapy import Request
@@ -11,9 +12,17 @@ from scrapy.utils.defer import ensure_awaitable
 from foxmw.chain import Middleware
 from foxmw.crawler.internals import Downloads
 from foxmw.errors import Postponed
+from foxmw.identity import request_key
 from foxmw.job import Cause, Fetcher, FollowUp, Job
 
 Hook = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Shield:
+    """Stands where a retired middleware stood, so that those before it still do not see what it dealt with."""
+
+    hides: Callable[[Job, Response | Exception], bool]
 
 
 class Hooks(Middleware):
@@ -32,12 +41,9 @@ class Hooks(Middleware):
         *,
         innermost: bool,
     ) -> None:
-        def hooks(name: str, order: Sequence[object]) -> list[tuple[int, Hook]]:
-            return [(place, hook) for place, each in enumerate(order) if (hook := downloads.hook(each, name))]
-
-        self._on_request = [hook for _, hook in hooks("process_request", middlewares)]
-        self._on_response = hooks("process_response", middlewares[::-1])
-        self._on_exception = hooks("process_exception", middlewares[::-1])
+        self._on_request = [hook for each in middlewares if (hook := downloads.hook(each, "process_request"))]
+        self._on_response = _outward(middlewares, downloads, "process_response")
+        self._on_exception = _outward(middlewares, downloads, "process_exception")
         self._downloads, self._answers, self._on_reroute, self._innermost = (
             downloads,
             answers,
@@ -81,6 +87,10 @@ class Hooks(Middleware):
                 break
             if place < resume:
                 continue
+            if isinstance(hook, Shield):
+                if hook.hides(job, response):
+                    break
+                continue
             try:
                 if (result := hook(request=request, response=response)) is response:
                     continue
@@ -104,9 +114,12 @@ class Hooks(Middleware):
                 raise error
             job.follow_up = None
             for place, hook in self._on_exception:
-                if place >= start and (
-                    result := await _settled(hook, hook(request=job.request, exception=error))
-                ):
+                if place < start:
+                    continue
+                if isinstance(hook, Shield):
+                    if hook.hides(job, error):
+                        break
+                elif result := await _settled(hook, hook(request=job.request, exception=error)):
                     if isinstance(result, Request):
                         _follow(job, result, type(error))
                         break
@@ -117,18 +130,28 @@ class Hooks(Middleware):
             del error  # Its traceback holds this frame, and the cycle would keep a response alive.
 
 
+def _outward(middlewares: Sequence[object], downloads: Downloads, name: str) -> list[tuple[int, Hook | Shield]]:
+    """The hooks of one kind from the inside out, each with its middleware's place."""
+    found = (each if isinstance(each, Shield) else downloads.hook(each, name) for each in reversed(middlewares))
+    hooks = [(place, hook) for place, hook in enumerate(found) if hook]
+    while hooks and isinstance(hooks[-1][1], Shield):
+        hooks.pop()
+    return hooks
+
+
 async def _settled(hook: Hook, result: Any) -> Request | Response | None:
     # A Request is awaitable too, so it is told apart first.
     if result is not None and not isinstance(result, Request | Response):
         result = await ensure_awaitable(result)
     if result is not None and not isinstance(result, Request | Response):
-        raise TypeError(
-            f"Middleware {_name(hook)} must return None, Response or Request, got {type(result).__name__}"
-        )
+        raise TypeError(f"Middleware {_name(hook)} must return None, Response or Request, got {type(result).__name__}")
     return result
 
 
 def _follow(job: Job, request: Request, error: type[Exception] | None) -> Request:
+    # Another spelling of the same page, such as the URL without its credentials, is not a duplicate of itself.
+    if request.url != job.original.url and request_key(request) == request_key(job.original):
+        request.meta["skip_dupefilter_once"] = True
     job.follow(FollowUp(job.without_edits(request), Cause.HOOK, error=error))
     return request
 

@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from functools import partial
 from ipaddress import ip_address
 from pathlib import Path
+from types import MethodType
 from typing import Any
 
 import scrapy
@@ -27,6 +28,7 @@ from scrapy.downloadermiddlewares.httpcache import HttpCacheMiddleware
 from scrapy.exceptions import DownloadCancelledError
 from scrapy.http import Response
 from scrapy.http.request import _active_crawler
+from scrapy.logformatter import LogFormatter
 from scrapy.pqueues import DownloaderAwarePriorityQueue, ScrapyPriorityQueue
 from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
 from scrapy.spidermiddlewares.depth import DepthMiddleware
@@ -35,6 +37,7 @@ from scrapy.utils.defer import maybe_deferred_to_future
 from scrapy.utils.log import logformatter_adapter
 from twisted.python.failure import Failure
 
+from foxmw.crawler import links
 from foxmw.errors import ConfigError, PrivateAddress, Skipped
 from foxmw.job import ON_THE_WIRE, Job
 
@@ -42,10 +45,15 @@ SUPPORTED = (2, 20)
 _ANY = id(dispatcher.Any)
 _AIOHTTP_HANDLER = "scrapy.core.downloader.handlers._aiohttp"
 
+scraper_logger = logging.getLogger("scrapy.core.scraper")
 engine_logger = logging.getLogger("scrapy.core.engine")
 
 Download = Callable[[Request], Awaitable[Response]]
 Scrape = Callable[[Response | Failure, Request], Awaitable[None]]
+
+
+def _is_stock(component: object) -> bool:
+    return type(component).__module__.startswith("scrapy.")
 
 
 def check_version() -> None:
@@ -107,7 +115,12 @@ class LaneQueues(DownloaderAwarePriorityQueue):
     """Scrapy's queue of queues, for its JOBDIR format. A subclass decides which one goes next."""
 
     def open_lane(self, name: str) -> ScrapyPriorityQueue:
-        self.pqueues[name] = self.pqfactory(name)
+        # In memory there is no folder to name, which is half the cost of a lane.
+        self.pqueues[name] = (
+            self.pqfactory(name)
+            if self.key
+            else ScrapyPriorityQueue(self.crawler, self.downstream_queue_cls, "", start_queue_cls=self._start_queue_cls)
+        )
         self.changed = True
         return self.pqueues[name]
 
@@ -129,7 +142,7 @@ class Downloads:
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
         self._downloader: Any = crawler.engine.downloader
-        self._manager = self._downloader.middleware
+        self._manager: Any = self._downloader.middleware
         self.middlewares: tuple[object, ...] = self._manager.middlewares
         self.response_exceptions: bool = self._manager._response_exceptions
         self.count_size: Callable[[Response, Request], None] = self._manager._count_response_size
@@ -138,10 +151,13 @@ class Downloads:
         self._vetting: dict[str, bool] = {}
 
     def hook(self, middleware: object, name: str) -> Callable[..., Any] | None:
-        method = getattr(middleware, name, None)
+        method: Any = getattr(middleware, name, None)
         if method in self._manager._mw_methods_requiring_spider:
-            return partial(method, spider=self._crawler.spider)  # type: ignore[arg-type]
-        return method
+            return partial(method, spider=self._crawler.spider)
+        # Scrapy's own hooks are wrapped only to warn of an argument that is not passed here.
+        if _is_stock(middleware) and hasattr(method, "__wrapped__"):
+            return MethodType(method.__wrapped__, middleware)
+        return method  # type: ignore[no-any-return]
 
     def take_over(self, download: Callable[[Request, bool], Awaitable[Response | Request]]) -> None:
         """`download(request, scheduled)` runs in place of Scrapy's middleware manager."""
@@ -243,14 +259,38 @@ class _VettingResolver:
             self._receiver.addressResolved(address)
 
 
-async def _resolve_vetted(
-    resolve: Callable[..., Awaitable[list[Any]]], *args: Any, **kwargs: Any
-) -> list[Any]:
+async def _resolve_vetted(resolve: Callable[..., Awaitable[list[Any]]], *args: Any, **kwargs: Any) -> list[Any]:
     results, job = await resolve(*args, **kwargs), ON_THE_WIRE.get()
     if job and job.vet and not job.request.meta.get("proxy"):
         for result in results:
             job.vet(ip_address(result["host"]))
     return results
+
+
+def _if_heard(format_entry: Callable[..., Any], logger: logging.Logger) -> Callable[..., Any]:
+    def format_if_heard(*args: Any, **kwargs: Any) -> Any:
+        each: logging.Logger | None = logger
+        while each:
+            for handler in each.handlers:
+                if handler.level <= logging.DEBUG:
+                    return format_entry(*args, **kwargs)
+            each = each.parent
+        return None
+
+    return format_if_heard
+
+
+def remember_links() -> None:
+    """Puts caches in front of two pure functions, so the only change that anyone can see is the speed."""
+    vars(scrapy.http.response.text)["urljoin"] = links.join
+    vars(scrapy.http.request)["safe_url_string"] = links.make_safe
+
+
+def disconnect(crawler: Crawler, component: object) -> None:
+    for signal in list(dispatcher.connections.get(id(crawler), ())):
+        for receiver in receivers(crawler, signal):
+            if getattr(receiver, "__self__", None) is component:
+                crawler.signals.disconnect(receiver, signal)
 
 
 class Engine:
@@ -259,20 +299,26 @@ class Engine:
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
         self._engine: Any = crawler.engine
-        self._slot, self._scraper, self._downloader = (
-            self._engine._slot,
-            self._engine.scraper,
-            self._engine.downloader,
-        )
+        self._slot: Any = self._engine._slot
+        self._scraper: Any = self._engine.scraper
+        self._downloader: Any = self._engine.downloader
         self.spider_middlewares: tuple[object, ...] = self._scraper.spidermw.middlewares
-        self.wake: Callable[[], None] = self._slot.nextcall.schedule
+        self.has_only_stock_spider_middlewares = all(map(_is_stock, self.spider_middlewares))
+        self.call_spider: Callable[[Response | Failure, Request], Awaitable[Any]] = self._scraper.call_spider_async
+        self._loop = asyncio.get_event_loop()
+        self._nextcall: Any = self._slot.nextcall
         self.concurrent_items: int = self._scraper.concurrent_items
         self.spider_failed: Callable[[Exception, Request, Any], None] = self._scraper._handle_spider_error
         self._tasks: set[asyncio.Task[None]] = set()
 
+    def wake(self) -> None:
+        """Makes the engine look at its queue. Its own way costs a timer."""
+        if self._nextcall._call is None:
+            self._nextcall._call = self._loop.call_soon(self._nextcall)
+
     def queued(self) -> int:
         scheduler = self._slot.scheduler
-        return len(scheduler) if type(scheduler).__module__.startswith("scrapy.") else 0
+        return len(scheduler) if _is_stock(scheduler) else 0
 
     def process_item(self, item: Any, response: Any) -> Coroutine[Any, Any, None]:
         return self._scraper.start_itemproc_async(item, response=response)  # type: ignore[no-any-return]
@@ -291,23 +337,17 @@ class Engine:
 
         self._slot.close = notify_and_close
 
-    def around_pipelines_closing(
-        self, around: Callable[[Callable[[], Awaitable[None]]], Awaitable[None]]
-    ) -> None:
+    def around_pipelines_closing(self, around: Callable[[Callable[[], Awaitable[None]]], Awaitable[None]]) -> None:
         self._scraper.close_spider_async = partial(around, self._scraper.close_spider_async)
 
-    def around_callbacks(self, around: Callable[..., Awaitable[Any]]) -> None:
-        """`around(call, result, request)` gets the raw output, before the spider middlewares."""
-        self._scraper.call_spider_async = partial(around, self._scraper.call_spider_async)
+    def call_spider_with(self, call: Callable[[Response | Failure, Request], Awaitable[Any]]) -> None:
+        """`call` wraps `call_spider`, whose output the spider middlewares have not yet seen."""
+        self._scraper.call_spider_async = call
 
-    def handle_output_with(
-        self, handle: Callable[[AsyncIterator[Any], Request, Any], Awaitable[None]]
-    ) -> None:
+    def handle_output_with(self, handle: Callable[[AsyncIterator[Any], Request, Any], Awaitable[None]]) -> None:
         self._scraper.handle_spider_output_async = handle
 
-    def limit_depth_with(
-        self, middleware: DepthMiddleware, allows: Callable[[Request, Response], bool]
-    ) -> None:
+    def limit_depth_with(self, middleware: DepthMiddleware, allows: Callable[[Request, Response], bool]) -> None:
         """Scrapy goes on counting depth, and `allows` takes the place of its limit."""
         count = middleware.get_processed_request
         middleware.maxdepth = 0
@@ -315,9 +355,7 @@ class Engine:
             count(request, response) if response is None or allows(request, response) else None
         )
 
-    def run_requests(
-        self, around_scrape: Callable[[Scrape, Response | Failure, Request], Awaitable[None]]
-    ) -> None:
+    def run_requests(self, around_scrape: Callable[[Scrape, Response | Failure, Request], Awaitable[None]]) -> None:
         """Takes each request from the queue to its callback in one task, where Scrapy has three and six Deferreds.
 
         The steps, the signals and the bookkeeping are the engine's own.
@@ -327,7 +365,12 @@ class Engine:
         # Whoever wakes the engine would otherwise lend it their context variables.
         context = contextvars.copy_context()
         context.run(_active_crawler.set, self._crawler)
-        self._slot.nextcall._func = partial(context.run, self._slot.nextcall._func)
+        self._nextcall._func = partial(context.run, self._nextcall._func)
+        self._nextcall.schedule = self.wake
+        # Scrapy builds two debug records for each page, whether or not a handler takes them.
+        if type(formatter := self._engine.logformatter) is LogFormatter:
+            formatter.crawled = _if_heard(formatter.crawled, engine_logger)  # type: ignore[method-assign]
+            formatter.scraped = _if_heard(formatter.scraped, scraper_logger)  # type: ignore[method-assign]
 
     def _start_next(self) -> bool:
         request = self._slot.scheduler.next_request()
@@ -337,7 +380,7 @@ class Engine:
                 self._crawler.signals.send_catch_log(signals.scheduler_empty)
             return False
         self._slot.add_request(request)
-        task = asyncio.get_event_loop().create_task(self._run(request, self._fetch(request)))
+        task = self._loop.create_task(self._run(request, self._fetch(request)))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return True

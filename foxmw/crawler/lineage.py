@@ -48,9 +48,7 @@ def note_source(request: Request) -> None:
     else:
         for key in ATTEMPT_KEYS:
             meta.pop(key, None)
-        source: Source = (
-            "page" if parent.visit.request.url[:4].lower() == "http" else _source_after(parent.visit)
-        )
+        source: Source = "page" if parent.visit.request.url[:4].lower() == "http" else _source_after(parent.visit)
         if source_of(request) != source:
             meta[SOURCE] = source
 

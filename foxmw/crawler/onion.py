@@ -1,22 +1,24 @@
 """Folds a crawl's downloader middlewares, Scrapy's and foxmw's alike, into one fetcher."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import groupby
 
 from scrapy import Request
 from scrapy.crawler import Crawler
-from scrapy.downloadermiddlewares.redirect import MetaRefreshMiddleware
+from scrapy.downloadermiddlewares.redirect import MetaRefreshMiddleware, RedirectMiddleware
+from scrapy.downloadermiddlewares.retry import RetryMiddleware
 from scrapy.http import Response
 
 from foxmw.chain import Chain, Middleware
-from foxmw.crawler.hooks import Hook, Hooks
-from foxmw.crawler.internals import Downloads
+from foxmw.crawler.hooks import Hook, Hooks, Shield
+from foxmw.crawler.internals import Downloads, disconnect
 from foxmw.crawler.lineage import note_source
-from foxmw.crawler.wire import Wire
+from foxmw.crawler.wire import LATE_SLOTS, Wire
 from foxmw.driver import Driver
 from foxmw.hops import prepare_hop
 from foxmw.job import Job
-from foxmw.middleware import Redirect
+from foxmw.middleware import Redirect, Retry
 
 
 class Onion:
@@ -24,13 +26,22 @@ class Onion:
         self, crawler: Crawler, driver: Driver, members: Mapping[object, Chain], retired: Sequence[type]
     ) -> None:
         """`members` maps foxmw's entries in DOWNLOADER_MIDDLEWARES to their layers."""
-        self._driver, self._downloads = driver, Downloads(crawler)
+        self._crawler, self._driver, self._downloads = crawler, driver, Downloads(crawler)
         self._answers: dict[Job, Response] = {}
         self._cache_stores: dict[Request, Callable[[], None]] = {}
-        listed = [each for each in self._downloads.middlewares if type(each) not in retired]
+        listed = [self._retire(each) if type(each) in retired else each for each in self._downloads.middlewares]
         self._fetch = self._arrange(listed, members).wrap(Wire(crawler, self._downloads, driver))
         self._downloads.defer_cache_stores(self._cache_stores.__setitem__)
         self._downloads.take_over(self._download)
+
+    def _retire(self, retired: object) -> Shield | None:
+        disconnect(self._crawler, retired)
+        redirect, retry = self._driver.chain.find(Redirect), self._driver.chain.find(Retry)
+        if redirect and isinstance(retired, RedirectMiddleware):
+            return Shield(partial(_is_redirected, redirect))
+        if retry and isinstance(retired, RetryMiddleware):
+            return Shield(partial(_is_retried, retry, retired.retry_http_codes))
+        return None
 
     def _arrange(self, listed: Sequence[object], members: Mapping[object, Chain]) -> Chain:
         """Runs of Scrapy's middlewares become `Hooks`, and there is always one at each end."""
@@ -41,9 +52,7 @@ class Onion:
             if id(run[0]) in ours:
                 layers += [ours[id(member)] for member in run]
             else:
-                layers.append(
-                    Hooks(run, self._downloads, self._answers, self._rerouted, innermost=run is runs[-1])
-                )
+                layers.append(Hooks(run, self._downloads, self._answers, self._rerouted, innermost=run is runs[-1]))
         return Chain(*layers)
 
     def _rerouted(self, hook: Hook, job: Job, request: Request, response: Response) -> None:
@@ -63,7 +72,7 @@ class Onion:
         return result
 
     async def _attempt(self, request: Request, *, scheduled: bool) -> Response | Request:
-        job = None
+        job, had_slot = None, "download_slot" in request.meta
         try:
             job = self._driver.job(request, scheduled=scheduled)
             result = await self._driver.attempt(job, self._fetch)
@@ -75,5 +84,20 @@ class Onion:
         finally:
             self._driver.gate.forecast.drop_claim(request)
             if job:
+                if job.lane.slot and not had_slot:
+                    job.host.state[LATE_SLOTS] = True
                 self._answers.pop(job, None)
                 self._cache_stores.pop(job.request, None)
+
+
+def _is_redirected(layer: Redirect, job: Job, outcome: Response | Exception) -> bool:
+    return (
+        isinstance(outcome, Response)
+        and layer.follows(job, outcome)
+        and layer.options_for(job.lane.host, job.lane.skip) is not None
+    )
+
+
+def _is_retried(layer: Retry, stock_statuses: set[int], job: Job, outcome: Response | Exception) -> bool:
+    """A status that only foxmw retries, such as 403, stays in sight of the middlewares that handle it today."""
+    return (not isinstance(outcome, Response) or outcome.status in stock_statuses) and layer.will_retry(job, outcome)

@@ -13,6 +13,7 @@ from scrapy.pqueues import ScrapyPriorityQueue
 
 from foxmw.crawler.internals import LaneQueues, chosen_slot
 from foxmw.crawler.runtime import Runtime
+from foxmw.crawler.wire import LATE_SLOTS
 from foxmw.errors import ConfigError
 from foxmw.events import Event
 from foxmw.limits import Host, Lane, Limits
@@ -60,9 +61,7 @@ class HostQueue(LaneQueues):
             self._driver.gate.forecast,
             self._driver.context.clock.now,
         )
-        self._terms = [
-            each.terms for each in self._driver.chain if isinstance(each, Layer) and each.has_terms
-        ]
+        self._terms = [each.terms for each in self._driver.chain if isinstance(each, Layer) and each.has_terms]
         self._lines: dict[str, _Line] = {}
         self._ready: list[Rank] = []
         self._waitlist: Waitlist[_Line] = Waitlist(self._call)
@@ -115,10 +114,9 @@ class HostQueue(LaneQueues):
             if line.waiting:
                 since, term = line.waiting
                 seconds, line.waiting = self._now() - since, None
+                label = lenient_options_of(request).label
                 self._driver.events.emit(
-                    Event(
-                        "wait", line.lane.host, request.url, seconds=seconds, reason="acquired", detail=term
-                    )
+                    Event("wait", line.lane.host, request.url, label, seconds=seconds, reason="acquired", detail=term)
                 )
             self._waitlist.leave(line)
             line.turn = next(self._turns)
@@ -151,7 +149,7 @@ class HostQueue(LaneQueues):
             line = self._lines.get(self._ready[0][3])
             if line and line.rank is self._ready[0]:
                 try:
-                    limits = self._gate.limits(line.lane, line.host, self._terms)
+                    limits = self._limits(line)
                 except ConfigError:
                     return line, None  # The gate will raise it again, where it reaches the errback.
                 wait = self._forecast.wait(limits, self._forecast.claims_on)
@@ -165,10 +163,16 @@ class HostQueue(LaneQueues):
             heappop(self._ready)
         return None
 
+    def _limits(self, line: _Line) -> Limits:
+        if line.lane.slot or LATE_SLOTS not in line.host.state:
+            return self._gate.limits(line.lane, line.host, self._terms)
+        # The slot is not known yet, so its terms are left to the gate.
+        limits = self._gate.limits(line.lane._replace(slot="unknown"), line.host, self._terms)
+        limits.budgets.remove(limits.on_slot())
+        return limits
+
     def _add_line(self, name: str, lane: Lane, requests: ScrapyPriorityQueue) -> _Line:
-        line = self._lines[name] = _Line(
-            name, lane, self._driver.hosts[lane.host], requests, next(self._turns)
-        )
+        line = self._lines[name] = _Line(name, lane, self._driver.hosts[lane.host], requests, next(self._turns))
         line.host.users += 1
         return line
 

@@ -23,7 +23,7 @@ from foxmw.config.load import load_config
 from foxmw.crawler import stats
 from foxmw.crawler.callbacks import Callbacks
 from foxmw.crawler.holds import load_holds, save_holds
-from foxmw.crawler.internals import Engine, check_version, prefer
+from foxmw.crawler.internals import Engine, check_version, prefer, remember_links
 from foxmw.crawler.onion import Onion
 from foxmw.crawler.robots import RobotsSignals
 from foxmw.crawler.screens import Screens
@@ -56,22 +56,16 @@ class Runtime:
     def __init__(self, crawler: Crawler) -> None:
         check_version()
         if not is_asyncio_available():
-            raise ConfigError(
-                "foxmw needs Scrapy's default asyncio reactor, or none: remove TWISTED_REACTOR."
-            )
+            raise ConfigError("foxmw needs Scrapy's default asyncio reactor, or none: remove TWISTED_REACTOR.")
         self._crawler, settings = crawler, crawler.settings
         listed = [
-            load_object(path)
-            for path, order in settings.getdict("DOWNLOADER_MIDDLEWARES").items()
-            if order is not None
+            load_object(path) for path, order in settings.getdict("DOWNLOADER_MIDDLEWARES").items() if order is not None
         ]
         classes = [each for each in listed if isinstance(each, type)]
         self._singles = {each.section for each in classes if issubclass(each, Layer)}
         self._has_chain = any(issubclass(each, load_object(CHAIN)) for each in classes)
         name = (crawler.spider or crawler.spidercls).name
-        load = partial(
-            load_config, settings=settings, spider=name, spidercls=crawler.spidercls, enable=self._singles
-        )
+        load = partial(load_config, settings=settings, spider=name, spidercls=crawler.spidercls, enable=self._singles)
         self._config = load()
         self._reload = partial(load, self._config.file)
         self._left_to_scrapy = set(self._config.use_scrapy) - self._singles
@@ -108,9 +102,7 @@ class Runtime:
         if settings["JOBDIR"] and Path(settings["JOBDIR"], "requests.seen").exists():
             self._left_to_scrapy.add("dedup")
         if "dedup" in self._config.use_scrapy and "dedup" in self._singles:
-            raise ConfigError(
-                "foxmw's Dedup cannot run beside the project's own SCHEDULER or DUPEFILTER_CLASS."
-            )
+            raise ConfigError("foxmw's Dedup cannot run beside the project's own SCHEDULER or DUPEFILTER_CLASS.")
         if self._replaces("dedup"):
             prefer(settings, "DUPEFILTER_CLASS", "foxmw.crawler.dupefilter.DupeFilter")
         scheduler, queue = (
@@ -132,9 +124,7 @@ class Runtime:
         if self._has_chain or self._members:
             self._add(middleware, Chain(middleware))
         else:
-            implied = (
-                build_layer(each, self._config) for each in SLOT_LAYERS if each.section not in self._singles
-            )
+            implied = (build_layer(each, self._config) for each in SLOT_LAYERS if each.section not in self._singles)
             self._add(middleware, Chain(*(layer for layer in implied if layer.enabled), middleware))
         return middleware  # type: ignore[no-any-return]
 
@@ -149,15 +139,14 @@ class Runtime:
         crawler, driver = self._crawler, self.driver
         self._engine = engine = Engine(crawler)
         driver.context.spider = crawler.spider
-        retired = {
-            section: load_object(path) for section, (_, path) in STOCK.items() if self._replaces(section)
-        }
+        retired = {section: load_object(path) for section, (_, path) in STOCK.items() if self._replaces(section)}
         Onion(crawler, driver, self._members, list(retired.values()))
         self.screens = Screens(crawler, engine, driver, limits_depth="depth_limit" in retired)
         Callbacks(crawler, engine, self.screens, driver.chain)
         Storage(crawler, engine, self._close)
         if robots := driver.chain.find(RobotsTxt):
             RobotsSignals(crawler, robots)
+        remember_links()
         engine.before_closing(driver.gate.interrupt)
         driver.watch(self._reload)
         self._narrator.start()
@@ -167,9 +156,7 @@ class Runtime:
     def _introduce(self) -> None:
         running = [each.name for each in self.driver.chain if not isinstance(each, Layer) or each.enabled]
         lines = [f"Chain: {' > '.join(running)}"]
-        if replaced := [
-            path.rpartition(".")[2] for section, (_, path) in STOCK.items() if self._replaces(section)
-        ]:
+        if replaced := [path.rpartition(".")[2] for section, (_, path) in STOCK.items() if self._replaces(section)]:
             lines.append(f"In place of Scrapy's {', '.join(replaced)}")
         if self._has_chain:
             lines += differences(self._config, self._crawler.settings)

@@ -21,9 +21,7 @@ Results = list[tuple[Callable[..., Any], Any]]
 class Storage:
     """Scrapy only logs a failure to export an item, to close a pipeline or to store a feed. This notices them."""
 
-    def __init__(
-        self, crawler: Crawler, engine: Engine, on_closed: Callable[[str, bool], Awaitable[None]]
-    ) -> None:
+    def __init__(self, crawler: Crawler, engine: Engine, on_closed: Callable[[str, bool], Awaitable[None]]) -> None:
         """`on_closed(reason, safe)` is called after every receiver of `spider_closed`."""
         self._crawler, self._on_closed = crawler, on_closed
         self._pipelines_closed = False
@@ -41,9 +39,7 @@ class Storage:
         results = await self._send_stock(signal, **arguments)
         if signal is signals.spider_closed:
             failed = any(isinstance(result, BaseException) for _, result in results)
-            await self._on_closed(
-                arguments["reason"], self._pipelines_closed and self._feeds_stored() and not failed
-            )
+            await self._on_closed(arguments["reason"], self._pipelines_closed and self._feeds_stored() and not failed)
         return results
 
     async def _item_scraped(self, arguments: dict[str, Any]) -> Results:
@@ -51,9 +47,7 @@ class Storage:
         results, pending = [], []
         for receiver in receivers(self._crawler, signals.item_scraped):
             try:
-                result = call_receiver(
-                    receiver, signal=signals.item_scraped, sender=self._crawler, **arguments
-                )
+                result = call_receiver(receiver, signal=signals.item_scraped, sender=self._crawler, **arguments)
             except Exception as error:
                 result = _failed(receiver, error)
             if result is None or isinstance(result, Exception):

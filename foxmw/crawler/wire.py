@@ -19,6 +19,8 @@ from foxmw.meta import NOT_BEFORE
 # How long an unscheduled download waits for RESPONSE_MAX_ACTIVE_SIZE before it goes anyway, as in Scrapy.
 MEMORY_WAIT, MEMORY_POLL = 5.0, 0.05
 LOOKUP_TTL = 60.0
+# Noted for a host whose requests get their download slot from a middleware, such as one slot for each proxy.
+LATE_SLOTS = "late_slots"
 
 
 def adopt_delay(request: Request) -> None:
@@ -44,11 +46,7 @@ class Wire:
         adopt_delay(request)
         if slot := chosen_slot(request, job.lane.host):
             job.lane = job.lane._replace(slot=slot)
-        if (
-            not self._downloads.handler_vets(job)
-            and job.vet
-            and not (job.origin.address or request.meta.get("proxy"))
-        ):
+        if not self._downloads.handler_vets(job) and job.vet and not (job.origin.address or request.meta.get("proxy")):
             await self._vet_name(job)
         if not (job.scheduled or request.meta.get("is_robotstxt_request")):
             await self._wait_for_memory()
@@ -58,12 +56,8 @@ class Wire:
         """For a handler that resolves names out of reach, the best check is a look-up of our own."""
         expires, addresses = job.host.state.get("addresses", (0.0, ()))
         if self._clock.now() >= expires:
-            with suppress(
-                OSError, UnicodeError
-            ):  # The handler will say so, or reaches it by a route of its own.
-                found = await asyncio.get_running_loop().getaddrinfo(
-                    job.lane.host, None, type=socket.SOCK_STREAM
-                )
+            with suppress(OSError, UnicodeError):  # The handler will say so, or reaches it by a route of its own.
+                found = await asyncio.get_running_loop().getaddrinfo(job.lane.host, None, type=socket.SOCK_STREAM)
                 addresses = [ip_address(entry[4][0]) for entry in found]
                 job.host.state["addresses"] = self._clock.now() + LOOKUP_TTL, addresses
         for address in addresses:
@@ -102,9 +96,7 @@ class Wire:
 
     def _signal(self, signal: object, request: Request, **arguments: object) -> None:
         if has_receivers(self._crawler, signal):
-            self._crawler.signals.send_catch_log(
-                signal, request=request, spider=self._crawler.spider, **arguments
-            )
+            self._crawler.signals.send_catch_log(signal, request=request, spider=self._crawler.spider, **arguments)
 
     def _stop(self) -> int:
         self._stopped = True

@@ -42,17 +42,18 @@ class Redirect(Layer[RedirectOptions]):
 
     async def handle(self, job: Job, fetch: Fetcher, options: RedirectOptions) -> Response:
         response = await fetch(job)
-        own_statuses = job.request.meta.get("redirect_http_codes")
-        statuses = self._statuses if own_statuses is None else map(int, own_statuses)
-        if response.status in statuses and self._is_followed(job, response):
+        if self.follows(job, response):
             hop = _hop(job, response)
             prepare_hop(job.request, hop, response, options.keep_headers, self.context.settings)
             self._record(job.request, hop, response.status, options)
             job.follow(FollowUp(hop, Cause.REDIRECT))
         return response
 
-    def _is_followed(self, job: Job, response: Response) -> bool:
+    def follows(self, job: Job, response: Response) -> bool:
         meta, status = job.request.meta, response.status
+        own_statuses = meta.get("redirect_http_codes")
+        if status not in (self._statuses if own_statuses is None else map(int, own_statuses)):
+            return False
         if job.follow_up and job.follow_up.cause > Cause.REDIRECT:
             return False
         # With other statuses, such as 201, a body may be the resource that Location names.

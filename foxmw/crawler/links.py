@@ -1,0 +1,51 @@
+"""Remembers how links resolve. A site repeats its links, and Scrapy parses each one three times."""
+
+import re
+from collections.abc import Callable
+from functools import lru_cache
+from urllib.parse import urljoin
+
+from w3lib.url import safe_url_string
+
+CACHE_SIZE = 4096
+LONGEST = 300
+# Neither function changes a fragment of these characters.
+_PLAIN_FRAGMENT = re.compile(r"[A-Za-z0-9_.:/-]+").fullmatch
+# Such a link resolves alike from every page of a folder.
+_HAS_PATH = re.compile(r"(?:https?://)?/?[A-Za-z0-9_.-]+(?:[/?#]|\Z)").match
+_FOLDER = re.compile(r"https?://[^/?#]+/(?:[^?#]*/)?").match
+
+_make_safe = lru_cache(CACHE_SIZE)(safe_url_string)
+
+
+def join(base: str, link: str) -> str:
+    """Exactly `urljoin`."""
+    if type(link) is not str or len(link) > LONGEST:
+        return urljoin(base, link)
+    return _sharing_fragments(_join_from, link, _folder(base) if _HAS_PATH(link) else base)
+
+
+def make_safe(url: str, encoding: str) -> str:
+    """Exactly `safe_url_string`."""
+    if len(url) > LONGEST:
+        return safe_url_string(url, encoding)
+    return _sharing_fragments(_make_safe, url, encoding)
+
+
+def _sharing_fragments(cached: Callable[[str, str], str], url: str, argument: str) -> str:
+    """Links that differ only in their fragments share one entry, under the fragment "x"."""
+    page, _, fragment = url.partition("#")
+    if fragment and _PLAIN_FRAGMENT(fragment) and (result := cached(page + "#x", argument)).endswith("#x"):
+        return result[:-1] + fragment
+    return cached(url, argument)
+
+
+@lru_cache(CACHE_SIZE)
+def _join_from(link: str, base: str) -> str:
+    return urljoin(base, link)
+
+
+@lru_cache(16)
+def _folder(base: str) -> str:
+    folder = _FOLDER(base)
+    return folder[0] if folder else base
