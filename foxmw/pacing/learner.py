@@ -57,6 +57,8 @@ def _refused(notes: Notes, permit: Permit, hold: float, tally: Tally) -> _Change
     pace, accepted = tally.pace, permit.number - tally.refused
     paced = bool(notes.marks and (pace.gap or pace.concurrency))
     run, notes.served = tally.served - notes.served, tally.served
+    if paced:
+        notes.recount(accepted)
     if paced and pace.gap and permit.number == notes.cut + 1:
         return _still_shut(notes, permit, hold, tally)
     if paced and run >= CLEAN and not notes.score:
@@ -67,8 +69,10 @@ def _refused(notes: Notes, permit: Permit, hold: float, tally: Tally) -> _Change
         min(notes.crowd, permit.in_flight) if earlier else permit.in_flight,
     )
     # A lone refusal is expected of a paced host, and holds cost too much to wait for an alarm.
-    believed = notes.doubts < DOUBTS and (paced or (hold and tally.refused > 1 and not earlier))
+    believed = notes.doubts < DOUBTS and (paced or (hold and tally.refused > 1))
     if notes.score < ALARM and not believed:
+        if hold and not notes.marks:
+            notes.burst = tally.admitted - tally.refused
         return _Change("noted", pace.gap, pace.concurrency)
     if paced:
         notes.cap = _cap(notes, accepted, pace)
@@ -83,10 +87,14 @@ def _refused(notes: Notes, permit: Permit, hold: float, tally: Tally) -> _Change
 
 def _start_search(notes: Notes, accepted: int, hold: float, mean_gap: float) -> None:
     """Guesses that the host allows one burst in the time that it took, with its hold, or in a second."""
-    notes.burst = max(accepted - (notes.marks[0].accepted if notes.marks else 0), 1)
+    if notes.marks:
+        notes.burst = max(accepted - notes.marks[0].accepted, 1)
+    else:
+        # A hold may have parted two bursts.
+        notes.burst = max(min(notes.burst, accepted), accepted - notes.burst, 1)
     # An idle spell inflates the mean gap, and a high guess costs only one more refusal.
     notes.rate = notes.burst / max(notes.burst * min(mean_gap, 0.2) + hold, 1.0)
-    notes.evidence, notes.horizon, notes.cap = min(notes.burst, 50), 0.0, 0
+    notes.evidence, notes.horizon, notes.cap = 0, 0.0, 0
 
 
 def _still_shut(notes: Notes, permit: Permit, hold: float, tally: Tally) -> _Change:
@@ -109,7 +117,9 @@ def _settle(notes: Notes, permit: Permit, hold: float, tally: Tally) -> None:
     else:
         notes.rate = max(rate, before)
     confirmed = notes.horizon and 0.9 < notes.rate / before < 1.1
-    notes.evidence = max(count, 2 * MISCOUNT) + (notes.evidence if confirmed else 0)
+    notes.evidence = max(count, MISCOUNT) + (notes.evidence if confirmed else 0)
+    refused_at = 1 / gap if gap else 2 * notes.rate
+    notes.reach = min(2 * MARGIN + max(MISCOUNT, notes.burst) / notes.evidence, max(refused_at / notes.rate - 1, 0))
     notes.horizon = min(TRUST * notes.evidence, max(HORIZON, HOLDS * hold * notes.rate))
 
 
@@ -136,13 +146,10 @@ def _grow(notes: Notes, permit: Permit, tally: Tally) -> _Change | None:
     if notes.horizon:
         # By the horizon it has covered the margin and the doubt in the count. Past it, the limit may be gone.
         way = run / notes.horizon
-        gain, step = 1 + (2 * MARGIN + MISCOUNT / notes.evidence) * way + way**6 / 10, MARGIN
+        gain, step = 1 + notes.reach * way + way**6 / 10, MARGIN
     else:
-        gain, step = 1 + 1.5 * run / notes.evidence, 10 * MARGIN
-        if first:
-            # Only now is it known how many of the requests under way at the cut were refused.
-            notes.burst = max(notes.burst + accepted - notes.marks[0].accepted, 1)
-            notes.marks = [Mark(notes.marks[0].at, accepted)]
+        notes.recount(accepted)
+        gain, step = 1 + 2 * run / min(notes.burst, 50), 10 * MARGIN
     if notes.cap:
         change = _Change("probing", concurrency=int(notes.cap * gain))
         due, slack = change.concurrency > pace.concurrency, permit.in_flight < pace.concurrency / 2

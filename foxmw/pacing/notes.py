@@ -35,6 +35,8 @@ class Notes:
     """How many requests `rate` rests on."""
     horizon: float = 0.0
     """Requests from the cut to where the growth turns steep; 0 in a search."""
+    reach: float = 0.0
+    """The share by which the limit may lie above `rate`."""
     cut: int = 0
     """The number of the last permit before the cut."""
     cut_at: float = 0.0
@@ -59,6 +61,13 @@ class Notes:
             # The older they are, the sparser they get.
             del self.marks[1:-4:2]
         self.marks.append(mark)
+
+    def recount(self, accepted: int) -> None:
+        """A search starts before the host has answered for its whole burst. This corrects it afterwards."""
+        if not self.horizon and len(self.marks) == 1:
+            burst = max(self.burst + accepted - self.marks[0].accepted, 1)
+            self.rate *= burst / self.burst
+            self.burst, self.marks = burst, [Mark(self.marks[0].at, accepted)]
 
     def shown(self, at: float, hold: float, accepted: int) -> tuple[float, int]:
         """The highest rate that the host has proved by a refusal at `at`, and the requests that prove it.

@@ -60,7 +60,8 @@ def four_hosts(seed):
     rates = [random.uniform(low, low * 1.5) for low in (4, 8, 16, 32)]
     random.shuffle(rates)
     results = [
-        simulate(bucket(rate, 5), int(rate * 30), retry_after=host % 2, seed=seed) for host, rate in enumerate(rates)
+        simulate(bucket(rate, 5), int(rate * 30), retry_after=host % 2, seed=4 * seed + host, load=0.008)
+        for host, rate in enumerate(rates)
     ]
     refused = sum(result.refused for result in results) / sum(result.sent for result in results)
     return (

@@ -108,11 +108,16 @@ def _now(call):
     raise AssertionError("the backend waited")
 
 
-def simulate(server, pages, *, retry_after=False, latency=0.02, concurrency=8, seed=0, learn=learn):
-    """Crawls a front page and then all the others, by the gate's and Retry's rules."""
+def simulate(server, pages, *, retry_after=False, latency=0.02, concurrency=8, seed=0, load=0.0, learn=learn):
+    """Crawls a front page and then all the others, by the gate's and Retry's rules.
+
+    `load` is the most seconds that a busy machine adds to a send.
+    """
     clock, random, result, order = FakeClock(), Random(seed), Result(), count()
     backend, limits = MemoryBackend(clock), [Limit("host", concurrency=concurrency)]
-    ready, timers, busy, last_served = [Page(0, 0)], [], 0, -inf
+    ready, timers, busy, last_served, free_at = [Page(0, 0)], [], 0, -inf, 0.0
+    # A send takes CPU time, and so does the front page's callback.
+    sending, parsing = random.uniform(0, 0.002 + load), random.uniform(0, 30 * load)
 
     def after(seconds, action, *arguments):
         heappush(timers, (clock.now() + seconds, next(order), action, arguments))
@@ -140,6 +145,7 @@ def simulate(server, pages, *, retry_after=False, latency=0.02, concurrency=8, s
         if page.number == 0:
             ready.extend(Page(0, number) for number in range(1, pages))
             ready.sort()
+            clock.advance(parsing)
 
     def retry(page, hold):
         delay = max(backoff(0.5, page.retries, 30, random), hold)
@@ -154,17 +160,19 @@ def simulate(server, pages, *, retry_after=False, latency=0.02, concurrency=8, s
             after(delay, heappush, ready, page)
 
     while ready or timers:
-        ask_at = inf
-        while ready and isinstance(admitted := _now(backend.admit(limits, 0, 0.0)), Permit):
-            result.sent += 1
-            after(random.uniform(0, 0.002), arrive, heappop(ready), admitted)
-        if ready:
+        ask_at = free_at if ready else inf
+        if ask_at <= clock.now():
+            admitted = _now(backend.admit(limits, 0, 0.0))
+            if isinstance(admitted, Permit):
+                result.sent, free_at = result.sent + 1, clock.now() + sending
+                after(random.uniform(0, 0.002 + load), arrive, heappop(ready), admitted)
+                continue
             # Timers fire late.
-            ask_at = clock.now() + admitted.ask_in + random.uniform(0, 0.002)
+            ask_at = clock.now() + admitted.ask_in + random.uniform(0, 0.002 + load)
         if timers and timers[0][0] <= ask_at:
             due, _, action, arguments = heappop(timers)
             clock.advance(max(due - clock.now(), 0))
             action(*arguments)
         else:
-            clock.advance(ask_at - clock.now())
+            clock.advance(ask_at - clock.now() + 1e-9)
     return result
