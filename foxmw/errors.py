@@ -1,6 +1,7 @@
 """One tree of errors, each with a stable `kind`."""
 
 import asyncio
+from typing import Any
 
 from scrapy.exceptions import DownloadCancelledError, DownloadTimeoutError, IgnoreRequest
 from scrapy.http import Response
@@ -17,6 +18,14 @@ class FoxmwError(Exception):
     """The root of every error that foxmw raises."""
 
     kind = "error"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickle and copy would call __init__ with the message, which some subclasses do not take.
+        return _restore, (type(self), self.args), vars(self)
+
+
+def _restore(cls: type[FoxmwError], args: tuple[Any, ...]) -> FoxmwError:
+    return cls.__new__(cls, *args)
 
 
 class ConfigError(FoxmwError, ValueError):
@@ -162,9 +171,7 @@ def classify(error: BaseException) -> str:
         return error.kind
     if isinstance(error, HttpError):
         blocked = any(flag.startswith("blocked:") for flag in error.response.flags)
-        return (
-            Blocked.kind if blocked and error.response.status != 429 else _status_kind(error.response.status)
-        )
+        return Blocked.kind if blocked and error.response.status != 429 else _status_kind(error.response.status)
     if isinstance(error, _TIMEOUTS):
         return "timeout"
     if isinstance(error, _CANCELLATIONS):

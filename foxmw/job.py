@@ -55,7 +55,7 @@ class Job:
         """What is wrong with the response. A `Client` raises it, and a crawl passes the response on."""
         self.vet: Callable[[Address], None] | None = None
         """Set by the guard. A fetcher calls it on each address before it connects, and it may raise."""
-        self.before_send: list[Callable[[], None]] = []
+        self.before_send: list[Callable[[Job], None]] = []
         """Called once the gate lets the request go, right before the wire."""
         self.connect_time = 0.0
         """Set by the fetcher: seconds that passed before the request was written."""

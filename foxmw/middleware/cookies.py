@@ -1,8 +1,9 @@
 """Keeps cookies as a browser does, in as many jars as the spider asks for."""
 
 import logging
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from contextlib import AsyncExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -29,6 +30,8 @@ logger = logging.getLogger(__name__)
 
 SENT = "_foxmw_cookies_sent"
 """In meta: a digest of the header that was added, for queues whose serializer loses `Added`."""
+Taken = tuple[str | None, Sequence[int]]
+"""The run that put a request's own cookies in the jar, and their digests."""
 
 
 class Cookies(Layer[CookiesOptions]):
@@ -45,6 +48,7 @@ class Cookies(Layer[CookiesOptions]):
     def open(self, context: Context) -> None:
         super().open(context)
         self._jars, self._run, self._warned = Jars(), uuid4().hex, False
+        self._revision = 0
         self._debug = context.settings.getbool("COOKIES_DEBUG")
         self._default_header = Headers(context.settings.getdict("DEFAULT_REQUEST_HEADERS")).getlist(b"Cookie")
         # JOBDIR's file comes first, since other runs may have put newer cookies in the other.
@@ -66,11 +70,7 @@ class Cookies(Layer[CookiesOptions]):
     def wrap(self, fetch: Fetcher) -> Fetcher:
         def run(job: Job) -> Awaitable[Response]:
             options = self.options_for(job.lane.host, job.lane.skip)
-            if (
-                options
-                and job.origin.scheme in WEB_SCHEMES
-                and not job.request.meta.get("dont_merge_cookies")
-            ):
+            if options and job.origin.scheme in WEB_SCHEMES and not job.request.meta.get("dont_merge_cookies"):
                 return self.handle(job, fetch, options)
             # Without a jar, a reused header goes as it is, but only where it went before.
             line = job.request.headers.get(b"Cookie")
@@ -83,9 +83,9 @@ class Cookies(Layer[CookiesOptions]):
     async def handle(self, job: Job, fetch: Fetcher, options: CookiesOptions) -> Response:
         request = job.request
         own = _take_own_lines(request) if b"Cookie" in request.headers else []
-        if own or request.cookies:
-            self._take_given(job, own)
-        self._add_header(job, own)
+        taken = job.original.meta.get(COOKIES_GIVEN, (None, ()))
+        line = self._prepare(job, own, taken)
+        job.before_send.append(partial(self._refresh, own, taken, line, self._inputs(request)))
         try:
             response = await fetch(job)
         except Blocked as block:
@@ -94,13 +94,45 @@ class Cookies(Layer[CookiesOptions]):
         self._receive(job, response)
         return response
 
-    def _take_given(self, job: Job, own: list[bytes]) -> None:
+    def _inputs(self, request: Request) -> object:
+        meta = request.meta
+        return self._revision, meta.get("cookiejar"), meta.get("dont_merge_cookies"), request.cookies.copy()
+
+    def _refresh(self, own: list[bytes], taken: Taken, line: bytes | None, inputs: object, job: Job) -> None:
+        """The jar may change while a request waits, and later middlewares may give it cookies or a jar."""
+        request = job.request
+        # A later middleware that wrote the header itself has the last word.
+        if inputs != self._inputs(request) and request.headers.get(b"Cookie") is line:
+            request.headers.pop(b"Cookie", None)
+            if not request.meta.get("dont_merge_cookies"):
+                self._prepare(job, own, taken)
+            elif own:
+                request.headers[b"Cookie"] = own
+
+    def _prepare(self, job: Job, own: list[bytes], taken: Taken) -> bytes | None:
+        """Sets the Cookie header, and returns it."""
+        request = job.request
+        if own or request.cookies:
+            self._take_given(job, own, taken)
+        jar = self._jars.find(request.meta.get("cookiejar"))
+        cookies = jar and jar.matching(Target.of(request.url), self.context.clock.wall())
+        if not cookies:
+            return None
+        pairs = [f"{cookie.name}={cookie.value}" if cookie.name else cookie.value for cookie in cookies]
+        request.headers[b"Cookie"] = line = added("; ".join(pairs).encode("latin-1"), job.origin)
+        if line not in own:
+            request.meta[SENT] = _digest(line)
+        if self._debug:
+            _log(f"Sending cookies to: <{request.method} {redact(request.url)}>", "Cookie", [line])
+        return line
+
+    def _take_given(self, job: Job, own: list[bytes], taken: Taken) -> None:
         """Puts the user's cookies in the jar. On a retry or a hop, the site's later word stands."""
         meta, target, now = job.original.meta, Target.of(job.request.url), self.context.clock.wall()
         key = job.request.meta.get("cookiejar")
         current = {cookie.name: cookie for cookie in self._jars.open(key).matching(target, now)}
         chain = (meta.get("redirect_urls") or [job.request.url])[0]
-        run, earlier = meta.get(COOKIES_GIVEN, (None, ()))
+        run, earlier = taken
         digests = []
         for cookie in given_cookies(job.request, own, target, now):
             digests.append(_digest(repr((chain, key, cookie.name, cookie.value)).encode()))
@@ -116,20 +148,8 @@ class Cookies(Layer[CookiesOptions]):
         if digests:
             meta[COOKIES_GIVEN] = self._run, digests
 
-    def _add_header(self, job: Job, own: list[bytes]) -> None:
-        request = job.request
-        jar = self._jars.find(request.meta.get("cookiejar"))
-        if jar and (cookies := jar.matching(Target.of(request.url), self.context.clock.wall())):
-            pairs = [f"{cookie.name}={cookie.value}" if cookie.name else cookie.value for cookie in cookies]
-            line = "; ".join(pairs).encode("latin-1")
-            request.headers[b"Cookie"] = added(line, job.origin)
-            if line not in own:
-                request.meta[SENT] = _digest(line)
-            if self._debug:
-                _log(f"Sending cookies to: <{request.method} {redact(request.url)}>", "Cookie", [line])
-
     def _receive(self, job: Job, response: Response) -> None:
-        if b"Set-Cookie" not in response.headers:
+        if b"Set-Cookie" not in response.headers or job.request.meta.get("dont_merge_cookies"):
             return
         lines = response.headers.getlist(b"Set-Cookie")
         target, now = Target.of(job.request.url), self.context.clock.wall()
@@ -143,6 +163,7 @@ class Cookies(Layer[CookiesOptions]):
         key = job.request.meta.get("cookiejar")
         jar = self._jars.open(key)
         changes = jar.store(cookie, job.origin.host, now)
+        self._revision += any(not change.renewal for change in changes)
         if jar.name is not None:
             for saver in self._savers:
                 saver.note(jar.name, changes, now)

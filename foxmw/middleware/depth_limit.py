@@ -35,6 +35,7 @@ class DepthLimit(Layer[DepthLimitOptions]):
         return DepthExceeded if request.meta.get("depth", 0) > self.deepest(request) else None
 
     def handle(self, job: Job, fetch: Fetcher, options: DepthLimitOptions) -> Awaitable[Response]:
+        # A crawl has run the check before the request was queued.
         if not self.context.in_crawl and self.screen(job.request):
             raise DepthExceeded(f"{redact(job.request.url)} is deeper than depth_limit.max ({options.max})")
         return fetch(job)

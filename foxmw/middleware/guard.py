@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Iterable
 from contextlib import suppress
 from functools import lru_cache, partial
-from ipaddress import IPv4Address, IPv4Network, IPv6Network, ip_network
+from ipaddress import IPv4Address, ip_network
 from typing import Any
 
 from scrapy import Request
@@ -11,14 +11,14 @@ from scrapy.http import Response
 from xxhash import xxh3_128_digest
 
 from foxmw.addresses import is_public, unwrap
-from foxmw.config.schema import DEFAULTS, GuardOptions
+from foxmw.config.schema import DEFAULTS, Config, GuardOptions
 from foxmw.context import Context
 from foxmw.errors import HostRefused, PrivateAddress
 from foxmw.job import Fetcher, Job
 from foxmw.meta import NAMED, source_of
 from foxmw.middleware.layer import Layer
 from foxmw.stores.keyset import KeySet
-from foxmw.urls import Address, DomainMap, Origin, origin_of
+from foxmw.urls import WEB_SCHEMES, Address, DomainMap, Origin, origin_of
 
 # These read with the crawler's own rights.
 LOCAL_SCHEMES = frozenset({"file", "s3", "gs"})
@@ -32,10 +32,15 @@ class Guard(Layer[GuardOptions]):
 
     def __init__(self, allow_hosts: Iterable[str] = DEFAULTS.guard.allow_hosts, **options: Any) -> None:
         super().__init__(allow_hosts=allow_hosts, **options)
+        self._lists: dict[int, _Lists] = {}
+
+    def configure(self, config: Config) -> None:
+        super().configure(config)
+        self._lists = {}
 
     def open(self, context: Context) -> None:
         super().open(context)
-        self._named = KeySet(context.jobdir and context.jobdir / "named")
+        self._named = KeySet(context.jobdir and context.jobdir / "named", buffered=False)
 
     async def close(self) -> None:
         self._named.close()
@@ -59,63 +64,68 @@ class Guard(Layer[GuardOptions]):
             trusted = private != "deny" and source_of(job.request) in ("user", "local")
             if not (trusted or origin.scheme in options.allow_schemes):
                 raise HostRefused(f"Refused a {origin.scheme}: URL. guard.allow_schemes would allow it.")
-        elif origin.host:
-            _check_lists(origin.host, options)
-            if not (private == "allow" or (private == "named" and self._user_named(job, options))):
-                self._watch_address(job, options)
+        elif origin.host or origin.scheme in WEB_SCHEMES:
+            # By identity: hashing options would read their lists, which may be long.
+            lists = self._lists.get(id(options)) or self._lists.setdefault(id(options), _Lists(options))
+            lists.check(origin)
+            named = private == "named" and (self._is_named(job.request, origin) or options.allow_hosts)
+            if not (named or private == "allow" or lists.private_hosts.domain_for(origin.host)):
+                self._watch_address(job, lists, private)
         return fetch(job)
 
-    def _user_named(self, job: Job, options: GuardOptions) -> bool:
-        if self._is_named(job.request, job.origin) or options.allow_hosts:
-            return True
-        allowed_domains = getattr(self.context.spider, "allowed_domains", None) or ()
-        return _covers(tuple(filter(None, allowed_domains)), job.origin.host)
-
-    def _watch_address(self, job: Job, options: GuardOptions) -> None:
-        host = job.origin.host
-        if options.allow_private and _covers(options.allow_private, host):
-            return
-        job.vet = partial(_vet, job.origin, options.allow_private)
+    def _watch_address(self, job: Job, lists: "_Lists", private: str) -> None:
+        origin = job.origin
+        job.vet = partial(self._vet, origin, lists, private)
         # These need no look-up, so they are refused through a proxy too.
-        if job.origin.address:
-            job.vet(job.origin.address)
-        elif host == "localhost" or host.endswith(".localhost"):
+        if origin.address:
+            job.vet(origin.address)
+        elif origin.host == "localhost" or origin.host.endswith(".localhost"):
             job.vet(LOOPBACK)
 
-
-def _check_lists(host: str, options: GuardOptions) -> None:
-    if options.deny_hosts and _covers(options.deny_hosts, host):
-        raise HostRefused(f"Refused {host}: it is in guard.deny_hosts.")
-    if options.allow_hosts and not _covers(options.allow_hosts, host):
-        raise HostRefused(f"Refused {host}: it is not in guard.allow_hosts.")
-
-
-def _vet(origin: Origin, allow_private: tuple[str, ...], address: Address) -> None:
-    if is_public(address):
-        return
-    if not any(address in network or unwrap(address) in network for network in _networks(allow_private)):
+    def _vet(self, origin: Origin, lists: "_Lists", private: str, address: Address) -> None:
+        if is_public(address) or lists.allows(address) or (private == "named" and self._spider_names(origin.host)):
+            return
         raise PrivateAddress(
             f"Refused {_authority(origin)}: {address} is a private address. guard.allow_private would allow it."
         )
+
+    def _spider_names(self, host: str) -> bool:
+        """Reads `allowed_domains` afresh, since a spider may change it."""
+        return _domains(tuple(getattr(self.context.spider, "allowed_domains", None) or ())).get(host, False)
+
+
+class _Lists:
+    """The lists of one set of options, ready for look-ups."""
+
+    def __init__(self, options: GuardOptions) -> None:
+        self._options = options  # While this holds them, their id stays theirs.
+        self._allowed, self._denied = _domains(options.allow_hosts), _domains(options.deny_hosts)
+        self.private_hosts = _domains(options.allow_private)
+        self._networks = []
+        for entry in options.allow_private:
+            with suppress(ValueError):  # It is a host name.
+                self._networks.append(ip_network(entry, strict=False))
+
+    def check(self, origin: Origin) -> None:
+        host = origin.host
+        # Browsers find a host in such URLs, and it is not the one that would be checked.
+        if not host or "\\" in host:
+            raise HostRefused(f"Refused a {origin.scheme}: URL without a valid host.")
+        if self._denied.entries and (
+            self._denied.domain_for(host) or (origin.address and self._denied.domain_for(str(unwrap(origin.address))))
+        ):
+            raise HostRefused(f"Refused {host}: it is in guard.deny_hosts.")
+        if self._allowed.entries and not self._allowed.domain_for(host):
+            raise HostRefused(f"Refused {host}: it is not in guard.allow_hosts.")
+
+    def allows(self, address: Address) -> bool:
+        return any(address in network or unwrap(address) in network for network in self._networks)
 
 
 def _authority(origin: Origin) -> str:
     return f"{origin.host}:{origin.port}"
 
 
-def _covers(domains: tuple[str, ...], host: str) -> bool:
-    return _domain_map(domains).get(host, False)
-
-
-@lru_cache(maxsize=64)
-def _domain_map(domains: tuple[str, ...]) -> DomainMap[bool]:
-    return DomainMap({domain: True for domain in domains if "/" not in domain})
-
-
-@lru_cache(maxsize=64)
-def _networks(entries: tuple[str, ...]) -> list[IPv4Network | IPv6Network]:
-    networks = []
-    for entry in entries:
-        with suppress(ValueError):  # It is a host name.
-            networks.append(ip_network(entry, strict=False))
-    return networks
+@lru_cache(maxsize=16)
+def _domains(entries: tuple[str | None, ...]) -> DomainMap[bool]:
+    return DomainMap({entry: True for entry in entries if entry and "/" not in entry})

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from functools import lru_cache
 from socket import gaierror
 from typing import Any
 
@@ -12,11 +13,12 @@ from scrapy.http import Response
 from scrapy.utils.misc import load_object
 from scrapy.utils.python import global_object_name
 from scrapy.utils.response import response_status_message
-from twisted.internet.error import ConnectError, DNSLookupError
+from twisted.internet.error import ConnectError, DNSLookupError, UserError
+from twisted.web.client import RequestNotSent, RequestTransmissionFailed
 
 from foxmw.config.schema import DEFAULTS, RetryOptions
 from foxmw.context import Context
-from foxmw.errors import StatusError
+from foxmw.errors import FoxmwError, StatusError
 from foxmw.job import Cause, Fetcher, FollowUp, Job
 from foxmw.limits import Limits
 from foxmw.meta import FREE_RETRIES
@@ -35,14 +37,19 @@ UNKNOWN_NAME = (CannotResolveHostError, DNSLookupError, gaierror)
 NOT_CONNECTED = (
     *UNKNOWN_NAME,
     NotSent,
+    RequestNotSent,
     TunnelError,
     DownloadConnectionRefusedError,
     ConnectionRefusedError,
     ConnectError,
 )
+# Under stock Scrapy, Twisted resends after these by itself.
+STALE_CONNECTION = (RequestNotSent, RequestTransmissionFailed)
 MAX_FREE_RETRIES = 10
 # At a request's first 429, a host counts as serving others if it did so within this many seconds.
 RECENTLY = 30.0
+
+_load_when: Callable[[Any], Callable[[Response], bool | None]] = lru_cache(maxsize=64)(load_object)
 
 
 def may_repeat(request: Request, status: int, options: RetryOptions, in_crawl: bool) -> bool:
@@ -67,9 +74,8 @@ class Retry(Layer[RetryOptions]):
 
     def open(self, context: Context) -> None:
         super().open(context)
-        self._errors: tuple[type[Exception], ...] = tuple(
-            map(load_object, context.settings.getlist("RETRY_EXCEPTIONS"))
-        )
+        listed = map(load_object, context.settings.getlist("RETRY_EXCEPTIONS"))
+        self._errors: tuple[type[Exception], ...] = (*listed, *STALE_CONNECTION)
 
     def limit(self, limits: Limits, options: RetryOptions) -> None:
         limits.max_hold = options.max_retry_after
@@ -77,31 +83,58 @@ class Retry(Layer[RetryOptions]):
     async def handle(self, job: Job, fetch: Fetcher, options: RetryOptions) -> Response:
         try:
             response = await fetch(job)
-        except self._errors as error:
-            repeatable = isinstance(error, NOT_CONNECTED) or may_repeat(
-                job.request, 0, options, self.context.in_crawl
-            )
-            if repeatable and self._is_open(job):
-                self.schedule(job, options, global_object_name(type(error)), error=type(error))
+        except Exception as error:
+            if self._has_failed(job, error, options) and self._may_resend(job, error, options):
+                reason, is_free = global_object_name(type(error)), self._is_free(job, error)
+                self.schedule(job, options, reason, is_free=is_free, error=type(error))
             raise
         if response.status in options.hold and job.latency is not None:
             self.context.hold(job.host, options.hold[response.status])
-        if self._has_failed(job, response, options) and self._is_open(job):
+        if (response.status in options.statuses or options.when) and self._has_failed(job, response, options):
             self._retry_response(job, response, options)
         return response
 
-    def _is_open(self, job: Job) -> bool:
-        return job.follow_up is None and not job.request.meta.get("dont_retry")
+    def will_retry(self, job: Job, outcome: Response | Exception) -> bool:
+        """Whether `handle` is going to make a follow-up. It changes nothing."""
+        options = self.options_for(job.lane.host, job.lane.skip)
+        return (
+            options is not None
+            and self._has_failed(job, outcome, options)
+            and self._may_resend(job, outcome, options)
+            and _has_retries(job, options, self._is_free(job, outcome))
+        )
 
-    def _has_failed(self, job: Job, response: Response, options: RetryOptions) -> bool:
-        if options.when is not None:
-            response.request = response.request or job.request
-            when: Callable[[Response], bool | None] = load_object(options.when)
-            if (verdict := when(response)) is not None:
-                return verdict
-        if response.status not in options.statuses:
+    def _has_failed(self, job: Job, outcome: Response | Exception, options: RetryOptions) -> bool:
+        if job.follow_up:
             return False
-        return response.status not in (403, 407) or not self._spider_handles(job.request, response.status)
+        if not isinstance(outcome, Response):
+            return isinstance(outcome, self._errors) and not isinstance(outcome, FoxmwError)
+        if options.when is not None:
+            outcome.request = outcome.request or job.request
+            if (verdict := _load_when(options.when)(outcome)) is not None:
+                return verdict
+        if outcome.status not in options.statuses:
+            return False
+        return outcome.status not in (403, 407) or not self._spider_handles(job.request, outcome.status)
+
+    def _may_resend(self, job: Job, outcome: Response | Exception, options: RetryOptions) -> bool:
+        if job.request.meta.get("dont_retry"):
+            return False
+        # Twisted's TimeoutError is a ConnectError, but handlers also raise it for a slow answer.
+        if isinstance(outcome, NOT_CONNECTED) and not isinstance(outcome, UserError):
+            return True
+        return may_repeat(job.request, _status(outcome), options, self.context.in_crawl)
+
+    def _is_free(self, job: Job, outcome: Response | Exception) -> bool:
+        """Whether the host is to blame for the failure, and not the request."""
+        if job.latency is None:
+            return False
+        if job.host.down and "circuit_breaker" not in job.lane.skip:
+            return True
+        clock = self.context.clock
+        free, last = job.original.meta.get(FREE_RETRIES, (0, clock.wall() - RECENTLY))
+        serves_others = clock.now() - job.host.last_served <= clock.wall() - last
+        return _status(outcome) == 429 and serves_others and free < MAX_FREE_RETRIES
 
     def _spider_handles(self, request: Request, status: int) -> bool:
         """Mirrors Scrapy's HttpErrorMiddleware."""
@@ -110,22 +143,16 @@ class Retry(Layer[RetryOptions]):
             return True
         if "handle_httpstatus_list" in meta:
             return status in meta["handle_httpstatus_list"]
-        listed = getattr(
-            self.context.spider, "handle_httpstatus_list", settings.getlist("HTTPERROR_ALLOWED_CODES")
-        )
+        listed = getattr(self.context.spider, "handle_httpstatus_list", settings.getlist("HTTPERROR_ALLOWED_CODES"))
         return settings.getbool("HTTPERROR_ALLOW_ALL") or status in listed
 
     def _retry_response(self, job: Job, response: Response, options: RetryOptions) -> None:
-        if may_repeat(job.request, response.status, options, self.context.in_crawl):
-            wall = self.context.clock.wall()
-            free, last = job.original.meta.get(FREE_RETRIES, (0, wall - RECENTLY))
-            serving = self.context.clock.now() - job.host.last_served <= wall - last
-            is_free = response.status == 429 and serving and free < MAX_FREE_RETRIES
+        if self._may_resend(job, response, options):
+            wall, is_free = self.context.clock.wall(), self._is_free(job, response)
             after = min(retry_after(response, wall), options.max_retry_after)
-            self.schedule(
-                job, options, response_status_message(response.status), after=after, is_free=is_free
-            )
+            self.schedule(job, options, response_status_message(response.status), after=after, is_free=is_free)
             if job.follow_up and response.status == 429:
+                free, _ = job.original.meta.get(FREE_RETRIES, (0, wall))
                 job.follow_up.request.meta[FREE_RETRIES] = (free + is_free, wall)
         if job.follow_up is None:
             job.fault = StatusError(response)
@@ -142,10 +169,8 @@ class Retry(Layer[RetryOptions]):
     ) -> None:
         """Gives the job a follow-up, no sooner than `after` seconds from now, unless its retries are used up."""
         meta, context = job.original.meta, self.context
-        used, allowed = meta.get("retry_times", 0), meta.get("max_retry_times")
-        allowed = options.max_retries if allowed is None else allowed
-        is_free = is_free or job.host.down
-        if used >= allowed and not (is_free and allowed):
+        used = meta.get("retry_times", 0)
+        if not _has_retries(job, options, is_free):
             self._give_up(job, used + 1, reason)
             return
         request = job.again()
@@ -165,3 +190,14 @@ class Retry(Layer[RetryOptions]):
             "Gave up retrying <%s %s> (failed %d times): %s",
             *(job.request.method, redact(job.request.url), attempts, reason),
         )
+
+
+def _has_retries(job: Job, options: RetryOptions, is_free: bool) -> bool:
+    """A free retry needs none left, but a request that is allowed none gets none."""
+    meta = job.original.meta
+    allowed = options.max_retries if meta.get("max_retry_times") is None else meta["max_retry_times"]
+    return bool((0 if is_free else meta.get("retry_times", 0)) < allowed)
+
+
+def _status(outcome: Response | Exception) -> int:
+    return outcome.status if isinstance(outcome, Response) else 0

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from copy import copy
 from dataclasses import dataclass
 from functools import lru_cache
 from math import inf
@@ -10,29 +11,25 @@ from typing import Any
 from scrapy import Request
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
-from scrapy.http.request import NO_CALLBACK
 
 from foxmw import errors
-from foxmw.config.schema import DEFAULTS, RobotsOptions
+from foxmw.config.schema import DEFAULTS, Layers, RobotsOptions
 from foxmw.context import Context
 from foxmw.job import Cause, Fetcher, FollowUp, Job
 from foxmw.limits import Limits
-from foxmw.meta import SOURCE
 from foxmw.middleware.backoff import backoff
 from foxmw.middleware.layer import Layer
 from foxmw.middleware.retry import UNKNOWN_NAME
 from foxmw.robots import Rules
-from foxmw.urls import WEB_SCHEMES, redact
+from foxmw.robots_request import IS_ROBOTS, next_hop, robots_request
+from foxmw.urls import WEB_SCHEMES, DomainMap, redact
 
 NO_RULES = Rules(b"")
 # Larger files are parsed off the event loop. Smaller ones are often the same on many hosts.
 SMALL_FILE = 4096
-MAX_DOWNLOAD = 32 * 1024 * 1024
+# In a larger file, one look-up can take milliseconds, so that leaves the event loop too.
+LARGE_FILE = 64 * 1024
 LONGEST_BACKOFF = 30.0
-# robots.txt takes the page's route.
-ROUTE_KEYS = ("proxy", "proxy_headers", "bindaddress", "download_handler", "download_timeout", "impersonate")
-ROUTE_HEADERS = (b"User-Agent", b"Proxy-Authorization")
-SKIPPED_LAYERS = ("dedup", "deltafetch", "circuit_breaker", "referer", "block_detector", "retry")
 # These say nothing about robots.txt, and would have ended the page's own request as well.
 PACING_ERRORS = (errors.Interrupted, errors.WaitBudgetExceeded, errors.LimiterUnavailable)
 
@@ -46,6 +43,8 @@ class _Site:
     rules: Rules | None = None
     expires: float = -inf
     fetching: "asyncio.Task[Exception | None] | None" = None
+    max_wait: float | None = None
+    """That of the page which began the fetch."""
     failures: int = 0
     failing_since: float = 0.0
     unreachable: str = ""
@@ -71,18 +70,20 @@ class RobotsTxt(Layer[RobotsOptions]):
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
+    def wrap(self, fetch: Fetcher) -> Fetcher:
+        obey = super().wrap(fetch)
+        return lambda job: _send_robots(job, fetch) if job.request.meta.get(IS_ROBOTS) else obey(job)
+
     def limit(self, limits: Limits, options: RobotsOptions) -> None:
         for site in limits.host.state.get(self.section, {}).values():
-            if site.delay:
+            if site.delay and options.crawl_delay != "ignore":
                 limits.own.space(site.delay)
             if site.rules is None and not site.unreachable and (site.fetching or site.failures):
                 # The rest of the host's requests are better off waiting in the queue.
-                limits.wait(
-                    max(site.expires - self.context.clock.now(), 0), self.section, single=bool(site.fetching)
-                )
+                limits.wait(max(site.expires - self.context.clock.now(), 0), self.section, single=bool(site.fetching))
 
     async def handle(self, job: Job, fetch: Fetcher, options: RobotsOptions) -> Response:
-        if job.origin.scheme in WEB_SCHEMES:
+        if job.origin.scheme in WEB_SCHEMES and job.origin.host:
             sites: dict[str, _Site] = job.host.state.setdefault(self.section, {})
             site = sites.get(job.origin.text) or sites.setdefault(job.origin.text, _Site())
             if self.context.clock.now() >= site.expires:
@@ -90,32 +91,34 @@ class RobotsTxt(Layer[RobotsOptions]):
             if site.rules is None:
                 self._go_without_rules(job, site, options)
             elif site.rules is not NO_RULES:
-                self._check(job, site, site.rules, options)
+                await self._check(job, site, site.rules, options)
         return await fetch(job)
 
-    def _check(self, job: Job, site: _Site, rules: Rules, options: RobotsOptions) -> None:
-        agent = (
-            options.user_agent
-            or job.request.headers.get(b"User-Agent")
-            or self.context.settings["USER_AGENT"]
-        )
-        if not rules.allowed(job.request.url, agent or ""):
+    def _agent(self, job: Job, options: RobotsOptions) -> str | bytes:
+        return options.user_agent or job.request.headers.get(b"User-Agent") or self.context.settings["USER_AGENT"] or ""
+
+    async def _check(self, job: Job, site: _Site, rules: Rules, options: RobotsOptions) -> None:
+        url, agent = job.request.url, self._agent(job, options)
+        is_large = rules.size > LARGE_FILE
+        if not (await asyncio.to_thread(rules.allowed, url, agent) if is_large else rules.allowed(url, agent)):
             raise errors.RobotsDisallowed(
-                f"Forbidden by robots.txt: {redact(job.request.url)}. robots_txt.enabled switches the check off."
+                f"Forbidden by robots.txt: {redact(url)}. robots_txt.enabled switches the check off."
             )
-        if options.crawl_delay == "ignore" or not (delay := rules.crawl_delay(agent or "")):
-            return
-        if delay > options.max_crawl_delay and options.crawl_delay == "obey":
-            raise errors.WaitBudgetExceeded(
-                f"{job.origin.text} asks for a Crawl-delay of {delay:g} s, more than robots_txt.max_crawl_delay.",
-                delay,
-            )
-        site.delay = max(site.delay, min(delay, options.max_crawl_delay))
-        job.host.keep(self.context.clock.now() + 2 * site.delay)
+        if asked := rules.crawl_delay(agent):
+            if (delay := _delay_to_keep(asked, options)) is None:
+                raise errors.WaitBudgetExceeded(
+                    f"{job.origin.text} asks for a Crawl-delay of {asked:g} s, more than robots_txt.max_crawl_delay.",
+                    asked,
+                )
+            site.delay = max(site.delay, delay)
+            job.host.keep(self.context.clock.now() + 2 * site.delay)
 
     def _go_without_rules(self, job: Job, site: _Site, options: RobotsOptions) -> None:
         if not site.unreachable:
             wait = max(site.expires - self.context.clock.now(), 0)
+            if job.meta.max_wait is not None and wait > job.meta.max_wait:
+                message = f"{job.origin.text}/robots.txt is failing, and is asked again in {wait:.3g} s, past max_wait."
+                raise errors.WaitBudgetExceeded(message, wait)
             job.follow(FollowUp(job.again(), Cause.WAIT, wait, error=errors.Postponed))
             raise errors.Postponed
         if options.on_unreachable == "refuse":
@@ -127,79 +130,95 @@ class RobotsTxt(Layer[RobotsOptions]):
     async def _refresh(self, job: Job, site: _Site, options: RobotsOptions) -> None:
         if site.fetching is None:
             # Its own task, so that cancelling one page does not fail the others that wait.
-            site.fetching = asyncio.create_task(self._fetch(job, site, options))
+            site.fetching, site.max_wait = asyncio.create_task(self._fetch(job, site, options)), job.meta.max_wait
             self._tasks.add(site.fetching)
             site.fetching.add_done_callback(self._tasks.discard)
-        if error := await asyncio.shield(site.fetching):
-            raise error
+        task, max_wait = site.fetching, site.max_wait
+        await asyncio.wait([task])
+        if task.cancelled():
+            raise errors.Interrupted(f"Closed while waiting for {job.origin.text}/robots.txt")
+        # One page's impatience may not fail another.
+        if (error := task.result()) and max_wait == job.meta.max_wait:
+            raise copy(error)
 
     async def _fetch(self, job: Job, site: _Site, options: RobotsOptions) -> Exception | None:
         """Updates the site. Returns an error that the waiting pages must raise."""
         try:
-            response = await self.context.send(_robots_request(job))
+            response = await self.context.send(robots_request(job))
             self.context.events.about(job, "robots", status=response.status)
-            if response.status >= 500 or response.status == 429:
+            if _is_failure(response):
                 self._failed(job, site, options, f"status {response.status}")
             else:
-                self._succeeded(site, await self._parse(job.request, response), options)
+                await self._adopt(job, site, options, response)
         except PACING_ERRORS as error:
             return error
         except IgnoreRequest:
             # Too many redirects, or one that may not be followed: RFC 9309 counts that as no file.
-            self._succeeded(site, NO_RULES, options)
+            self._succeeded(site, NO_RULES, 0.0, options)
         except Exception as error:
             self.context.events.about(job, "robots", reason=str(type(error)))
-            self._failed(
-                job, site, options, type(error).__name__, unknown_name=isinstance(error, UNKNOWN_NAME)
-            )
+            self._failed(job, site, options, type(error).__name__, unknown_name=isinstance(error, UNKNOWN_NAME))
         finally:
             site.fetching = None
         return None
 
-    async def _parse(self, request: Request, response: Response) -> Rules:
-        if not 200 <= response.status < 300:
-            rules = NO_RULES
-        elif len(response.body) <= SMALL_FILE:
-            rules = _parse_small(response.body)
+    async def _adopt(self, job: Job, site: _Site, options: RobotsOptions, response: Response) -> None:
+        body, agent = response.body if 200 <= response.status < 300 else b"", self._agent(job, options)
+        if len(body) <= SMALL_FILE:
+            rules = _parse_small(body) if body else NO_RULES
+            asked = rules.crawl_delay(agent)
         else:
-            rules = await asyncio.to_thread(Rules, response.body)
+            rules = await asyncio.to_thread(Rules, body)
+            asked = await asyncio.to_thread(rules.crawl_delay, agent)
         if self.on_parsed:
-            await self.on_parsed(rules, request, response)
-        return rules
+            await self.on_parsed(rules, job.request, response)
+        self._succeeded(site, rules, _delay_to_keep(asked, options) or 0.0, options)
 
-    def _succeeded(self, site: _Site, rules: Rules, options: RobotsOptions) -> None:
+    def _succeeded(self, site: _Site, rules: Rules, delay: float, options: RobotsOptions) -> None:
         site.rules, site.expires = rules, self.context.clock.now() + options.ttl
-        site.failures, site.unreachable, site.delay = 0, "", 0.0
+        site.failures, site.unreachable, site.delay = 0, "", delay
 
-    def _failed(
-        self, job: Job, site: _Site, options: RobotsOptions, why: str, *, unknown_name: bool = False
-    ) -> None:
-        now, retry = self.context.clock.now(), self.context.config.middleware.retry
+    def _failed(self, job: Job, site: _Site, options: RobotsOptions, why: str, *, unknown_name: bool = False) -> None:
+        now, config = self.context.clock.now(), self.context.config
+        retry = DomainMap[Layers](config.domains).get(job.lane.host, config.middleware).retry
         if not site.failures:
             site.failing_since, site.unreachable = now, ""
         site.failures += 1
         deadline = site.failing_since + options.unreachable_wait
-        if site.rules is not None or now >= deadline or (unknown_name and site.failures > retry.max_retries):
+        out_of_retries = unknown_name and site.failures > (retry.max_retries if retry.enabled else 0)
+        if site.rules is not None or now >= deadline or out_of_retries:
             site.failures, site.unreachable, site.expires = 0, why, now + options.unreachable_wait
         else:
             # A floor, so that a short retry.base_delay does not hammer a failing host for the whole wait.
             base = retry.base_delay if unknown_name else max(retry.base_delay, DEFAULTS.retry.base_delay)
-            site.expires = min(
-                now + backoff(base, site.failures - 1, LONGEST_BACKOFF, self.context.random), deadline
-            )
+            site.expires = min(now + backoff(base, site.failures - 1, LONGEST_BACKOFF, self.context.random), deadline)
         job.host.keep(site.expires + options.unreachable_wait)
 
 
-def _robots_request(job: Job) -> Request:
-    page = job.request
-    meta = {key: page.meta[key] for key in ROUTE_KEYS if key in page.meta}
-    meta |= {
-        "is_robotstxt_request": True,
-        "dont_obey_robotstxt": True,
-        "dont_retry": True,
-        "allow_offsite": True,
-    }
-    meta |= {"download_maxsize": MAX_DOWNLOAD, SOURCE: "page"}
-    meta["foxmw"] = {"skip": SKIPPED_LAYERS, "max_wait": job.meta.max_wait}
-    headers = {name: page.headers[name] for name in ROUTE_HEADERS if name in page.headers}
-    return Request(f"{job.origin.text}/robots.txt", NO_CALLBACK, headers=headers, meta=meta)
+async def _send_robots(job: Job, fetch: Fetcher) -> Response:
+    """The layer's own request, on its way through the chain."""
+    job.limits.append(_keep_delays)
+    response = await fetch(job)
+    if _is_failure(response):
+        job.fault = errors.StatusError(response)  # Or the HTTP cache would repeat it for good.
+    elif job.follow_up is None and (hop := next_hop(job, response)):
+        job.follow(FollowUp(hop, Cause.REDIRECT))
+    return response
+
+
+def _keep_delays(limits: Limits) -> None:
+    for site in limits.host.state.get(RobotsTxt.section, {}).values():
+        limits.own.space(site.delay)
+
+
+def _is_failure(response: Response) -> bool:
+    return response.status >= 500 or response.status == 429
+
+
+def _delay_to_keep(asked: float, options: RobotsOptions) -> float | None:
+    """None if the site asks for too much."""
+    if options.crawl_delay == "ignore":
+        return 0.0
+    if asked > options.max_crawl_delay and options.crawl_delay == "obey":
+        return None
+    return min(asked, options.max_crawl_delay)

@@ -112,6 +112,8 @@ class Gate:
             try:
                 self.forecast.drop_claim(job.original)
                 job.request.meta.pop(NOT_BEFORE, None)
+                for prepare in job.before_send:
+                    prepare(job)
                 events.about(job, "attempt", rate=_ceiling(permit))
                 response = await fetch(job)
             except BaseException as error:

@@ -1,5 +1,7 @@
 """A compact set of 16-byte hashes, which a file can keep."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -14,14 +16,17 @@ BUCKET_KEYS = 128
 class KeySet:
     """Keys lie end to end in byte strings, at about 18 bytes each; a Python set would take over 80."""
 
-    def __init__(self, path: Path | None = None) -> None:
+    def __init__(self, path: Path | None = None, *, buffered: bool = True) -> None:
+        """Unless `buffered`, each key is written at once, and so survives a kill."""
         self._buckets = [bytearray()]
         self._size = 0
         # Growth splits one bucket at a time (linear hashing), so that no add stalls the event loop.
         self._round, self._next = 1, 0
         self._file: BinaryIO | None = None
         if path:
-            self._file = self._load(path)
+            with _errors_naming(path):
+                self._load(path)
+                self._file = path.open("ab", buffering=-1 if buffered else 0)
 
     def __len__(self) -> int:
         return self._size
@@ -34,12 +39,13 @@ class KeySet:
         bucket = self._bucket(key)
         if key in bucket:
             return False
+        if self._file:
+            with _errors_naming(self._file.name):
+                self._file.write(key)
         bucket += key
         self._size += 1
         if self._size > BUCKET_KEYS * len(self._buckets):
             self._split()
-        if self._file:
-            self._file.write(key)
         return True
 
     def discard(self, key: bytes) -> None:
@@ -50,9 +56,10 @@ class KeySet:
             self._size -= 1
 
     def close(self) -> None:
-        if self._file:
-            self._file.close()
-            self._file = None
+        file, self._file = self._file, None
+        if file:
+            with _errors_naming(file.name):
+                file.close()
 
     def _bucket(self, key: bytes) -> bytearray:
         index = hash(key) % (2 * self._round)
@@ -69,20 +76,23 @@ class KeySet:
         if self._next == self._round:
             self._round, self._next = 2 * self._round, 0
 
-    def _load(self, path: Path) -> BinaryIO:
-        try:
-            file = path.open("a+b")
+    def _load(self, path: Path) -> None:
+        with path.open("a+b") as file:
             file.seek(0)
             header = file.read(KEY_SIZE)
             if not header:
                 file.write(HEADER)
             elif header != HEADER:
-                file.close()
                 raise StateError(f"{path} is damaged, or was written by a newer foxmw")
             while len(key := file.read(KEY_SIZE)) == KEY_SIZE:
                 self.add(key)
             # A crash can leave half a key at the end.
             file.truncate(file.tell() - len(key))
-        except OSError as error:
-            raise StateError(f"Cannot use {path}: {error.strerror}") from error
-        return file
+
+
+@contextmanager
+def _errors_naming(path: object) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StateError(f"Cannot use {path}: {error.strerror}") from error

@@ -22,15 +22,18 @@ class Reply:
 
 
 Step = Reply | Exception | Callable[[Request], "Reply | Exception"]
+Steps = Step | list[Step]
 
 
-def reply(
-    status: int = 200, body: str | bytes = "<p>A page.</p>", headers: Any = None, delay: float = 0.0
-) -> Reply:
+def reply(status: int = 200, body: str | bytes = "<p>A page.</p>", headers: Any = None, delay: float = 0.0) -> Reply:
     """A response that arrives after `delay` seconds. It is HTML unless `headers` say otherwise."""
     headers = Headers(headers)
     headers.setdefault("Content-Type", "text/html; charset=utf-8")
     return Reply(status, body.encode() if isinstance(body, str) else body, headers, delay)
+
+
+def _listed(steps: Steps) -> list[Step]:
+    return [*steps] if isinstance(steps, list) else [steps]
 
 
 class ScriptedFetcher:
@@ -40,13 +43,9 @@ class ScriptedFetcher:
     A list gives its steps in turn and repeats the last.
     """
 
-    def __init__(
-        self, script: Mapping[str, Step | list[Step]] | None = None, default: Step | None = None
-    ) -> None:
-        self._script = {
-            key: [*steps] if isinstance(steps, list) else [steps] for key, steps in (script or {}).items()
-        }
-        self._default = [default or reply()]
+    def __init__(self, script: Mapping[str, Steps] | None = None, default: Steps | None = None) -> None:
+        self._script = {key: _listed(steps) for key, steps in (script or {}).items()}
+        self._default = _listed(default or reply())
         self.requests: list[Request] = []
         self.times: list[float] = []
         """When each request arrived, by the event loop's clock."""
@@ -59,7 +58,7 @@ class ScriptedFetcher:
         request = job.request
         self.requests.append(request)
         self.times.append(asyncio.get_running_loop().time())
-        path = split(request.url)[1].partition("?")[0]
+        path = split(request.url)[1].partition("#")[0].partition("?")[0] or "/"
         steps = self._script.get(request.url) or self._script.get(path) or self._default
         step = steps.pop(0) if len(steps) > 1 else steps[0]
         answer = step(request) if callable(step) else step

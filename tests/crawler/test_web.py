@@ -19,6 +19,16 @@ class ReusingSpider(spider.PlanSpider):
         yield from super().parse(response)
 
 
+class LateCookies:
+    def process_request(self, request):
+        if request.url.endswith("/given"):
+            request.cookies = {"late": "1"}
+        elif request.url.endswith("/jar"):
+            request.meta["cookiejar"] = "other"
+        elif request.url.endswith("/apart"):
+            request.meta["dont_merge_cookies"] = True
+
+
 def cookies(origin, path):
     return [hit.headers.get("cookie") for hit in origin.seen(path)]
 
@@ -83,12 +93,17 @@ def test_credentials_stay_with_their_origin_and_the_proxys_with_the_proxy(serve,
     assert seen == [(True, True), (True, True), (False, True)]
 
 
+def test_a_projects_later_middleware_may_set_cookies_and_their_meta_keys(serve, crawl):
+    paths = ["/given", "/jar", "/apart"]
+    origin = serve(site({"/": page(*paths, headers=[("Set-Cookie", "sid=1")])}))
+    crawl([origin.url()], settings={"DOWNLOADER_MIDDLEWARES": {f"{__name__}.LateCookies": 543}})
+    assert [cookies(origin, path) for path in paths] == [["sid=1; late=1"], [None], [None]]
+
+
 def test_jobdir_keeps_every_jar(serve, crawl, tmp_path):
     origin = serve(site({"/login": page(headers=[("Set-Cookie", "sid=7")])}))
     for path in ("/login", "/account"):
-        crawl(
-            [{"url": origin.url(path), "meta": {"cookiejar": 3}}], settings={"JOBDIR": str(tmp_path / "job")}
-        )
+        crawl([{"url": origin.url(path), "meta": {"cookiejar": 3}}], settings={"JOBDIR": str(tmp_path / "job")})
     assert cookies(origin, "/account") == ["sid=7"]
 
 

@@ -7,7 +7,7 @@ from scrapy.utils.request import request_from_dict
 
 from foxmw import Chain, Client
 from foxmw.errors import Blocked
-from foxmw.middleware import Cookies, Redirect, Retry
+from foxmw.middleware import Concurrency, Cookies, Redirect, Retry
 from foxmw.testing import FakeClock, ScriptedFetcher, reply
 from tests.support.virtual import fetch_all
 
@@ -88,9 +88,7 @@ def test_a_given_cookie_is_sent_over_an_earlier_one_and_stays(given):
     [("a=2", "a=2"), ("a=2; Domain=shop.test; Path=/", "a=2"), ("a=; Max-Age=0; Path=/", "")],
 )
 def test_a_later_set_cookie_wins_on_every_retry_and_hop(given, status, line, then):
-    script = {
-        "/x/": [setting(line, status=status, Location="?1"), setting(status=status, Location="?2"), reply()]
-    }
+    script = {"/x/": [setting(line, status=status, Location="?1"), setting(status=status, Location="?2"), reply()]}
     assert sent(script, Request(SHOP + "x/", **given)) == ["a=1", then, then]
 
 
@@ -147,6 +145,13 @@ def test_without_a_jar_a_reused_header_goes_only_where_it_went(meta):
 def test_a_spiders_own_retry_keeps_the_sites_cookie_unless_it_gives_a_new_one(given):
     assert sent_on_reuse(lambda old: old.copy(), Request(SHOP, **given)) == "a=2"
     assert sent_on_reuse(lambda old: old.replace(cookies={"a": 3}), Request(SHOP, **given)) == "a=3"
+
+
+def test_a_request_that_waited_goes_with_the_newest_cookies_and_its_own():
+    fetcher = ScriptedFetcher({"/login": reply(headers={"Set-Cookie": ["a=1", "b=1"]}, delay=1)})
+    requests = [SHOP + "login", SHOP, Request(SHOP, cookies={"b": 2})]
+    fetch_all([Concurrency(1), Cookies()], fetcher, requests, together=True)
+    assert headers_of(fetcher) == ["", "a=1; b=1", "a=1; b=2"]
 
 
 def test_a_header_is_sent_whole():

@@ -1,0 +1,41 @@
+"""The request for a robots.txt, and its redirects."""
+
+from contextlib import suppress
+
+from scrapy import Request
+from scrapy.http import Response
+from scrapy.http.request import NO_CALLBACK
+
+from foxmw.hops import resolve
+from foxmw.job import Job
+from foxmw.meta import SOURCE
+
+IS_ROBOTS = "is_robotstxt_request"
+MAX_DOWNLOAD = 32 * 1024 * 1024
+MAX_HOPS = 5
+_REDIRECTS = frozenset({301, 302, 303, 307, 308})
+# robots.txt takes the page's route.
+_ROUTE_KEYS = ("proxy", "proxy_headers", "bindaddress", "download_handler", "download_timeout", "impersonate")
+_ROUTE_HEADERS = (b"User-Agent", b"Proxy-Authorization")
+_SKIPPED_LAYERS = ("dedup", "deltafetch", "circuit_breaker", "referer", "block_detector", "retry")
+
+
+def robots_request(job: Job) -> Request:
+    """Asks for the robots.txt that governs a page."""
+    page = job.request
+    meta = {key: page.meta[key] for key in _ROUTE_KEYS if key in page.meta}
+    meta |= dict.fromkeys((IS_ROBOTS, "dont_obey_robotstxt", "dont_retry", "allow_offsite"), True)
+    meta |= {"download_maxsize": MAX_DOWNLOAD, SOURCE: "page"}
+    meta["foxmw"] = {"skip": _SKIPPED_LAYERS, "max_wait": job.meta.max_wait}
+    headers = {name: page.headers[name] for name in _ROUTE_HEADERS if name in page.headers}
+    return Request(f"{job.origin.text}/robots.txt", NO_CALLBACK, headers=headers, meta=meta)
+
+
+def next_hop(job: Job, response: Response) -> Request | None:
+    """Where a robots.txt has moved. RFC 9309 asks for this even of a crawler that follows no other redirect."""
+    done = job.request.meta.get("redirect_times", 0)
+    if response.status in _REDIRECTS and done < MAX_HOPS and (location := response.headers.get(b"Location")):
+        with suppress(ValueError):
+            url = resolve(location, job.request.url)
+            return job.copy(url=url, meta={**job.original.meta, "redirect_times": done + 1})
+    return None

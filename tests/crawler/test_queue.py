@@ -1,0 +1,184 @@
+"""The host-aware queue in virtual time, with the real gate and a stand-in for the engine's loop."""
+
+import asyncio
+import json
+from random import Random
+from types import SimpleNamespace
+
+import pytest
+from scrapy import Request, Spider
+from scrapy.settings import Settings
+from scrapy.squeues import FifoMemoryQueue, PickleFifoDiskQueue
+
+from foxmw.builder import build_chain
+from foxmw.config.load import load_config
+from foxmw.crawler.queue import HostQueue
+from foxmw.driver import Driver
+from foxmw.events import Events
+from foxmw.meta import NOT_BEFORE
+from foxmw.testing import FakeClock, ScriptedFetcher, reply
+
+
+class Rig:
+    def __init__(self, config=None, fetcher=None, *, slots=16, folder=None, state=None, clock=None, **settings):
+        self.clock, self.fetcher, self.slots = clock or FakeClock(), fetcher or ScriptedFetcher(), slots
+        config, settings = load_config(config or {}), Settings(settings)
+        options = {"settings": settings, "name": "test", "send": None, "in_crawl": True, "random": Random(1)}
+        self.driver = Driver(config, events=Events(), clock=self.clock, **options)
+        self.driver.add(build_chain(config))
+        self.fetch = self.driver.chain.wrap(self.driver.gate.wrap(self.fetcher))
+        self.awake, self.ended, self.running = asyncio.Event(), [], set()
+        engine = SimpleNamespace(wake=self.awake.set, downloader=None)
+        runtime = SimpleNamespace(driver=self.driver, install=lambda: engine)
+        crawler = SimpleNamespace(settings=settings, engine=engine, foxmw=runtime, spider=Spider("test"))
+        kind = PickleFifoDiskQueue if folder else FifoMemoryQueue
+        self.queue = HostQueue(crawler, kind, str(folder or ""), state)
+
+    def push(self, *requests):
+        for request in requests:
+            self.queue.push(Request(request) if isinstance(request, str) else request)
+        return self
+
+    def crawl(self):
+        self.clock.run(self._pump())
+        return self.fetcher
+
+    async def _pump(self):
+        while self.queue or self.running:
+            while len(self.running) < self.slots and (request := self.queue.pop()):
+                self.running.add(asyncio.create_task(self._run(request)))
+            await self.awake.wait()
+            self.awake.clear()
+
+    async def _run(self, request):
+        try:
+            result = await self.driver.attempt(self.driver.job(request, scheduled=True), self.fetch)
+        except Exception as error:
+            result = error
+        self.driver.gate.forecast.drop_claim(request)
+        self.push(result) if isinstance(result, Request) else self.ended.append(result)
+        self.running.remove(asyncio.current_task())
+        self.awake.set()
+
+
+def pages(host, count, **fields):
+    return [Request(f"http://{host}/{n}", **fields) for n in range(count)]
+
+
+def times(fetcher, host):
+    return [time for url, time in zip(fetcher.urls, fetcher.times, strict=True) if f"//{host}/" in url]
+
+
+def test_slow_hosts_take_no_place_from_a_fast_one():
+    config = {"domains": {"slow.test": {"ratelimit": {"min_delay": 10}}}}
+    rig = Rig(config, ScriptedFetcher(default=reply(delay=0.1)), slots=2)
+    for n in range(5):
+        rig.push(*pages(f"{n}.slow.test", 3))
+    fetcher = rig.push(*pages("fast.test", 20)).crawl()
+    assert max(times(fetcher, "fast.test")) < 1.3 and len(fetcher.urls) == 35
+
+
+def test_hosts_that_share_a_budget_wait_in_the_queue_too():
+    config = {"domains": {"slow.test": {"ratelimit": {"min_delay": 1}, "shared": True}}}
+    rig = Rig(config, ScriptedFetcher(default=reply(delay=0.1)), slots=2)
+    fetcher = rig.push(*(f"http://{n}.slow.test/" for n in range(30)), *pages("fast.test", 20)).crawl()
+    assert max(times(fetcher, "fast.test")) < 1.3 and max(fetcher.times) == pytest.approx(29)
+
+
+def test_a_host_that_answers_slowly_does_not_fill_every_place():
+    fetcher = ScriptedFetcher(default=lambda request: reply(delay=10 if "slow" in request.url else 0.1))
+    rig = Rig({"middleware": {"concurrency": {"per_domain": 4}}}, fetcher, slots=4)
+    rig.push(*pages("slow.test", 8), *pages("fast.test", 40)).crawl()
+    assert max(times(fetcher, "fast.test")) < 2.1
+
+
+def test_priority_holds_within_and_across_hosts():
+    requests = [Request(f"http://{host}.test/{n}", priority=n) for n, host in enumerate("abcabc")]
+    assert Rig(slots=1).push(*requests).crawl().urls == [request.url for request in reversed(requests)]
+
+
+def test_a_backoff_holds_no_place_and_counts_as_queued():
+    rig = Rig({"middleware": {"retry": {"base_delay": 20}}}, ScriptedFetcher({"/0": [reply(500), reply()]}), slots=1)
+    fetcher = rig.push(*pages("a.test", 3)).crawl()
+    assert fetcher.times[:3] == [0, 0, 0] and 15 <= fetcher.times[3] <= 25
+
+
+def test_a_request_with_a_bad_scope_fails_and_stalls_nothing():
+    rig = Rig().push(Request("http://a.test/bad", meta={"foxmw": {"scope": "nope"}}), "http://a.test/good")
+    assert rig.crawl().urls == ["http://a.test/good"] and "nope" in str(rig.ended)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_every_request_ends_and_none_waits_at_the_gate(seed):
+    random = Random(seed)
+
+    def limit():
+        bucket = {"requests_per_sec": random.uniform(1, 9), "burst_size": random.randint(1, 4)}
+        delay = {"min_delay": random.random(), "spacing": random.choice(["send", "completion"])}
+        return random.choice([bucket, delay, {"quota": {"requests": random.randint(1, 5), "window": 2}}])
+
+    def answer(request):
+        return reply(random.choice([200, 200, 200, 500]), delay=random.random())
+
+    config = {
+        "middleware": {"concurrency": {"per_domain": random.randint(0, 3)}, "retry": {"statuses": [500]}},
+        "domains": {f"{name}.test": {"ratelimit": limit(), "shared": random.random() < 0.5} for name in "ab"},
+        "limiter": {"scopes": {"api": limit()}},
+    }
+    rig = Rig(config, ScriptedFetcher(default=answer), slots=random.randint(1, 8))
+    for n in range(60):
+        meta = {"foxmw": {"scope": "api", "key": random.choice("xy")}} if random.random() < 0.3 else {}
+        host = f"{random.choice('pq')}.{random.choice('abc')}.test"
+        rig.push(Request(f"http://{host}/{n}", priority=random.randint(0, 2), meta=meta))
+    popped, pop = {}, rig.queue.pop
+
+    def timed_pop():
+        if request := pop():
+            popped[request] = rig.clock.now()
+        return request
+
+    rig.queue.pop = timed_pop
+    fetcher = rig.crawl()
+    assert len(rig.ended) == 60 and not rig.driver.gate.forecast.claimed
+    assert all(host.users == 0 for host in rig.driver.hosts.entries.values())
+    assert [popped[request] for request in fetcher.requests] == pytest.approx(fetcher.times, abs=1e-4)
+
+
+def test_the_work_for_a_request_does_not_grow_with_the_hosts():
+    def looks_per_request(hosts):
+        rig = Rig({"middleware": {"ratelimit": {"min_delay": 1}}})
+        limits, looks = rig.driver.gate.limits, []
+        rig.driver.gate.limits = lambda *arguments: looks.append(1) or limits(*arguments)
+        for host in range(hosts):
+            rig.push(*pages(f"{host}.test", 3))
+        return len(rig.crawl().urls), len(looks) / hosts
+
+    (_, few), (sent, many) = looks_per_request(50), looks_per_request(500)
+    assert sent == 1500 and many <= few * 1.1
+
+
+def delayed(rig, url, seconds):
+    return Request(url, meta={NOT_BEFORE: (rig.clock.wall(), rig.clock.wall() + seconds)})
+
+
+async def pop(rig):
+    return rig.queue.pop()
+
+
+def test_a_close_writes_out_delayed_requests_and_lanes(tmp_path):
+    config = {"limiter": {"scopes": {"api": {"min_delay": 5}}}}
+    first = Rig(config, folder=tmp_path)
+    assert first.clock.run(pop(first.push(delayed(first, "http://a.test/late", 100)))) is None
+    first.push(*pages("b.test", 2, meta={"foxmw": {"scope": "api", "key": "hunter2"}}))
+    assert len(first.queue) == 3
+    state = json.dumps(first.queue.close())
+    assert "hunter2" not in state
+    fetcher = Rig(config, folder=tmp_path, state=json.loads(state)).crawl()
+    assert fetcher.times == pytest.approx([0, 5, 100])
+
+
+def test_a_saved_wait_is_capped_by_max_retry_after(tmp_path):
+    first = Rig(folder=tmp_path)
+    state = first.push(delayed(first, "http://a.test/", 1000)).queue.close()
+    config, later = {"middleware": {"retry": {"max_retry_after": 7}}}, FakeClock(first.clock.wall() + 1)
+    assert Rig(config, folder=tmp_path, state=state, clock=later).crawl().times == pytest.approx([7])
