@@ -14,6 +14,7 @@ HOSTS = 3  # The last is offsite.
 LEVELS = 5
 KINDS = {"page": 12, "redirect": 4, "refresh": 1, "login": 2, "broken": 1, "missing": 1, "forbidden": 1, "file": 1}
 FAILURES = [408, 500, 502, 503, 504, 522, "corrupt"]
+QUERIES = ["?a=1&b=x+y/z", "?b=x+y/z&a=1", "?a=%31&b=x%20y%2Fz", "?a=1&b=x+y%2fz&"]
 CORRUPT = Reply(body="not gzip", headers=[("Content-Encoding", "gzip")])
 ENCODINGS = {"gzip": gzip.compress, "deflate": zlib.compress, "br": brotli.compress}
 
@@ -75,12 +76,12 @@ class RandomSite:
 
     @property
     def start(self):
-        return self.origin.url(f"{self.nodes[0].path}?a=1&b=2")
+        return self.origin.url(f"{self.nodes[0].path}{QUERIES[0]}")
 
     def _spell(self, source, node, random):
         """One of the many ways to write a node's URL."""
         path = random.choice([node.path, node.path.replace("~", "%7E"), node.path.replace("%C3%A9", "%c3%a9")])
-        path += random.choice(["?a=1&b=2", "?b=2&a=1", "?a=%31&b=2", "?a=1&b=2&"]) + random.choice(["", "", "#top"])
+        path += random.choice(QUERIES) + random.choice(["", "", "#top"])
         url = self.origin.url(path, node.host)
         absolute = [url, url.removeprefix("http:"), url.replace("http", "HTTP")]
         return random.choice(absolute + [path, f"../..{path}", f"./.././..{path}"] * (node.host == source.host))

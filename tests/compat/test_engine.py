@@ -89,7 +89,7 @@ def test_everyday_requests_reach_their_callbacks(serve, run, side):
     report = run(side, [origin.url()], spider=Everyday)
     assert sorted(tuple(item.values()) for item in report.items) == [
         ("auth", 1, "Request"),
-        ("form", 1, "Request"),
+        ("form", 1, "FormRequest"),
         ("json", 1, "JsonRequest"),
         ("spare", 2, "Request"),
         ("thin",),
