@@ -90,3 +90,11 @@ def test_fetch_parse_and_check_work(project, origin, tmp_path, side):
     command("parse", origin.url(), "--spider", "books", "-d", "2", "-o", "parsed.jsonl", *QUICK)
     assert len((tmp_path / "shop/parsed.jsonl").read_text().splitlines()) == 2
     assert "Ran 3 contracts" in command("check", *QUICK).log
+
+
+def test_another_reactor_stops_the_start(project, origin, spawn, tmp_path):
+    project("addon")
+    reactor = "TWISTED_REACTOR=twisted.internet.selectreactor.SelectReactor"
+    child = spawn(scrapy, "crawl", "books", "-s", reactor, cwd=tmp_path / "shop").wait()
+    assert "needs Scrapy's default asyncio reactor" in child.log
+    assert (child.code, origin.hits) == (1, [])

@@ -158,3 +158,25 @@ def test_one_ctrl_c_ends_long_waits_at_once(serve, begin):
     wait_until(lambda: origin.hits)
     os.kill(child.process.pid, signal.SIGINT)
     assert child.wait().result[0].errors == {}
+
+
+@pytest.mark.parametrize(
+    "queue",
+    [
+        {"SCHEDULER_PRIORITY_QUEUE": "scrapy.pqueues.ScrapyPriorityQueue"},
+        {"SCHEDULER_DISK_QUEUE": "scrapy.squeues.MarshalLifoDiskQueue"},
+        {"FOXMW": {"use_scrapy": ["concurrency"]}},
+    ],
+    ids=["scrapy's", "marshal", "slots"],
+)
+def test_requests_that_wait_at_a_pause_are_kept_by_any_queue(serve, run, queue):
+    def answer(hit):
+        if hit.path in LEAVES[::3] and len(origin.seen(hit.path)) == 1:
+            return Reply(500, headers=[("Set-Cookie", "sid=1")])
+        return tree(hit)
+
+    origin, settings = serve(answer), JOB | queue | {"CONCURRENT_REQUESTS": 8}
+    first = run("addon", [origin.url()], settings | {"DOWNLOAD_DELAY": 0.03, "CLOSESPIDER_PAGECOUNT": 12})
+    second = run("addon", [origin.url()], settings)
+    assert sorted(first.paths + second.paths) == sorted(["/", *SECTIONS, *LEAVES])
+    assert first.errors == second.errors == {}
