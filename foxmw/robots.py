@@ -69,7 +69,7 @@ class Rules(RobotParser):
 
     def _parse(self, group: str) -> Protego:
         def rename(line: re.Match[str]) -> str:
-            return f"user-agent: {_ANYONE if _group_name(line[1]) == group else ''}"
+            return f"user-agent: {_ANYONE if _group_name(line[1]) == group else 'other'}"
 
         return Protego.parse(_AGENT_LINE.sub(rename, self._text))
 

@@ -14,7 +14,7 @@ from scrapy.utils.misc import load_object
 from scrapy.utils.python import global_object_name
 from scrapy.utils.response import response_status_message
 from twisted.internet.error import ConnectError, DNSLookupError, UserError
-from twisted.web.client import RequestNotSent, RequestTransmissionFailed
+from twisted.web.client import RequestNotSent, RequestTransmissionFailed  # type: ignore[attr-defined]
 
 from foxmw.config.schema import DEFAULTS, RetryOptions
 from foxmw.context import Context
@@ -183,7 +183,7 @@ class Retry(Layer[RetryOptions]):
     def _give_up(self, job: Job, attempts: int, reason: str) -> None:
         self.context.events.about(job, "gave-up", reason=reason)
         # A Client raises, so its caller needs no log line.
-        level = self.context.settings["RETRY_GIVE_UP_LOG_LEVEL"] if self.context.in_crawl else "DEBUG"
+        level: Any = self.context.settings["RETRY_GIVE_UP_LOG_LEVEL"] if self.context.in_crawl else "DEBUG"
         level = job.request.meta.get("give_up_log_level") or level
         logger.log(
             logging.getLevelNamesMapping().get(level, level),
