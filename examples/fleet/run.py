@@ -3,7 +3,6 @@
 python examples/fleet/run.py      (needs redis-server and scrapy-redis)
 """
 
-import argparse
 import os
 import socket
 import subprocess
@@ -19,18 +18,16 @@ from redis import Redis
 from redis.backoff import ConstantBackoff
 from redis.retry import Retry
 
-WORKERS = 3
+WORKERS, PRODUCTS = 3, 99
 arrivals = []
 
 
 class Shop(BaseHTTPRequestHandler):
     """The front page lists every product, and each product links back."""
 
-    products = 0
-
     def do_GET(self):
         arrivals.append(time.monotonic())
-        links = [f"/product/{n}" for n in range(self.products)] if self.path == "/" else ["/"]
+        links = [f"/product/{n}" for n in range(PRODUCTS)] if self.path == "/" else ["/"]
         anchors = "".join(f'<a href="{link}">More</a>' for link in links)
         self.send_response(200)
         self.send_header("Content-Type", "text/html")
@@ -72,9 +69,6 @@ def crawl(stack, folder):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--products", type=int, default=99)
-    Shop.products = parser.parse_args().products
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         pages = crawl(stack, Path(folder))
     busiest = max(sum(start <= each < start + 1 for each in arrivals) for start in arrivals)

@@ -17,7 +17,7 @@ _Call = tuple[tuple[object, ...], "asyncio.Future[Any]"]
 @cache
 def script(name: str) -> tuple[str, str]:
     """A script's source and its digest."""
-    folder = files("foxmw.pacing") / "lua"
+    folder = files("foxmw.pacing.lua")
     parts = ("common", *_PARTS.get(name, ()), name)
     source = "".join((folder / f"{part}.lua").read_text("utf-8") for part in parts)
     return source, sha1(source.encode(), usedforsecurity=False).hexdigest()

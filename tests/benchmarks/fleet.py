@@ -34,8 +34,14 @@ def shared_rate(server, control, folder, workers, rate, seconds):
     pages = int(rate * (seconds + 30))
     with Origin(site({})) as origin:
         fleet = [Crawl("addon", folder, [origin.url(f"/{w}/{n}") for n in range(pages)], yaml) for w in range(workers)]
+
+        def all_sending():
+            for crawl in fleet:
+                assert crawl.process.poll() is None, crawl.log[-2000:]
+            return len(set(map(worker_of, origin.hits))) == workers
+
         try:
-            wait_until(lambda: len(set(map(worker_of, origin.hits))) == workers, 120)
+            wait_until(all_sending, 120)
             settled = len(origin.hits) + 2 * rate
             wait_until(lambda: len(origin.hits) >= settled, 120)
             first, calls = len(origin.hits), script_calls(control)

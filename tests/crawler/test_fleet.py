@@ -1,6 +1,7 @@
 """Real crawls that share one Redis."""
 
 import re
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -66,8 +67,24 @@ def test_giving_up_closes_the_spider_and_jobdir_keeps_every_page(serve, launch, 
     assert sorted(first.paths + launch([], *job[1:]).wait().paths) == sorted(f"/0/{n}" for n in range(20))
 
 
+def test_a_stopped_worker_puts_its_waiting_requests_back_in_the_shared_queue(serve, launch, redis):
+    origin = serve(site({}))
+    settings = {
+        "SCHEDULER": "scrapy_redis.scheduler.Scheduler",
+        "DUPEFILTER_CLASS": "scrapy_redis.dupefilter.RFPDupeFilter",
+        "SCHEDULER_PERSIST": True,
+        "REDIS_URL": redis.url,
+    }
+    first = launch(urls(origin, 0, 12), config(redis, "ratelimit: {requests_per_sec: 1}"), settings)
+    wait_until(lambda: len(origin.hits) > 1, 60)
+    first.process.send_signal(signal.SIGINT)
+    assert len(first.wait().pages) < 12
+    second = launch([], config(redis, "ratelimit: {requests_per_sec: 50}"), settings).wait()
+    assert sorted(first.paths + second.paths) == sorted(f"/0/{n}" for n in range(12))
+
+
 def test_the_example_shares_a_queue_and_a_limit():
-    command = [sys.executable, EXAMPLE, "--products", "39"]
-    output = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True)
-    pages, requests, most = map(int, re.search(r"= (\d+)\D+(\d+)\D+(\d+)", output.stdout).groups())
-    assert (pages, requests, output.stderr) == (40, 40, "") and most <= 13
+    output = subprocess.run([sys.executable, EXAMPLE], capture_output=True, text=True, timeout=120)
+    assert (output.returncode, output.stderr) == (0, "")
+    *shares, pages, requests, most = map(int, re.findall(r"\d+", output.stdout))
+    assert (pages, requests) == (100, 100) and max(shares) < 100 and most <= 13

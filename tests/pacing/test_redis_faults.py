@@ -13,7 +13,7 @@ from foxmw import Client
 from foxmw.clock import Clock
 from foxmw.pacing import redis as redis_module
 from tests.support.fleet import Wire, script_calls
-from tests.support.origin import Reply, busiest, page, peak_in_flight, site
+from tests.support.origin import Bucket, Reply, busiest, page, peak_in_flight, site
 
 RATE = {"ratelimit": {"requests_per_sec": 20}, "concurrency": {"per_domain": 3}}
 MODES = pytest.mark.parametrize("mode", ["closed", "local"])
@@ -110,6 +110,20 @@ def test_workers_take_turns_at_a_concurrency_cap(serve, redis):
     hits = fleet.crawl(10)
     shares = Counter(hit.path[1] for hit in hits[:24])
     assert peak_in_flight(hits) == 2 and len(shares) == 4 and all(3 <= n <= 12 for n in shares.values())
+
+
+def test_a_rate_learned_by_some_workers_paces_a_newcomer(serve, redis):
+    bucket = Bucket(10, 1)
+    origin = serve(lambda hit: page() if bucket.take(hit.time) or "/new" in hit.path else Reply(429))
+    patient = {"retry": {"max_retries": 20, "base_delay": 0.05, "max_delay": 0.2}}
+    Fleet(origin, [redis.url] * 2, patient).crawl(15)
+
+    async def main():
+        async with Fleet(origin, [redis.url], {}).clients[0] as client:
+            await asyncio.gather(*(client.fetch(origin.url(f"/new/{n}")) for n in range(6)))
+
+    asyncio.run(main())
+    assert origin.hits[-1].time - origin.hits[-6].time > 0.1
 
 
 @MODES

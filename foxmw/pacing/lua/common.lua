@@ -9,9 +9,10 @@ local MEMORY = 60 * SECOND -- Crawl-delay counts from a send that was made befor
 local PACE_MEMORY = 600 * SECOND
 local max, min = math.max, math.min
 
+local function millis_until(till) return math.ceil(min(max(till - now, 1), 1e15) / 1000) end
+
 local function keep(key, till)
-  local millis = math.ceil(min(till - now, 1e15) / 1000)
-  if redis.call('PTTL', key) < millis then redis.call('PEXPIRE', key, millis) end
+  if redis.call('PTTL', key) < millis_until(till) then redis.call('PEXPIRE', key, millis_until(till)) end
 end
 
 -- The call's nth budget. `b.s` is its stored state, with the fields of Budget in budget.py.
@@ -34,7 +35,7 @@ local function save(b)
   if s.rate > 0 then lasts = max(lasts, (s.burst - s.tokens) / s.rate * SECOND) end
   if s.pace.version > 0 then lasts = max(lasts, PACE_MEMORY) end
   s.expires = max(s.expires, s.held_until, max(now, s.sent_at) + lasts)
-  redis.call('SET', b.key, cmsgpack.pack(s), 'PX', math.ceil(min(s.expires - now, 1e15) / 1000))
+  redis.call('SET', b.key, cmsgpack.pack(s), 'PX', millis_until(s.expires))
 end
 
 local function lease(b, name)
