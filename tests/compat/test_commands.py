@@ -1,6 +1,7 @@
 """Scrapy's commands, in a project fresh from `scrapy startproject`."""
 
 import json
+import subprocess
 import sys
 from pathlib import Path
 
@@ -92,9 +93,11 @@ def test_fetch_parse_and_check_work(project, origin, tmp_path, side):
     assert "Ran 3 contracts" in command("check", *QUICK).log
 
 
-def test_another_reactor_stops_the_start(project, origin, spawn, tmp_path):
+def test_another_reactor_stops_the_start(project, origin, tmp_path):
     project("addon")
     reactor = "TWISTED_REACTOR=twisted.internet.selectreactor.SelectReactor"
-    child = spawn(scrapy, "crawl", "books", "-s", reactor, cwd=tmp_path / "shop").wait()
-    assert "needs Scrapy's default asyncio reactor" in child.log
-    assert (child.code, origin.hits) == (1, [])
+    # Twisted prints the error as the interpreter exits, which a forked child never does.
+    command = [sys.executable, "-m", "scrapy", "crawl", "books", "-s", reactor]
+    child = subprocess.run(command, cwd=tmp_path / "shop", capture_output=True, text=True, timeout=60)
+    assert "needs Scrapy's default asyncio reactor" in child.stderr
+    assert (child.returncode, origin.hits) == (1, [])
