@@ -30,6 +30,8 @@ SMALL_FILE = 4096
 # In a larger file, one look-up can take milliseconds, so that leaves the event loop too.
 LARGE_FILE = 64 * 1024
 LONGEST_BACKOFF = 30.0
+# A postponed page waits by the wall clock, and may come back a moment early.
+SLACK = 0.001
 # These say nothing about robots.txt, and would have ended the page's own request as well.
 PACING_ERRORS = (errors.Interrupted, errors.WaitBudgetExceeded, errors.LimiterUnavailable)
 
@@ -86,7 +88,7 @@ class RobotsTxt(Layer[RobotsOptions]):
         if job.origin.scheme in WEB_SCHEMES and job.origin.host:
             sites: dict[str, _Site] = job.host.state.setdefault(self.section, {})
             site = sites.get(job.origin.text) or sites.setdefault(job.origin.text, _Site())
-            if self.context.clock.now() >= site.expires:
+            if self.context.clock.now() + SLACK >= site.expires:
                 await self._refresh(job, site, options)
             if site.rules is None:
                 self._go_without_rules(job, site, options)
@@ -186,7 +188,7 @@ class RobotsTxt(Layer[RobotsOptions]):
         site.failures += 1
         deadline = site.failing_since + options.unreachable_wait
         out_of_retries = unknown_name and site.failures > (retry.max_retries if retry.enabled else 0)
-        if site.rules is not None or now >= deadline or out_of_retries:
+        if site.rules is not None or now + SLACK >= deadline or out_of_retries:
             site.failures, site.unreachable, site.expires = 0, why, now + options.unreachable_wait
         else:
             # A floor, so that a short retry.base_delay does not hammer a failing host for the whole wait.

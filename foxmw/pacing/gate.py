@@ -82,6 +82,20 @@ class Gate:
             due = min(due, self._started + limits.max_hold)
         return float(due - self._clock.wall())
 
+    async def wait_until_due(self, job: Job) -> None:
+        """Waits out the request's own not-before time. One from the host-aware queue already has."""
+        started, outcome = self._clock.now(), None
+        try:
+            while (delay := self.delay_of(job.request, self.limits(job.lane, job.host, ()))) > EPSILON:
+                outcome = "canceled"
+                self._time_to_close(job, Wait("", "backoff", delay, delay))
+                await self._room.sleep(delay)
+                outcome = "acquired"
+            del job.request.meta[NOT_BEFORE]
+        finally:
+            if outcome:
+                self._events.about(job, "wait", seconds=self._clock.now() - started, reason=outcome, detail="backoff")
+
     def hold(self, host: Host, seconds: float) -> None:
         """Holds a host: in this process at once, and for other workers as soon as the backend hears."""
         self._hold_here(host, seconds)
@@ -111,7 +125,6 @@ class Gate:
             job.host.in_flight += 1
             try:
                 self.forecast.drop_claim(job.original)
-                job.request.meta.pop(NOT_BEFORE, None)
                 for prepare in job.before_send:
                     prepare(job)
                 events.about(job, "attempt", rate=_ceiling(permit))
@@ -132,16 +145,13 @@ class Gate:
         limits, answer = await self._ask(job)
         if isinstance(answer, Permit):
             return limits, answer
-        arrived = ready = self._clock.now()
+        arrived = self._clock.now()
         outcome, longest = "canceled", answer
         try:
             while isinstance(answer, Wait):
                 longest = max(longest, answer, key=lambda wait: wait.seconds)
-                if answer.term == "backoff":
-                    ready = self._clock.now() + answer.seconds
-                else:
-                    self.forecast.claim(job.original, limits)
-                await self._room.wait(job, answer, self._patience(job, limits, answer, ready))
+                self.forecast.claim(job.original, limits)
+                await self._room.wait(job, answer, self._patience(job, limits, answer, arrived))
                 limits, answer = await self._ask(job)
             outcome = "acquired"
             return limits, answer
@@ -159,8 +169,6 @@ class Gate:
         host = job.host
         while True:
             limits = self.limits(job.lane, host, job.limits)
-            if (delay := self.delay_of(job.request, limits)) > EPSILON:
-                return limits, Wait("", "backoff", delay, delay)
             if (self._room.waiters or limits.paused_by) and (wait := self._local_wait(job, limits)):
                 return limits, wait
             in_flight, held_until, down = host.in_flight, host.held_until, host.down
@@ -185,14 +193,18 @@ class Gate:
         # A newcomer may take a spare place, but never the one that a line is waiting for.
         return wait if wait and (limits.pause > EPSILON or limits.single or ahead(wait.budget)) else None
 
-    def _patience(self, job: Job, limits: Limits, wait: Wait, ready: float) -> float:
-        """Seconds for which the request may still wait, or an error. `max_wait` counts from `ready`."""
-        now = self._clock.now()
+    def _time_to_close(self, job: Job, wait: Wait) -> float:
+        """Seconds until a close ends the request's waiting, or an error if the wait would outlast that."""
         patient = not (job.scheduled or job.request.meta.get("is_robotstxt_request"))
-        to_close = self._closed_at + (CLOSING_GRACE if patient else 0) - now
-        if wait.seconds >= to_close - EPSILON:
+        left = self._closed_at + (CLOSING_GRACE if patient else 0) - self._clock.now()
+        if wait.seconds >= left - EPSILON:
             raise Interrupted(f"Closed while a request to {job.lane.host} waited on {wait.term}")
-        left = inf if limits.max_wait is None or wait.term == "backoff" else ready + limits.max_wait - now
+        return left
+
+    def _patience(self, job: Job, limits: Limits, wait: Wait, arrived: float) -> float:
+        """Seconds for which the request may still wait, or an error."""
+        to_close = self._time_to_close(job, wait)
+        left = inf if limits.max_wait is None else arrived + limits.max_wait - self._clock.now()
         if wait.seconds > left + EPSILON or left <= EPSILON:
             more = f"{wait.seconds:.3g} s more" if wait.seconds else "longer"
             raise WaitBudgetExceeded(

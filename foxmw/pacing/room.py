@@ -30,10 +30,14 @@ class WaitingRoom:
         self.waiters: dict[Job, _Waiter] = {}
         self._groups: dict[Hashable, OrderedDict[Job, None]] = {}
         self._lines: Waitlist[Job] = Waitlist(self._call)
+        self._sleepers: set[asyncio.Event] = set()
         self.wake = self._lines.wake
 
     def ahead_of(self, job: Job, budget: str) -> int:
         """At least this many go before the job on that budget."""
+        # One that has waited its turn yields to nobody, or the heads of two lines would swap places for ever.
+        if self._lines.is_first(job):
+            return 0
         in_line = self._lines.ahead_of(job, budget)
         waiter = self.waiters.get(job)
         group = self._groups.get(waiter.group if waiter else _group_of(job))
@@ -44,27 +48,21 @@ class WaitingRoom:
 
     async def wait(self, job: Job, wait: Wait, longest: float) -> None:
         """Sleeps until it is worth asking again, or for `longest` seconds. The job keeps its place."""
-        # A backoff is the request's own, so nobody may be made to wait behind it.
-        backoff = wait.term == "backoff"
         if job not in self.waiters:
-            self.waiters[job] = _Waiter(asyncio.Event(), job if backoff else _group_of(job))
-        alarm, name = self.waiters[job]
-        group = self._groups.setdefault(name, OrderedDict())
+            self.waiters[job] = _Waiter(asyncio.Event(), _group_of(job))
+        group = self._groups.setdefault(self.waiters[job].group, OrderedDict())
         group[job] = None
-        if backoff:
-            longest = min(longest, wait.seconds)
-        elif next(iter(group)) is job:
+        if next(iter(group)) is job:
             self._lines.join(job, wait.budget, wait.ask_in)
-        timer = asyncio.get_running_loop().call_later(longest, alarm.set) if longest < inf else None
+        await _ring(self.waiters[job].alarm, longest)
+
+    async def sleep(self, seconds: float) -> None:
+        """Sleeps in no line, since nobody may be made to wait behind a request's own backoff."""
+        self._sleepers.add(alarm := asyncio.Event())
         try:
-            await alarm.wait()
+            await _ring(alarm, seconds)
         finally:
-            # Cleared before the next question, so that a release during that question is not missed.
-            alarm.clear()
-            if timer:
-                timer.cancel()
-            if backoff:
-                self.leave(job)
+            self._sleepers.remove(alarm)
 
     def leave(self, job: Job) -> None:
         if (waiter := self.waiters.pop(job, None)) is None:
@@ -81,6 +79,19 @@ class WaitingRoom:
     def wake_all(self) -> None:
         for job in self.waiters:
             self._call(job)
+        for alarm in self._sleepers:
+            alarm.set()
 
     def _call(self, job: Job) -> None:
         self.waiters[job].alarm.set()
+
+
+async def _ring(alarm: asyncio.Event, longest: float) -> None:
+    timer = asyncio.get_running_loop().call_later(longest, alarm.set) if longest < inf else None
+    try:
+        await alarm.wait()
+    finally:
+        # Cleared before the next question, so that a release during that question is not missed.
+        alarm.clear()
+        if timer:
+            timer.cancel()

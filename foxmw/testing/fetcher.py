@@ -58,7 +58,7 @@ class ScriptedFetcher:
         request = job.request
         self.requests.append(request)
         self.times.append(asyncio.get_running_loop().time())
-        path = split(request.url)[1].partition("#")[0].partition("?")[0] or "/"
+        path = split(request.url)[1].partition("#")[0].partition("?")[0]
         steps = self._script.get(request.url) or self._script.get(path) or self._default
         step = steps.pop(0) if len(steps) > 1 else steps[0]
         answer = step(request) if callable(step) else step
