@@ -77,8 +77,8 @@ class AutoThrottle(Layer[AutoThrottleOptions]):
         throttle: Throttle = limits.host.state.get(self.section, _UNKNOWN)
         delay = throttle.delay(options)
         limits.own.space(delay)
-        # A backend remembers a send only for as long as the delay was then, which a jump outlasts.
-        if throttle.penalty == 1 and (left := throttle.sent_at + delay - self.context.clock.now()) > 0:
+        # A backend remembers a send only for as long as the delay was then, and it may have grown.
+        if (left := throttle.sent_at + delay - self.context.clock.now()) > 0:
             limits.wait(left, self.section)
 
     async def handle(self, job: Job, fetch: Fetcher, options: AutoThrottleOptions) -> Response:
@@ -87,7 +87,7 @@ class AutoThrottle(Layer[AutoThrottleOptions]):
             return response
         host, now = job.host, self.context.clock.now()
         throttle = host.state.get(self.section) or host.state.setdefault(self.section, Throttle())
-        throttle.sent_at = now - job.latency
+        throttle.sent_at = max(throttle.sent_at, now - job.latency)
         if response.status in PUSHBACK_STATUSES:
             throttle.push_back(now)
         elif response.status < 400 and not (job.follow_up and job.follow_up.cause is Cause.BLOCK):

@@ -13,14 +13,14 @@ from foxmw.pacing.notes import Mark, Notes
 # A refusal adds 1 to a score and a success takes FORGIVEN off, so strays of a few percent seldom reach ALARM.
 ALARM, FORGIVEN = 2.5, 0.08
 # A real limit lets a CLEAN run of requests follow a cut. After DOUBTS cuts without one, only an alarm counts.
-CLEAN, DOUBTS = 150, 5
+CLEAN, DOUBTS = 100, 5
 # A cut lands this far under the estimate. No smaller change of rate is worth a call to the backend.
 MARGIN = 0.015
 # The next refusal is planned this many requests ahead, or this many holds, so that it costs 2% at most...
 HORIZON, HOLDS = 250, 50
 # ...but an estimate is trusted for only this many times the requests that it rests on.
 TRUST = 20
-# A count may be off by this many requests: those in flight, and the error in the burst.
+# A count may be off by this many requests, since some are always in flight.
 MISCOUNT = 4
 # However long a host stays shut, it is tried this often.
 LONGEST_GAP = 30.0
@@ -64,10 +64,8 @@ def _refused(notes: Notes, permit: Permit, hold: float, tally: Tally) -> _Change
     if paced and run >= CLEAN and not notes.score:
         notes.doubts = 0
     earlier = max(notes.score - FORGIVEN * run, 0)
-    notes.score, notes.crowd = (
-        earlier + 1,
-        min(notes.crowd, permit.in_flight) if earlier else permit.in_flight,
-    )
+    notes.score = earlier + 1
+    notes.crowd = min(notes.crowd, permit.in_flight) if earlier else permit.in_flight
     # A lone refusal is expected of a paced host, and holds cost too much to wait for an alarm.
     believed = notes.doubts < DOUBTS and (paced or (hold and tally.refused > 1))
     if notes.score < ALARM and not believed:
@@ -80,7 +78,9 @@ def _refused(notes: Notes, permit: Permit, hold: float, tally: Tally) -> _Change
     else:
         accepted = tally.admitted - tally.refused
         _start_search(notes, accepted, hold, tally.mean_gap)
-    notes.score, notes.doubts, notes.marks = 0.0, notes.doubts + 1, [Mark(permit.at + hold, accepted)]
+    # An alarm earns one more cut, since its own estimate is a rough one.
+    notes.doubts = notes.doubts + 1 if notes.score < ALARM else min(notes.doubts + 1, DOUBTS - 1)
+    notes.score, notes.marks = 0.0, [Mark(permit.at + hold, accepted)]
     notes.cut, notes.cut_at, notes.cut_crowd = tally.admitted, permit.at, notes.crowd
     return _Change("refused", 0.0 if notes.cap else 1 / notes.rate, notes.cap)
 
@@ -118,8 +118,9 @@ def _settle(notes: Notes, permit: Permit, hold: float, tally: Tally) -> None:
         notes.rate = max(rate, before)
     confirmed = notes.horizon and 0.9 < notes.rate / before < 1.1
     notes.evidence = max(count, MISCOUNT) + (notes.evidence if confirmed else 0)
-    refused_at = 1 / gap if gap else 2 * notes.rate
-    notes.reach = min(2 * MARGIN + max(MISCOUNT, notes.burst) / notes.evidence, max(refused_at / notes.rate - 1, 0))
+    # The limit is no higher than the count would allow with no burst at all, nor than what was refused.
+    headroom = max(1 / (gap * notes.rate) - 1, 0) if gap else 1
+    notes.reach = min(2 * MARGIN + max(MISCOUNT, notes.burst) / notes.evidence, headroom)
     notes.horizon = min(TRUST * notes.evidence, max(HORIZON, HOLDS * hold * notes.rate))
 
 
@@ -144,11 +145,12 @@ def _grow(notes: Notes, permit: Permit, tally: Tally) -> _Change | None:
         return _Change("lifted")
     first = len(notes.marks) == 1
     if notes.horizon:
-        # By the horizon it has covered the margin and the doubt in the count. Past it, the limit may be gone.
+        # By the horizon it has covered its reach. Past it, the limit may be gone.
         way = run / notes.horizon
         gain, step = 1 + notes.reach * way + way**6 / 10, MARGIN
     else:
         notes.recount(accepted)
+        # The first guess doubles within half a burst, or 25 requests.
         gain, step = 1 + 2 * run / min(notes.burst, 50), 10 * MARGIN
     if notes.cap:
         change = _Change("probing", concurrency=int(notes.cap * gain))

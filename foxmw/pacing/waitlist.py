@@ -21,6 +21,9 @@ class Waitlist(Generic[T]):
     def __contains__(self, waiter: T) -> bool:
         return waiter in self._places
 
+    def is_first(self, waiter: T) -> bool:
+        return waiter in self._places and next(iter(self.lines[self._places[waiter]])) is waiter
+
     def ahead_of(self, waiter: T, budget: str) -> int:
         """How many stand before a waiter that is first in that line, or would join its end."""
         return 0 if self._places.get(waiter) == budget else len(self.lines.get(budget, ()))
@@ -31,7 +34,7 @@ class Waitlist(Generic[T]):
             self.leave(waiter)
             self._places[waiter] = budget
             self.lines.setdefault(budget, OrderedDict())[waiter] = None
-        if next(iter(self.lines[budget])) is waiter:
+        if self.is_first(waiter):
             self._stop_timer(budget)
             if seconds < inf:
                 self._timers[budget] = asyncio.get_running_loop().call_later(seconds, self.wake, budget)
