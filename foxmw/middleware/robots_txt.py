@@ -80,9 +80,20 @@ class RobotsTxt(Layer[RobotsOptions]):
         for site in limits.host.state.get(self.section, {}).values():
             if site.delay and options.crawl_delay != "ignore":
                 limits.own.space(site.delay)
-            if site.rules is None and not site.unreachable and (site.fetching or site.failures):
-                # The rest of the host's requests are better off waiting in the queue.
-                limits.wait(max(site.expires - self.context.clock.now(), 0), self.section, single=bool(site.fetching))
+            if site.rules is None:
+                self._limit_without_rules(limits, site, options)
+
+    def _limit_without_rules(self, limits: Limits, site: _Site, options: RobotsOptions) -> None:
+        now = self.context.clock.now()
+        if not site.unreachable and (site.fetching or site.failures):
+            # The rest of the host's requests are better off waiting in the queue.
+            limits.wait(max(site.expires - now, 0), self.section, single=bool(site.fetching))
+        elif options.on_unreachable == "refuse" and all(
+            each.rules is None and each.unreachable and now < each.expires
+            for each in limits.host.state[self.section].values()
+        ):
+            # The queue lets them out to be refused. Behind a Retry-After, they would outlast each verdict.
+            limits.max_wait = 0
 
     async def handle(self, job: Job, fetch: Fetcher, options: RobotsOptions) -> Response:
         if job.origin.scheme in WEB_SCHEMES and job.origin.host:

@@ -1,0 +1,24 @@
+from tests.support.origin import Reply, gaps, page, site, text
+
+
+def test_the_http_cache_does_not_keep_a_failing_robots_txt(serve, crawl):
+    answers = [text("", 503), text("User-agent: *\nDisallow: /private")]
+    origin = serve(site({"/": page("/private")}), robots=lambda hit: answers.pop(0))
+    result = crawl([origin.url()], settings={"ROBOTSTXT_OBEY": True, "HTTPCACHE_ENABLED": True})
+    assert result.paths == ["/"] and [error["types"][0] for error in result.errors] == ["RobotsDisallowed"]
+    assert result.stats["robotstxt/request_count"] == 2 and result.stats["robotstxt/forbidden"] == 1
+
+
+def test_one_verdict_ends_all_the_pages_of_a_host_that_is_held(serve, crawl):
+    holds = ["3", "300"]
+    origin = serve(site({}), robots=lambda hit: Reply(503, headers=[("Retry-After", holds.pop(0))]))
+    result = crawl([origin.url(f"/{n}") for n in range(30)], "middleware: {robots_txt: {unreachable_wait: 2.5s}}")
+    assert [error["types"][0] for error in result.errors] == ["RobotsUnreachable"] * 30
+    assert [hit.path for hit in origin.hits] == ["/robots.txt"] * 2 and gaps(origin.hits)[0] > 2.5
+
+
+def test_a_refresh_waits_for_crawl_delay_like_a_page(serve, crawl):
+    origin = serve(site({}), robots="User-agent: *\nCrawl-delay: 0.3")
+    result = crawl([origin.url(f"/{n}") for n in range(3)], "middleware: {robots_txt: {ttl: 0}}")
+    assert len(result.pages) == 3 and len(origin.seen("/robots.txt")) > 1
+    assert origin.hits[-1].time - origin.hits[0].time > 0.25 * (len(origin.hits) - 1)

@@ -1,0 +1,59 @@
+"""The package's shape, read from its source."""
+
+import ast
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+import foxmw
+
+ROOT = Path(foxmw.__file__).parent
+# A part may import from its own tier and from those below. All that is not listed is the core, at the bottom.
+TIERS = [
+    {"pacing", "stores", "monitor", "transport", "cookies"},
+    {"middleware"},
+    {"builder", "driver"},
+    {"client", "crawler", "testing"},
+    {"cli", "__init__", "__main__"},
+]
+# Scrapy builds a middleware by calling its from_crawler.
+SCRAPYS_WAY_IN = ("foxmw.chain", "foxmw.crawler.runtime")
+MODULES = {".".join(path.relative_to(ROOT.parent).with_suffix("").parts): path for path in ROOT.rglob("*.py")}
+
+
+def imported_by(module):
+    for node in ast.walk(ast.parse(MODULES[module].read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def module_of(name):
+    """The module that a dotted name is, or is in."""
+    found = [each for each in (name, f"{name}.__init__") if each in MODULES]
+    return found[0] if found else module_of(name.rpartition(".")[0])
+
+
+def tier(module):
+    return next((number for number, parts in enumerate(TIERS, 1) if module.split(".")[1] in parts), 0)
+
+
+IMPORTS = {(module, name) for module in MODULES for name in imported_by(module)}
+EDGES = {(module, module_of(name)) for module, name in IMPORTS if name.split(".")[0] == "foxmw"} - {SCRAPYS_WAY_IN}
+
+
+def test_imports_run_one_way():
+    assert EDGES and not {(module, target) for module, target in EDGES if tier(target) > tier(module)}
+
+
+def test_no_modules_import_each_other():
+    sorter = TopologicalSorter()
+    for module, target in EDGES:
+        sorter.add(module, target)
+    order = list(sorter.static_order())
+    assert all(order.index(target) < order.index(module) for module, target in EDGES)
+
+
+def test_one_module_imports_all_of_scrapys_private_names():
+    private = {module for module, name in IMPORTS if name.startswith(("scrapy.", "twisted.")) and "._" in name}
+    assert private == {"foxmw.crawler.internals"}
