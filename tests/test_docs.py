@@ -9,6 +9,7 @@ import sys
 from collections import Counter
 from functools import cache
 from pathlib import Path
+from unittest.mock import Mock
 from urllib.parse import unquote, urlsplit
 
 import pytest
@@ -107,6 +108,9 @@ def test_a_failing_block_is_noticed(tmp_path):
 @pytest.mark.parametrize("text", blocks("yaml"))
 def test_a_yaml_block_is_a_valid_config(text, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    # `myproject` stands for the reader's own code.
+    for module in re.findall(r"\b(myproject(?:\.\w+)*)\.\w+", text):
+        monkeypatch.setitem(sys.modules, module, Mock())
     file = tmp_path / "foxmw.yaml"
     file.write_text(text, encoding="utf-8")
     assert load_config(file).file == file
