@@ -82,14 +82,17 @@ class Driver:
             if commit:
                 await self.chain.commit()
 
-    def job(self, request: Request, *, scheduled: bool = False) -> Job:
+    def job(self, request: Request, *, scheduled: bool = False, cls: type[Job] = Job) -> Job:
         origin = origin_of(request.url)
-        return Job(request, origin, self.hosts[origin.host], scheduled=scheduled)
+        return cls(request, origin, self.hosts[origin.host], scheduled=scheduled)
 
     async def attempt(self, job: Job, fetch: Fetcher) -> Response | Request:
         """Runs one attempt, to its response or its follow-up."""
         job.host.users += 1
         try:
+            # Before the chain, so that the layers judge the request as things stand when it is due.
+            if NOT_BEFORE in job.request.meta:
+                await self.gate.wait_until_due(job)
             response = await fetch(job)
         except Exception as error:
             if job.scheduled and isinstance(error, Interrupted | LimiterUnavailable):

@@ -1,6 +1,7 @@
 """Which requests ask for the same page."""
 
 from functools import lru_cache
+from urllib.parse import urlsplit
 
 from scrapy import Request
 from xxhash import xxh3_128_digest
@@ -24,4 +25,6 @@ def request_key(request: Request, ignore_params: frozenset[str] = frozenset()) -
 @lru_cache(maxsize=8192)
 def url_key(url: str, ignore_params: frozenset[str]) -> bytes:
     """The key of a plain GET. It is cached, since a site repeats its menu on every page."""
-    return xxh3_128_digest(canonical(url, ignore_params).encode())
+    # Each user sees a page of their own.
+    user = urlsplit(url).username if "@" in url else None
+    return xxh3_128_digest(((f"{user}@" if user else "") + canonical(url, ignore_params)).encode())

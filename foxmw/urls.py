@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cache, lru_cache
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import Generic, NamedTuple, TypeVar
-from urllib.parse import unquote_plus
+from urllib.parse import quote, unquote_plus, unquote_to_bytes
 
 import ada_url
 from tldextract import TLDExtract
@@ -25,10 +25,12 @@ SECRET_NAME = re.compile(
 _DEFAULT_PORTS = {"http": 80, "https": 443, "ftp": 21}
 _PREFIX = re.compile(r"(?:[A-Za-z][A-Za-z0-9+.-]*:(?://[^/?#]*)?)?")
 _HOST_AND_PORT = re.compile(r"(.*?)(?::([0-9]{0,9}))?", re.DOTALL)
-_ESCAPE = re.compile(r"%[0-9A-Fa-f]{2}")
+_ESCAPE = re.compile(r"%(?:[0-9A-Fa-f]{2})?")
 _UNRESERVED = re.compile(r"[A-Za-z0-9._~-]")
+_PLAIN_QUERY = re.compile(r"[A-Za-z0-9._~&=-]*").fullmatch
 _USERINFO = re.compile(r"(?<=//)[^/?#]*@")
 _PARAMETER = re.compile(r"(?<=[?&#;])([^=&#;?]+)=[^&#;]*")
+_NESTED_PARAMETER = re.compile(r"(?<=\?)([^=&#;?]+)=[^&#;?]*")
 
 
 class Origin(NamedTuple):
@@ -85,9 +87,11 @@ def _address(host: str) -> Address | None:
 def canonical(url: str, ignore_params: Container[str] = ()) -> str:
     """One spelling for all URLs of a page. It folds only what cannot change the page."""
     origin, rest = split(url.partition("#")[0])
-    if "%" in rest:
-        rest = _ESCAPE.sub(_normalize_escape, rest)
     path, _, query = rest.partition("?")
+    if "%" in path:
+        path = _ESCAPE.sub(_normalize_escape, path)
+    if not _PLAIN_QUERY(query):
+        query = "&".join(map(_normalize_parameter, query.split("&")))
     if "/." in path and origin.scheme in WEB_SCHEMES:
         path = ada_url.URL(f"http://host{path}").pathname
     if ignore_params:
@@ -101,15 +105,26 @@ def _name(parameter: str) -> str:
     return parameter.partition("=")[0]
 
 
+def _normalize_parameter(parameter: str) -> str:
+    """As servers decode a query, so `a+b` is `a%20b` and is not `a%2Bb`."""
+    name, equals, value = parameter.replace("+", " ").encode(errors="surrogatepass").partition(b"=")
+    return quote(unquote_to_bytes(name), safe="") + quote(equals + unquote_to_bytes(value), safe="=")
+
+
 def _normalize_escape(escape: re.Match[str]) -> str:
-    character = chr(int(escape[0][1:], 16))
-    return character if _UNRESERVED.match(character) else escape[0].upper()
+    character = chr(int(escape[0][1:] or "25", 16))
+    return character if _UNRESERVED.match(character) else f"%{ord(character):02X}"
 
 
 def redact(url: str) -> str:
     """The URL without its credentials, for logs, reports and errors."""
     url = _USERINFO.sub("***@", url)
-    return _PARAMETER.sub(lambda pair: f"{pair[1]}=***" if SECRET_NAME.search(pair[1]) else pair[0], url)
+    # The second pass finds those of a URL that is itself a parameter.
+    return _NESTED_PARAMETER.sub(_hide_secret, _PARAMETER.sub(_hide_secret, url))
+
+
+def _hide_secret(parameter: re.Match[str]) -> str:
+    return f"{parameter[1]}=***" if SECRET_NAME.search(parameter[1]) else parameter[0]
 
 
 @cache

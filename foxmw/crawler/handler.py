@@ -131,9 +131,7 @@ class _CrawlDownload(Download):
 
     def _send(self, signal: object, **arguments: Any) -> None:
         crawler = self._crawler
-        results = crawler.signals.send_catch_log(
-            signal, request=self.request, spider=crawler.spider, **arguments
-        )
+        results = crawler.signals.send_catch_log(signal, request=self.request, spider=crawler.spider, **arguments)
         for receiver, result in results:
             if isinstance(result, Failure) and isinstance(result.value, StopDownload):
                 logger.debug("Download stopped for %s from signal handler %r", redact(self.url), receiver)

@@ -24,7 +24,6 @@ from scrapy.core.downloader import (
 )
 from scrapy.core.downloader.handlers.http11 import HTTP11DownloadHandler
 from scrapy.crawler import Crawler
-from scrapy.downloadermiddlewares.httpcache import HttpCacheMiddleware
 from scrapy.exceptions import DownloadCancelledError
 from scrapy.http import Response
 from scrapy.http.request import _active_crawler
@@ -136,6 +135,26 @@ class LaneQueues(DownloaderAwarePriorityQueue):
                 Path(queue.key).rmdir()
 
 
+class DeferredCache:
+    """Keeps the HTTP cache from storing a response, and from waking equal requests, until `settle`."""
+
+    def __init__(self, cache: Any) -> None:
+        self._store, self._wake = cache._cache_response, cache._downloaded
+        self._responses: dict[Request, Response] = {}
+        cache._cache_response, cache._downloaded = self._keep, lambda request: None
+
+    def _keep(self, response: Response, request: Request) -> None:
+        # A copy, since decompression changes the headers in place.
+        self._responses[request] = response.copy()
+
+    def settle(self, request: Request, *, store: bool) -> None:
+        try:
+            if (response := self._responses.pop(request, None)) and store:
+                self._store(response, request)
+        finally:
+            self._wake(request)
+
+
 class Downloads:
     """The downloader, its middlewares and its handlers."""
 
@@ -177,15 +196,6 @@ class Downloads:
             return cancel() + int(await stop())
 
         self._downloader.stop = stop_ours_too
-
-    def defer_cache_stores(self, defer: Callable[[Request, Callable[[], None]], None]) -> None:
-        """The HTTP cache hands each store to `defer`, in place of doing it."""
-        if cache := self._crawler.get_downloader_middleware(HttpCacheMiddleware):
-            store = cache._cache_response
-            # A copy, since decompression changes the headers in place.
-            cache._cache_response = lambda response, request: defer(  # type: ignore[method-assign]
-                request, partial(store, response.copy(), request)
-            )
 
     def handler_vets(self, job: Job) -> bool:
         """Whether the job's handler checks the very address that it connects to. Prepares it on first use."""

@@ -1,18 +1,19 @@
 """Folds a crawl's downloader middlewares, Scrapy's and foxmw's alike, into one fetcher."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import groupby
 
 from scrapy import Request
 from scrapy.crawler import Crawler
+from scrapy.downloadermiddlewares.httpcache import HttpCacheMiddleware
 from scrapy.downloadermiddlewares.redirect import MetaRefreshMiddleware, RedirectMiddleware
 from scrapy.downloadermiddlewares.retry import RetryMiddleware
 from scrapy.http import Response
 
 from foxmw.chain import Chain, Middleware
-from foxmw.crawler.hooks import Hook, Hooks, Shield
-from foxmw.crawler.internals import Downloads, disconnect
+from foxmw.crawler.hooks import Hook, HookedJob, Hooks, Shield
+from foxmw.crawler.internals import DeferredCache, Downloads, disconnect
 from foxmw.crawler.lineage import note_source
 from foxmw.crawler.wire import LATE_SLOTS, Wire
 from foxmw.driver import Driver
@@ -27,11 +28,10 @@ class Onion:
     ) -> None:
         """`members` maps foxmw's entries in DOWNLOADER_MIDDLEWARES to their layers."""
         self._crawler, self._driver, self._downloads = crawler, driver, Downloads(crawler)
-        self._answers: dict[Job, Response] = {}
-        self._cache_stores: dict[Request, Callable[[], None]] = {}
+        cache = crawler.get_downloader_middleware(HttpCacheMiddleware)
+        self._cache = DeferredCache(cache) if cache else None
         listed = [self._retire(each) if type(each) in retired else each for each in self._downloads.middlewares]
         self._fetch = self._arrange(listed, members).wrap(Wire(crawler, self._downloads, driver))
-        self._downloads.defer_cache_stores(self._cache_stores.__setitem__)
         self._downloads.take_over(self._download)
 
     def _retire(self, retired: object) -> Shield | None:
@@ -47,13 +47,14 @@ class Onion:
         """Runs of Scrapy's middlewares become `Hooks`, and there is always one at each end."""
         ours = {id(member): chain for member, chain in members.items()}
         runs = [list(run) for _, run in groupby([None, *listed, None], key=lambda each: id(each) in ours)]
-        layers: list[Middleware] = []
-        for run in runs:
+        outward: list[Middleware] = []
+        hooks = None
+        for run in reversed(runs):
             if id(run[0]) in ours:
-                layers += [ours[id(member)] for member in run]
+                outward += [ours[id(member)] for member in reversed(run)]
             else:
-                layers.append(Hooks(run, self._downloads, self._answers, self._rerouted, innermost=run is runs[-1]))
-        return Chain(*layers)
+                outward.append(hooks := Hooks(run, self._downloads, self._rerouted, hooks))
+        return Chain(*reversed(outward))
 
     def _rerouted(self, hook: Hook, job: Job, request: Request, response: Response) -> None:
         """A meta refresh gets the header rules of a redirect."""
@@ -72,22 +73,19 @@ class Onion:
         return result
 
     async def _attempt(self, request: Request, *, scheduled: bool) -> Response | Request:
-        job, had_slot = None, "download_slot" in request.meta
+        job, had_slot, sound = None, "download_slot" in request.meta, False
         try:
-            job = self._driver.job(request, scheduled=scheduled)
+            job = self._driver.job(request, scheduled=scheduled, cls=HookedJob)
             result = await self._driver.attempt(job, self._fetch)
-            # The cache cannot delete, so it stores only what is not about to be asked for again.
-            asked_again = isinstance(result, Request) and result.url == request.url
-            if self._cache_stores and job.request in self._cache_stores and not (job.fault or asked_again):
-                self._cache_stores[job.request]()
+            sound = not (job.fault or (isinstance(result, Request) and result.url == request.url))
             return result
         finally:
             self._driver.gate.forecast.drop_claim(request)
-            if job:
-                if job.lane.slot and not had_slot:
-                    job.host.state[LATE_SLOTS] = True
-                self._answers.pop(job, None)
-                self._cache_stores.pop(job.request, None)
+            if job and job.lane.slot and not had_slot:
+                job.host.state[LATE_SLOTS] = True
+            if job and self._cache:
+                # The cache cannot delete, so it stores only what is not about to be asked for again.
+                self._cache.settle(job.request, store=sound)
 
 
 def _is_redirected(layer: Redirect, job: Job, outcome: Response | Exception) -> bool:

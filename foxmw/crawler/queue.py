@@ -156,11 +156,14 @@ class HostQueue(LaneQueues):
                 # A request that is going to fail need not wait to hear it.
                 if wait is None or (limits.max_wait is not None and wait.seconds > limits.max_wait):
                     return line, limits
+                # Before joining a line, which may call another lane into the heap.
+                heappop(self._ready)
                 line.rank = None
                 if line.waiting is None or wait.seconds:
                     line.waiting = (line.waiting[0] if line.waiting else self._now()), wait.term
                 self._waitlist.join(line, wait.budget, wait.ask_in)
-            heappop(self._ready)
+            else:
+                heappop(self._ready)
         return None
 
     def _limits(self, line: _Line) -> Limits:

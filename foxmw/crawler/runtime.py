@@ -94,6 +94,7 @@ class Runtime:
         context.events.on("degraded", self._degraded)
         self._choose_scheduling()
         crawler.signals.connect(self.install, signals.spider_opened)
+        crawler.signals.connect(self._narrator.start, signals.engine_started)
 
     def _choose_scheduling(self) -> None:
         """Puts in the host-aware queue and Dedup, unless the project chose its own."""
@@ -149,7 +150,6 @@ class Runtime:
         remember_links()
         engine.before_closing(driver.gate.interrupt)
         driver.watch(self._reload)
-        self._narrator.start()
         self._introduce()
         return engine
 

@@ -35,6 +35,7 @@ class Wire:
     def __init__(self, crawler: Crawler, downloads: Downloads, driver: Driver) -> None:
         self._crawler, self._downloads, self._clock = crawler, downloads, driver.context.clock
         uses_slots = keeps_scrapy_slots(driver.context.config.use_scrapy)
+        self._gate = driver.gate
         self._gated = driver.gate.wrap(self._send_through_slots if uses_slots else self._send)
         self._sending: set[asyncio.Task[object]] = set()
         self._stopped = False
@@ -44,6 +45,8 @@ class Wire:
         request = job.request
         # Inner middlewares may have set either.
         adopt_delay(request)
+        if NOT_BEFORE in request.meta:
+            await self._gate.wait_until_due(job)
         if slot := chosen_slot(request, job.lane.host):
             job.lane = job.lane._replace(slot=slot)
         if not self._downloads.handler_vets(job) and job.vet and not (job.origin.address or request.meta.get("proxy")):

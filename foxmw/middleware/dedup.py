@@ -39,7 +39,7 @@ class Dedup(Layer[DedupOptions]):
     def key(self, request: Request) -> bytes | None:
         """None for a request that is never a duplicate."""
         options = None if request.dont_filter else self.options_of(request)
-        if options is None or request.meta.get("skip_dupefilter_once"):
+        if options is None:
             return None
         if self.context.fingerprint:
             return xxh3_128_digest(self.context.fingerprint(request))
@@ -48,7 +48,7 @@ class Dedup(Layer[DedupOptions]):
     def was_seen(self, request: Request) -> bool:
         """Whether the request is a duplicate at any depth. It records nothing."""
         key = self.key(request)
-        return key is not None and key in self._seen
+        return key is not None and key in self._seen and not request.meta.get("skip_dupefilter_once")
 
     def admit(self, request: Request) -> bool:
         """Records the request, and says whether it is to be sent."""
@@ -75,9 +75,9 @@ class Dedup(Layer[DedupOptions]):
 
     async def _fetch_once(self, job: Job, fetch: Fetcher) -> Response:
         key = self.key(job.request)
-        if not self.admit(job.request):
+        exempt = job.original.meta.pop("skip_dupefilter_once", False)
+        if not (self.admit(job.request) or exempt):
             raise Duplicate(f"{redact(job.request.url)} was already requested")
-        job.original.meta.pop("skip_dupefilter_once", None)
         try:
             return await fetch(job)
         except DepthExceeded:

@@ -32,7 +32,7 @@ class Database:
         self._damage: sqlite3.Error | None = None
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            self._connection = sqlite3.connect(path, LOCK_WAIT, isolation_level=None, check_same_thread=False)
+            self._connection = sqlite3.connect(path, timeout=LOCK_WAIT, isolation_level=None, check_same_thread=False)
             try:
                 self._check()
                 self._prepare()
