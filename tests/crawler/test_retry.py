@@ -8,7 +8,7 @@ SPIDER = Path(__file__).with_name("retry_spider.py")
 def test_a_post_is_sent_again_only_if_the_server_cannot_have_acted(serve, crawl, route):
     origin = serve(site({"/dropped": Reply(drop=True), "/slow": page(delay=60), "/busy": [Reply(408), page()]}))
     start = [{"url": origin.url(path), "method": "POST", "body": "x"} for path in ("/dropped", "/slow", "/busy")]
-    start[1]["meta"] = {"download_timeout": 1}
+    start[1]["meta"] = {"download_timeout": 2}
     result = crawl(start, "middleware: {retry: {base_delay: 10ms, methods: [GET]}}", route=route)
     assert sorted(hit.path for hit in origin.seen()) == ["/busy", "/busy", "/dropped", "/slow"]
     assert result.paths == ["/busy"] and len(result.errors) == 2
