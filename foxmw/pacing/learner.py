@@ -13,7 +13,7 @@ from foxmw.pacing.notes import Mark, Notes
 # A refusal adds 1 to a score and a success takes FORGIVEN off, so strays of a few percent seldom reach ALARM.
 ALARM, FORGIVEN = 2.5, 0.08
 # A real limit lets a CLEAN run of requests follow a cut. After DOUBTS cuts without one, only an alarm counts.
-CLEAN, DOUBTS = 100, 5
+CLEAN, DOUBTS = 150, 5
 # A cut lands this far under the estimate. No smaller change of rate is worth a call to the backend.
 MARGIN = 0.015
 # The next refusal is planned this many requests ahead, or this many holds, so that it costs 2% at most...
