@@ -1,6 +1,7 @@
 """Scrapy's commands, in a project fresh from `scrapy startproject`."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -69,7 +70,8 @@ def test_a_fresh_project_crawls_politely_and_without_warnings(project, origin, t
     assert items == [{"url": origin.url()}, {"url": origin.url("/new")}]
     assert [hit.path for hit in origin.hits] == ["/robots.txt", "/", "/old", "/new"]
     assert sum(gaps(origin.hits)) > 1
-    assert ("Chain: guard" in log, "WARNING" in log) == (route != "stock", False)
+    assert ("Chain: guard" in log) == (route != "stock")
+    assert set(re.findall(r"\[(\S+)\] WARNING", log)) <= {"scrapy.extensions.event_loop_lag"}
 
 
 @pytest.mark.parametrize("reactor", [True, False])

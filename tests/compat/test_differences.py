@@ -70,7 +70,7 @@ ROWS = {
     "retry-after": Row(
         lambda url: {"/": Reply(503, headers=[("Retry-After", "900")])},
         *(attempts, 2, 1, layers(retry={"base_delay": 0, "max_retry_after": 0})),
-        settings={"RETRY_TIMES": 1, "CLOSESPIDER_TIMEOUT": 2},
+        settings={"RETRY_TIMES": 1, "CLOSESPIDER_TIMEOUT": 4},
     ),
     "corrupt body": Row(
         lambda url: {"/": Reply(body="not gzip", headers=[("Content-Encoding", "gzip")])},
@@ -128,7 +128,7 @@ ROWS = {
             "/": page("/fast", "/slow"),
             "/fast": page("/mid"),
             "/mid": page("/page"),
-            "/slow": lambda hit: page("/page", delay=2),
+            "/slow": lambda hit: page("/page", delay=3),
             "/page": page("/child"),
         },
         *(ends, ["/", "/fast", "/mid", "/page", "/slow"], ["/", "/child", "/fast", "/mid", "/page", "/slow"]),

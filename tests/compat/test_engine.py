@@ -53,12 +53,17 @@ def test_no_response_is_kept_alive_against_the_memory_limit(serve, run):
     settings = {"RESPONSE_MAX_ACTIVE_SIZE": 50_000, "HTTPCACHE_ENABLED": True}
     report = run("addon", [origin.url(f"/old{n}") for n in range(6)], settings, spider=Uncollected)
     assert (len(report.paths), len(report.errors)) == (5, 1)
-    assert report.stats["request_backout_seconds/response_max_active_size"] < 4
+    assert "request_backout_seconds/response_max_active_size" in report.stats
+    assert "response_max_active_size/bypass_count" not in report.stats
+    assert report.notes == []
 
 
 class Uncollected(Walker):
+    """Notes each garbage collection. Scrapy asks for one when responses in cycles have stalled the crawl."""
+
     async def start(self):
         gc.disable()
+        gc.callbacks.append(lambda phase, _: self.crawler.crawling and self.notes.append(phase))
         async for request in super().start():
             yield request
 

@@ -117,10 +117,6 @@ def stories(report, moves):
         told[int(path.split("/")[1])].append(f"{name}.{hook}")
     for item in report.items:
         told[int(item["path"].split("/")[1])].append(item.get("error") or item["body"])
-    for do, story in zip(moves, told, strict=True):
-        # The one difference: which response hooks see a response made of an error, before the chain.
-        if "respond" in (do.get("Plain.exception"), do.get("Async.exception")):
-            story[:] = [step for step in story if not step.endswith(".response")]
     return [f"{do}: {' '.join(story)}" for do, story in zip(moves, told, strict=True)]
 
 

@@ -47,7 +47,7 @@ def test_a_job_keeps_its_waiting_retries_hops_and_state(serve, run):
     slow = {"FOXMW": {"middleware": {"retry": {"base_delay": "15m", "max_delay": "15m"}}}}
     first = run("addon", urls, JOB | slow | {"CLOSESPIDER_PAGECOUNT": 1}, spider=Counting)
     capped = {"FOXMW": {"middleware": {"retry": {"max_retry_after": "10ms"}}}}
-    second = run("addon", urls, JOB | capped | {"CLOSESPIDER_TIMEOUT": 2}, spider=Counting)
+    second = run("addon", urls, JOB | capped | {"CLOSESPIDER_PAGECOUNT": 1}, spider=Counting)
     assert (first.paths, second.paths, second.notes) == (["/stop"], ["/flaky"], [2])
     assert origin.seen("/old") == []
 
