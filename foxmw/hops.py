@@ -9,6 +9,7 @@ from scrapy import Request
 from scrapy.http import Response
 from scrapy.settings import BaseSettings
 from scrapy.utils.httpobj import urlparse_cached
+from scrapy.utils.python import to_unicode
 
 from foxmw.headers import Added
 from foxmw.meta import REDIRECT_POLICY
@@ -56,7 +57,9 @@ def prepare_hop(
         _drop(hop, b"Authorization", _AUTH_META)
     if leaves_origin:
         leaves_site = (site_of(old.host) or old.host) != (site_of(new.host) or new.host)
-        _drop_headers(hop, {name.lower() for name in keep_headers}, leaves_site)
+        keep = {name.lower() for name in keep_headers}
+        _drop_headers(hop, keep, leaves_site)
+        _withhold_defaults(hop, new, keep, settings)
     _check_referer(hop, response, settings, moved=old != new)
 
 
@@ -81,15 +84,27 @@ def _drop_headers(hop: Request, keep: set[str], leaves_site: bool) -> None:
         name = header.decode("latin-1").lower()
         if name == "proxy-authorization":
             allowed = bool(hop.meta.get("proxy"))
-        elif name in keep:
-            allowed = name not in _ORIGIN_BOUND
-        elif name in _ORIGIN_BOUND or SECRET_NAME.search(name):
+        elif _is_bound(name, keep):
             allowed = False
         else:
-            allowed = not leaves_site or bool(_ORDINARY.fullmatch(name))
+            allowed = not leaves_site or name in keep or bool(_ORDINARY.fullmatch(name))
         # A header without a value says "do not send this", which is no secret.
         if not allowed and hop.headers.getlist(header):
             del hop.headers[header]
+
+
+def _withhold_defaults(hop: Request, origin: Origin, keep: set[str], settings: BaseSettings) -> None:
+    """Scrapy adds DEFAULT_REQUEST_HEADERS to each hop again, except where it finds the name."""
+    for header, value in settings.getdict("DEFAULT_REQUEST_HEADERS").items():
+        name = to_unicode(header).lower()
+        if value is not None and name != "proxy-authorization" and _is_bound(name, keep):
+            # Twisted refuses a Host without a value.
+            hop.headers[header] = origin.text.partition("://")[2] if name == "host" else None
+
+
+def _is_bound(name: str, keep: set[str]) -> bool:
+    """Whether a header stays with its origin."""
+    return name in _ORIGIN_BOUND or (name not in keep and bool(SECRET_NAME.search(name)))
 
 
 def _check_referer(hop: Request, response: Response, settings: BaseSettings, *, moved: bool) -> None:

@@ -82,7 +82,7 @@ class Cookies(Layer[CookiesOptions]):
 
     async def handle(self, job: Job, fetch: Fetcher, options: CookiesOptions) -> Response:
         request = job.request
-        own = _take_own_lines(request) if b"Cookie" in request.headers else []
+        own = _take_own_lines(request) if request.headers.get(b"Cookie") is not None else []
         taken = job.original.meta.get(COOKIES_GIVEN, (None, ()))
         line = self._prepare(job, own, taken)
         job.before_send.append(partial(self._refresh, own, taken, line, self._inputs(request)))
