@@ -5,16 +5,21 @@ import re
 from scrapy import Request
 from scrapy.http import HtmlResponse, Response
 from scrapy.settings import BaseSettings
-from scrapy.spidermiddlewares.referer import RefererMiddleware, ReferrerPolicy
+from scrapy.spidermiddlewares.referer import (
+    DefaultReferrerPolicy,
+    RefererMiddleware,
+    ReferrerPolicy,
+    StrictOriginWhenCrossOriginPolicy,
+)
 
 from foxmw.errors import ConfigError
 from foxmw.meta import REDIRECT_POLICY
+from foxmw.urls import split
 
 _LONGEST_REFERRER = 4096
 _HEAD_SIZE = 4096
-_META_TAG = re.compile(
-    rb"""<meta(?=[^<>]*\sname=["']?referrer\b)[^<>]*\scontent=["']?([a-z-]+)""", re.IGNORECASE
-)
+_OPEN_TO_OWN_ORIGIN = (DefaultReferrerPolicy, StrictOriginWhenCrossOriginPolicy)
+_META_TAG = re.compile(rb"""<meta(?=[^<>]*\sname=["']?referrer\b)[^<>]*\scontent=["']?([a-z-]+)""", re.IGNORECASE)
 _LEGACY_NAMES = {
     "never": "no-referrer",
     "always": "unsafe-url",
@@ -74,3 +79,12 @@ def referer_under(policy: ReferrerPolicy, page: bytes, request: Request) -> byte
     if referrer and len(referrer) > _LONGEST_REFERRER:
         referrer = policy.origin(referrer)
     return referrer.encode("latin-1", "replace") if referrer else None
+
+
+def referer_within_origin(policy: ReferrerPolicy, page: str, request: Request) -> bytes | None:
+    """The same for a page on the request's own origin, in the usual case without the cost of parsing both URLs."""
+    if type(policy) in _OPEN_TO_OWN_ORIGIN and len(page) <= _LONGEST_REFERRER and "#" not in page:
+        origin, rest = split(page)
+        if page == origin.text + rest:
+            return page.encode()
+    return referer_under(policy, page.encode(), request)

@@ -17,10 +17,11 @@ class Target(NamedTuple):
     origin: Origin
     path: str
 
-    @classmethod
-    def of(cls, url: str) -> "Target":
+    @staticmethod
+    @lru_cache(maxsize=64)  # An attempt asks once to send, and again to receive.
+    def of(url: str) -> "Target":
         origin, rest = split(url)
-        return cls(origin, rest.partition("?")[0].partition("#")[0] or "/")
+        return Target(origin, rest.partition("?")[0].partition("#")[0] or "/")
 
 
 @dataclass(slots=True)

@@ -47,7 +47,8 @@ class Jar:
             # The user's cookie is newer than a site's of the same name, which would have displaced it.
             given = {cookie.name for cookie in found if cookie.given}
             found = [cookie for cookie in found if cookie.given or cookie.name not in given]
-        found.sort(key=lambda cookie: (-len(cookie.path), cookie.created))
+        if len(found) > 1:
+            found.sort(key=lambda cookie: (-len(cookie.path), cookie.created))
         return found
 
     def store(self, cookie: Cookie, host: str, now: float) -> list[Change]:

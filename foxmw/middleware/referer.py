@@ -14,7 +14,7 @@ from foxmw.headers import Added, added
 from foxmw.job import Cause, Fetcher, Job
 from foxmw.meta import REDIRECT_POLICY, source_of
 from foxmw.middleware.layer import Layer
-from foxmw.referrers import Policies, referer_under
+from foxmw.referrers import Policies, referer_under, referer_within_origin
 from foxmw.urls import WEB_SCHEMES, origin_of
 
 SEARCH = b"https://www.google.com/search?q="
@@ -48,11 +48,7 @@ class Referer(Layer[RefererOptions]):
             if isinstance(job.request.headers.get(b"Referer"), Added):
                 del job.request.headers[b"Referer"]
             options = self.options_for(job.lane.host, job.lane.skip)
-            if (
-                options
-                and job.origin.scheme in WEB_SCHEMES
-                and not job.request.meta.get("is_robotstxt_request")
-            ):
+            if options and job.origin.scheme in WEB_SCHEMES and not job.request.meta.get("is_robotstxt_request"):
                 return self.handle(job, fetch, options)
             return fetch(job)
 
@@ -66,7 +62,7 @@ class Referer(Layer[RefererOptions]):
         if unlinked and request.method == "GET" and b"Referer" not in request.headers:
             if page := pages.get(key):
                 policy = self._policies.for_request(request, page.policy)
-                self._add(job, referer_under(policy, page.url.encode(), request))
+                self._add(job, referer_within_origin(policy, page.url, request))
             elif not pages and options.first == "search":
                 self._add(job, self._search(job))
         response = await fetch(job)
