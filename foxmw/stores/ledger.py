@@ -11,6 +11,7 @@ from foxmw.stores.store import Store
 
 logger = logging.getLogger(__name__)
 
+_NO_PAGE = b""  # Asking for it only waits for a trip.
 TICK = 1.0
 """Seconds between a crawl's writes, and between its looks at what other processes stored."""
 
@@ -54,17 +55,16 @@ class Ledger:
         """Adds marks, and waits for the trip that makes them final."""
         self._marks.update((key, mark.pack()) for key, mark in marks.items())
         try:
-            await self.find(next(iter(marks)))
+            await self.find(_NO_PAGE)
         except asyncio.CancelledError:
             # The caller never gets the page, so the next trip blanks its marks.
             self._marks.update(dict.fromkeys(marks, b""))
-            self.find(next(iter(marks)))
+            self.find(_NO_PAGE)
             raise
 
     async def commit(self) -> None:
         async with self._turn:
-            if self._marks or not self._at_once:
-                await self._write(final=True)
+            await self._write(final=True)
 
     async def close(self) -> None:
         async with self._turn:
@@ -85,10 +85,10 @@ class Ledger:
                 with self._surviving():
                     if not self._surveyed:
                         await self._survey()
-                    if self._at_once and self._marks:
+                    if self._at_once:
                         await self._write(final=True)
-                    if self.worth_asking:
-                        found = await self._store.get(self._spider, [key for key, _ in questions])
+                    if self.worth_asking and (keys := [key for key, _ in questions if key != _NO_PAGE]):
+                        found = await self._store.get(self._spider, keys)
             finally:
                 for key, answer in questions:
                     if not answer.done():
@@ -126,8 +126,8 @@ class Ledger:
             await self._store.add_listings(self._spider, listings)
             self._unsaved_listings -= listings
         if marks:
-            await self._store.stage(self._spider, marks)
-        if final:
+            await (self._store.put if self._at_once else self._store.stage)(self._spider, marks)
+        if final and not self._at_once:
             await self._store.commit(self._spider)
 
     @contextmanager

@@ -26,6 +26,9 @@ class MemoryStore:
         marks = self._marks[spider]
         return {key: marks[key] for key in keys if key in marks}
 
+    async def put(self, spider: str, marks: Mapping[bytes, bytes]) -> None:
+        self._marks[spider].update(marks)
+
     async def stage(self, spider: str, marks: Mapping[bytes, bytes]) -> None:
         self._pending[spider].update(marks)
 

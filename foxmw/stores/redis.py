@@ -43,6 +43,10 @@ class RedisStore:
             marks = await self._redis.hmget(self._key("marks", spider), list(keys))
         return {key: mark for key, mark in zip(keys, marks, strict=True) if mark is not None}
 
+    async def put(self, spider: str, marks: Mapping[bytes, bytes]) -> None:
+        with self._errors():
+            await self._redis.hset(self._key("marks", spider), mapping=marks)
+
     async def stage(self, spider: str, marks: Mapping[bytes, bytes]) -> None:
         pending = self._key(self._pending, spider)
         self._staged.add(pending)
@@ -55,7 +59,7 @@ class RedisStore:
             while cursor != 0:
                 cursor, marks = await self._redis.hscan(pending, cursor or 0, count=FIELDS_A_CALL)
                 if marks:
-                    await self._redis.hset(self._key("marks", spider), mapping=marks)
+                    await self.put(spider, marks)
             await self._redis.unlink(pending)
         self._staged.discard(pending)
 

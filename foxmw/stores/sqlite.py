@@ -37,10 +37,12 @@ class SqliteStore:
             found.update(await self._run(query, spider, *some))
         return found
 
+    async def put(self, spider: str, marks: Mapping[bytes, bytes]) -> None:
+        await self._register(spider)
+        await self._insert(f"REPLACE INTO marks SELECT {_SPIDER}", spider, marks)
+
     async def stage(self, spider: str, marks: Mapping[bytes, bytes]) -> None:
-        for some in _batches(marks.items()):
-            statement = f"REPLACE INTO pending SELECT ?1, * FROM (VALUES {_times('(?, ?)', some)})"
-            await self._run(statement, spider, *chain.from_iterable(some))
+        await self._insert("REPLACE INTO pending SELECT ?1", spider, marks)
 
     async def commit(self, spider: str) -> None:
         # In steps: every pending mark is safe by now, so it does no harm if only some become final.
@@ -72,6 +74,10 @@ class SqliteStore:
 
     async def close(self) -> None:
         await self._database.close()
+
+    async def _insert(self, start: str, spider: str, marks: Mapping[bytes, bytes]) -> None:
+        for some in _batches(marks.items()):
+            await self._run(f"{start}, * FROM (VALUES {_times('(?, ?)', some)})", spider, *chain.from_iterable(some))
 
     async def _register(self, spider: str) -> None:
         if spider not in self._registered:

@@ -22,6 +22,9 @@ class Store(Protocol):
     async def get(self, spider: str, keys: Collection[bytes]) -> dict[bytes, bytes]:
         """The final marks among `keys`."""
 
+    async def put(self, spider: str, marks: Mapping[bytes, bytes]) -> None:
+        """Adds marks that are final at once."""
+
     async def stage(self, spider: str, marks: Mapping[bytes, bytes]) -> None:
         """Adds pending marks. Nobody sees them, and they vanish unless this store commits them."""
 

@@ -126,13 +126,14 @@ def test_a_store_that_is_full_is_still_read(run, memory):
     run(scenario)
 
 
-@pytest.mark.parametrize("patience", [0.001, 0.015, 0.025])
-def test_a_page_whose_caller_gave_up_is_not_kept(run, patience):
-    async def scenario(ledger, _):
+def test_a_page_is_kept_in_one_call_unless_its_caller_gave_up(run):
+    async def scenario(ledger, store):
         with pytest.raises(TimeoutError):
-            await asyncio.wait_for(ledger.keep({b"1": MARK}), patience)
+            await asyncio.wait_for(ledger.keep({b"1": MARK}), 0.005)
         assert await ledger.find(b"1") is None
+        store.calls.clear()
         await ledger.keep({b"1": MARK})
+        assert store.calls == ["put"]
         assert await ledger.find(b"1") == MARK
 
     run(scenario, at_once=True)

@@ -29,11 +29,6 @@ def run(request, tmp_path):
     return lambda scenario: asyncio.run(main(scenario))
 
 
-async def put(store, spider, marks):
-    await store.stage(spider, marks)
-    await store.commit(spider)
-
-
 def test_a_mark_counts_only_once_it_is_committed(run):
     async def scenario(ours, theirs):
         await ours.stage("s", {b"key": b"mark"})
@@ -49,7 +44,7 @@ def test_a_mark_counts_only_once_it_is_committed(run):
 
 def test_closing_drops_pending_marks_and_keeps_the_rest(run):
     async def first(ours, _):
-        await put(ours, "s", {b"final": b"1"})
+        await ours.put("s", {b"final": b"1"})
         await ours.stage("s", {b"pending": b"2"})
         await ours.add_listings("s", ["parse", "Rule(x)"])
 
@@ -64,9 +59,10 @@ def test_closing_drops_pending_marks_and_keeps_the_rest(run):
 def test_the_latest_mark_wins_and_none_is_committed_twice(run):
     async def scenario(ours, theirs):
         await ours.stage("s", {b"key": b"1"})
-        await put(ours, "s", {b"key": b"2"})
+        await ours.stage("s", {b"key": b"2"})
+        await ours.commit("s")
         assert await theirs.get("s", [b"key"]) == {b"key": b"2"}
-        await put(theirs, "s", {b"key": b""})
+        await theirs.put("s", {b"key": b""})
         await ours.commit("s")
         assert await ours.get("s", [b"key"]) == {b"key": b""}
 
@@ -76,7 +72,7 @@ def test_the_latest_mark_wins_and_none_is_committed_twice(run):
 def test_spiders_are_apart_whatever_their_names(run):
     async def scenario(ours, theirs):
         for name in ODD_NAMES:
-            await put(ours, name, {b"key": name.encode()})
+            await ours.put(name, {b"key": name.encode()})
             await ours.add_listings(name, [name])
         await ours.clear("a*")
         assert await theirs.survey("a*") == (False, set())
@@ -93,8 +89,9 @@ def test_spiders_are_apart_whatever_their_names(run):
 def test_forgetting_takes_exactly_the_keys_with_the_prefix(run, prefix):
     async def scenario(ours, theirs):
         marks = {prefix + b"\x00": b"1", prefix + b"\xff" * 8: b"2", b"a\x00\xff": b"3"}
-        await put(ours, "s", marks)
-        await put(ours, "other", marks)
+        await ours.stage("s", marks)
+        await ours.commit("s")
+        await ours.put("other", marks)
         assert sorted(await theirs.forget("s", prefix)) == [b"1", b"2"]
         assert await ours.counts() == {"s": 1, "other": 3}
 
@@ -106,7 +103,8 @@ def test_many_marks_of_any_bytes_come_back(run):
     marks = {random.randbytes(24): random.randbytes(12) for _ in range(2 * sqlite.ROWS_A_COMMIT + 1)}
 
     async def scenario(ours, theirs):
-        await put(ours, "s", marks)
+        await ours.stage("s", marks)
+        await ours.commit("s")
         return await theirs.get("s", list(marks))
 
     assert run(scenario) == marks
