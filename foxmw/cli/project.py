@@ -4,15 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 from scrapy import Spider
 from scrapy.settings import Settings
 from scrapy.spiderloader import get_spider_loader
 from scrapy.utils.project import get_project_settings
 
-from foxmw.builder import ORDER, build_chain
-from foxmw.config.components import lineage
+from foxmw.builder import build_chain
+from foxmw.config.components import has_whole_chain, listed_layers
 from foxmw.config.load import Source, trace_config
 from foxmw.config.problems import suggestion
 from foxmw.config.resolve import Resolved
@@ -22,7 +21,6 @@ from foxmw.middleware.layer import Layer
 SWITCH_ON = """Add one of these lines to settings.py:
     ADDONS = {"foxmw.Addon": 100}
     DOWNLOADER_MIDDLEWARES = {"foxmw.ChainMiddleware": 540}"""
-_SECTIONS = {lineage(layer)[0]: layer.section for layer in ORDER}
 
 
 @dataclass(frozen=True)
@@ -34,8 +32,8 @@ class Setup:
 
     def chain(self, host: str | None = None) -> list[str]:
         """The middlewares that run, for one host or for any."""
-        config, listed = self.resolved.config, _listed_layers(self.settings)
-        whole = not listed or _has_whole_chain(self.settings)
+        config, listed = self.resolved.config, listed_layers(self.settings)
+        whole = not listed or has_whole_chain(self.settings)
         return [
             each.name
             for each in build_chain(config, without=set(config.use_scrapy) - listed)
@@ -56,7 +54,7 @@ class Project:
 
     @property
     def uses_foxmw(self) -> bool:
-        return _has_whole_chain(self.settings) or bool(_listed_layers(self.settings))
+        return has_whole_chain(self.settings) or bool(listed_layers(self.settings))
 
     @cached_property
     def spiders(self) -> dict[str, type[Spider]]:
@@ -74,7 +72,7 @@ class Project:
         if spidercls:
             with _running(f"the settings of spider {spider}"):
                 spidercls.update_settings(settings)
-        listed = _listed_layers(settings)
+        listed = listed_layers(settings)
         return Setup(
             settings,
             trace_config(self._source, settings=settings, spider=spider, spidercls=spidercls, enable=listed),
@@ -87,21 +85,3 @@ def _running(what: str) -> Iterator[None]:
         yield
     except Exception as error:  # The user's code can raise anything.
         raise ConfigError(f"Cannot load {what}: {type(error).__name__}: {error}") from error
-
-
-def _active(settings: Settings, name: str) -> list[Any]:
-    return [component for component, order in settings.getdict(name).items() if order is not None]
-
-
-def _listed_layers(settings: Settings) -> set[str]:
-    paths = [path for each in _active(settings, "DOWNLOADER_MIDDLEWARES") for path in lineage(each)]
-    return {_SECTIONS[path] for path in paths if path in _SECTIONS}
-
-
-def _has_whole_chain(settings: Settings) -> bool:
-    components = _active(settings, "ADDONS") + _active(settings, "DOWNLOADER_MIDDLEWARES")
-    return any(
-        path.startswith("foxmw.") and path.endswith((".Addon", ".ChainMiddleware"))
-        for each in components
-        for path in lineage(each)
-    )
