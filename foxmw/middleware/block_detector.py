@@ -55,7 +55,7 @@ class BlockDetector(Layer[BlockDetectorOptions]):
         name, action = signature.name, signature.action
         self.context.events.about(job, "block", status=response.status, reason=name, detail=action)
         response.flags.append(f"blocked:{name}")
-        if action == "flag" or (signature.passive and job.follow_up):
+        if action == "flag" or (signature.passive and (job.follow_up or job.fault)):
             return
         job.fault = Blocked(name, response)
         if signature.passive:

@@ -105,7 +105,8 @@ def test_the_follow_up_of_an_inner_hook_wins():
 def test_a_pattern_that_only_names_leaves_the_timing_to_retry(name, step):
     _, alone = run(Retry(2, 0.1), step)
     error, named = run([BlockDetector(5, 60), Retry(2, 0.1)], step)
-    assert (error.pattern, named.times) == (name, alone.times)
+    assert (type(error), error.status, named.times) == (StatusError, step.status, alone.times)
+    assert run(BlockDetector(), step)[0].pattern == name
 
 
 def test_an_error_status_alone_is_left_to_retry():
