@@ -16,6 +16,8 @@ ORDINARY_STATUSES = frozenset({200, 201, 204, 206, 404, 410})
 """With these, the built-in patterns read a page only if a glance finds a clue."""
 GLANCE = 12 * 1024
 """Bytes. A glance at a larger page takes in its opening and its title, else its two ends."""
+PLAIN_GLANCE = 4 * 1024
+"""The same for a page with no script or style inside it, whose bulk is therefore content."""
 OPENING = 256
 TITLE_WITHIN = 64 * 1024
 
@@ -45,10 +47,11 @@ class Matcher:
     def _has_clue(self, body: bytes) -> bool:
         if len(body) > MAX_BODY or not looks_like_html(body):
             return False
-        if len(body) > GLANCE:
+        glance = GLANCE if body.find(b"{", 0, GLANCE) >= 0 else PLAIN_GLANCE
+        if len(body) > glance:
             title = _TITLE.search(body, 0, TITLE_WITHIN)
             telling = title and not _EMPTY_OR_HOST_NAME.fullmatch(title[1])
-            body = body[:OPENING] + title[1] if title and telling else body[: GLANCE // 2] + body[-GLANCE // 2 :]
+            body = body[:OPENING] + title[1] if title and telling else body[: glance // 2] + body[-glance // 2 :]
         elif _ONLY_TAGS.fullmatch(body):
             return True
         return bool(self._clues.within(body.decode("utf-8", "replace").lower()))
@@ -67,7 +70,7 @@ def _clues() -> Phrases:
 
 @cache
 def _phrases() -> Phrases:
-    return Phrases(phrase for each in built_in() for phrase in each.text | each.also | each.unless | each.markup)
+    return Phrases(phrase for each in built_in() for phrase in each.phrases)
 
 
 def _chosen_built_ins(options: BlockDetectorOptions) -> list[Signature]:

@@ -9,9 +9,9 @@ from lxml import etree
 UNSEEN = frozenset({"script", "style", "template", "svg"})
 QUOTING = frozenset({"code", "blockquote", "q"})
 HEADINGS = frozenset({"title", "h1", "h2", "h3"})
-TYPED_INTO = frozenset({"", "text", "password", "email", "tel", "url"})
+TYPED_INTO = frozenset({"", "text", "password", "email", "tel", "url", "number", "date", "file"})
 
-_WALL_FIELD = re.compile(r"captcha|answer|search|\b(?:q|query|rep|code)\b")
+_WALL_FIELD = re.compile(r"captcha|answer|\brep\b")
 _QUOTATION = re.compile('"[^"]{1,200}"|\u201c[^\u201c\u201d]{1,200}\u201d')
 _TITLE_BREAK = re.compile(r" [-\u2013\u2014\u00b7\u2022/] |[|:]")
 _EDGE = " .!?\u2026\u00bf\u00a1\u3002\uff01\uff1f"
@@ -29,8 +29,8 @@ class Outline:
         self.headings: set[str] = set()
         """The main headings, the title and the title's parts."""
         self.links = 0
-        self.has_own_form = False
-        """Whether there is a field for more than an answer or a search: a form that a captcha belongs to."""
+        self.has_content = False
+        """Whether there is an article, or a field for more than an answer: a form that a captcha belongs to."""
         self._seen: list[str] = []
         self._said: list[str] = []
         self._markup: list[str] = []
@@ -43,18 +43,20 @@ class Outline:
         self.own_text = _QUOTATION.sub("", plain("".join(self._said)))
         """The text without its quotations."""
         self.markup = "".join(self._markup)
-        """Attributes, scripts and styles."""
+        """Attributes, scripts and styles, without the prose that describes the page."""
 
     def start(self, tag: str, attributes: Mapping[str, str]) -> None:
         self.data(" ")
         self._open[tag] += 1
-        self._markup += (f' {name}="{value}" ' for name, value in attributes.items())
+        if tag != "meta" or "http-equiv" in attributes or " " not in attributes.get("content", ""):
+            self._markup += (f' {name}="{value}" ' for name, value in attributes.items())
         kind = attributes.get("type", "")
         # A script of JSON is a page's content, which may quote anything.
         self._in_code = tag in ("script", "style") and "json" not in kind
         self.links += tag == "a" and "href" in attributes
+        self.has_content |= tag == "article"
         if tag in ("input", "textarea") and kind in TYPED_INTO:
-            self.has_own_form |= not _WALL_FIELD.search(" ".join(attributes.values()))
+            self.has_content |= not _WALL_FIELD.search(" ".join(attributes.values()))
 
     def end(self, tag: str) -> None:
         self._in_code = False

@@ -78,5 +78,5 @@ class Page:
 
     @property
     def is_bare(self) -> bool:
-        """Whether the page lacks a site's navigation and forms."""
-        return self.outline.links <= MAX_BARE_LINKS and not self.outline.has_own_form
+        """Whether the page lacks a site's navigation, articles and forms."""
+        return self.outline.links <= MAX_BARE_LINKS and not self.outline.has_content

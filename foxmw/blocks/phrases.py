@@ -7,7 +7,8 @@ from ahocorasick_rs import AhoCorasick, Implementation
 
 class Phrases:
     def __init__(self, phrases: Iterable[str]) -> None:
-        self._automaton = AhoCorasick(sorted(set(phrases)), implementation=Implementation.DFA)
+        # A DFA is a third faster, and takes 25 times the memory.
+        self._automaton = AhoCorasick(sorted(set(phrases)), implementation=Implementation.ContiguousNFA)
 
     def within(self, text: str) -> list[str]:
         return self._automaton.find_matches_as_strings(text, overlapping=True)

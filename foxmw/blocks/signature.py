@@ -1,5 +1,6 @@
 """One way to recognise a block, and the built-in ones."""
 
+import re
 from functools import cache
 from importlib.resources import files
 
@@ -17,15 +18,20 @@ class Signature(BlockPattern):
     also: frozenset[str] = frozenset()
     markup: frozenset[str] = frozenset()
     unless: frozenset[str] = frozenset()
+    without: frozenset[str] = frozenset()
     max_text: int | None = None
     bare: bool = False
     passive: bool = False
 
     @property
+    def phrases(self) -> frozenset[str]:
+        """What to look for in the text and the markup."""
+        return self.text | self.also | self.unless | self.markup | self.without
+
+    @property
     def clues(self) -> set[str]:
-        """What to look for in the source. An apostrophe has many spellings there, so it is left out."""
-        phrases = self.heading | (self.markup or self.heading or self.text)
-        return {max(phrase.split("'"), key=len) for phrase in phrases}
+        """What to look for in the source. Quotes have many spellings there, so they are left out."""
+        return {max(re.split("['\"]", phrase), key=len) for phrase in self.heading or self.markup or self.text}
 
     def applies_to(self, status: int) -> bool:
         # Nobody reads the body of a redirect, so no wall is there.
@@ -57,9 +63,10 @@ class Signature(BlockPattern):
             and len(page.text) <= max_text
             and (not self.text or not self.text.isdisjoint(page.wording))
             and (not self.also or not self.also.isdisjoint(page.wording))
-            and self.unless.isdisjoint(page.wording)
             and (not self.heading or not self.heading.isdisjoint(page.outline.headings))
             and (not self.markup or not self.markup.isdisjoint(page.markup))
+            and self.unless.isdisjoint(page.wording)
+            and self.without.isdisjoint(page.markup)
             and (not self.bare or page.is_bare)
         )
 

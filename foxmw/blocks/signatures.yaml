@@ -7,7 +7,8 @@
 #   unless    and none of these
 #   heading   one of these is a whole heading, the title or a part of the title
 #   markup    one of these is in a script, a style or an attribute, written as name="value"
-#   bare      the page has few links, and no form but for a captcha or a search
+#   without   and none of these
+#   bare      the page has few links, no article, and no form but for a captcha
 #   passive   pushback and Retry handle the response, so the pattern only names it
 # Phrases are in lower case.
 #
@@ -16,9 +17,11 @@
 
 shared:
   # What firewalls answer with, some of it their own invention.
-  - &refused [202, 247, 401, 403, 405, 406, 409, 412, 416, 418, 419, 420, 429, 430, 444, 450, 456, 468, 493, 498, 503, 999]
+  - &refused [202, 247, 401, 403, 405, 406, 409, 412, 416, 418, 419, 420, 428, 429, 430, 439, 444, 450, 454, 455, 456, 468, 493, 498, 503, 513, 529, 999]
   # The same and 200: not the statuses of a missing page or a broken origin.
-  - &served [200, 202, 247, 401, 403, 405, 406, 409, 412, 416, 418, 419, 420, 429, 430, 444, 450, 456, 468, 493, 498, 503, 999]
+  - &served [200, 202, 247, 401, 403, 405, 406, 409, 412, 416, 418, 419, 420, 428, 429, 430, 439, 444, 450, 454, 455, 456, 468, 493, 498, 503, 513, 529, 999]
+  # Those that an application's own errors and maintenance pages do not use.
+  - &hostile [202, 247, 403, 405, 406, 418, 420, 429, 430, 439, 444, 450, 454, 455, 456, 468, 493, 498, 513, 999]
   - &redirected [301, 302, 303, 307]
 
   - &waiting_titles [
@@ -70,10 +73,11 @@ shared:
       if you're a human or a bot, checking your browser, verifying your browser, verify your browser,
       validating your browser, we check your browser, we verify your browser, your browser is being checked,
       verifying your connection, checking if the site connection is secure, review the security of your connection,
-      performing security verification, request is being verified, enable javascript and cookies to continue,
-      complete the security check, complete the captcha, solve the captcha, solve this captcha, press & hold to confirm,
+      performing security verification, request is being verified,
+      complete the security check, complete a security check, complete this quick security check,
+      complete the captcha, solve the captcha, solve this captcha, press & hold to confirm,
       hold the button to confirm, hold the button to verify,
-      show you're not a robot, needs to be verified before you can proceed, verify you as a real visitor,
+      needs to be verified before you can proceed, verify you as a real visitor,
       verify that you are a real, verify you are a real, confirm your humanity, verify your humanity,
       checking if you are human, checking that you are human, checking the site connection security, verifying you are a human,
       browser verification in progress, slide to verify, drag the slider to verify,
@@ -92,43 +96,58 @@ shared:
   - &accusation [
       unusual traffic from, detected unusual traffic, unusual activity from your, detected unusual activity,
       noticed some unusual activity, suspicious activity from your, suspicious traffic from, detected suspicious traffic,
-      automated queries, automated requests, automated traffic, automated access, automated behavior, automated behaviour,
-      automated tool, automation tools, automated software, think you were a bot, think you are a bot,
+      noticed some unusual traffic, sending automated queries, sending automated requests, you are using automation tools,
+      undeclared automated tool, automated access detected, detected automated, identified this request as automated, think you were a bot, think you are a bot,
       think you're a bot, think you might be a bot, think that you are a bot, identified as a bot, detected as a bot,
-      flagged as a bot, look like a bot, looks like a bot, bot detected, bot activity, bot traffic, bot-like,
-      bots are not allowed, scraping is not allowed, scraping is prohibited, scraping detected, screen scraping,
+      flagged as a bot, look like a bot, looks like a bot, bot detected, scraping detected,
       potentially automated, appears to be automated, appear to be automated, abuse detection mechanism, misuse/abuse,
       unusual behavior from, unusual behaviour from, detected unusual behavior, abnormal traffic, abnormal activity from,
-      suspected bot, mistaken for a bot, bot protection, anti-bot, antibot, respect our robot policy,
-      browsing activity has been paused, crawler bot, automated request detected, malicious activity from your,
+      suspected bot, mistaken for a bot, respect our robot policy,
+      browsing activity has been paused, automated request detected, malicious activity from your,
       sending large amounts of, pensar que eres un bot, ungewöhnlichen datenverkehr, als roboter identifiziert, automatisierte zugriffe, automatisierte anfragen,
       trafic inhabituel, trafic exceptionnel, activité inhabituelle, requêtes automatisées, tráfico inusual,
       tráfego incomum, traffico insolito, подозрительный трафик, подозрительная активность, автоматические запросы,
       похожи на автоматические, проблема с ip, 异常流量, 访问过于频繁, 异常访问, 访问异常]
 
+  # A wall's subject, and also that of a product's page or a site's terms.
+  - &automation [
+      automated queries, automated requests, automated traffic, automated access, automated behavior, automated behaviour,
+      automated tool, automation tools, automated software, automated scraping, automated scripts, bot activity, bot traffic,
+      bot-like, bots are not allowed, scraping is not allowed, scraping is prohibited, screen scraping, bot protection,
+      anti-bot, antibot, crawler bot]
+
   # The request or its address is refused, whoever is signed in.
   - &denial [
       you have been blocked, you've been blocked, request has been blocked, request was blocked, request is blocked,
       request blocked, access has been blocked, access was blocked, access is blocked, access blocked,
-      access is temporarily blocked, access is temporarily restricted, access has been temporarily,
+      access is temporarily blocked, access has been temporarily blocked,
       ip has been blocked, ip has been banned, ip is blocked, ip is banned, ip was blocked, ip has been temporarily,
       ip address has been blocked, ip address has been banned, ip address is blocked, ip address is banned,
       ip address was blocked, ip address has been temporarily, ip address has been flagged, blocked your ip, banned your ip,
       blocked your request, blocked your access, blocked for security reasons, blocked due to suspicious,
       blocked by our security, blocked by security, blocked by the security, blocked by our firewall, blocked by the firewall,
       blocked by a firewall, blocked by waf, has been blocked in this server's firewall,
-      access to this page has been denied, access to this site has been denied, access to this website has been,
-      access has been denied, access has been restricted, access has been limited, has been automatically blocked,
-      been temporarily blocked, been temporarily banned, ip is not allowed, ip address is not allowed, has been blacklisted,
-      request was rejected, request has been rejected, request has been denied, blocked by admin tools, security policy violation,
-      forbidden by administrative rules, detected an attack, turn off your vpn, disable your vpn, using a vpn or proxy,
+      access to this page has been denied, access to this site has been denied, access to this website has been blocked,
+      has been automatically blocked, been temporarily blocked, ip is not allowed, ip address is not allowed,
+      blocked by admin tools, forbidden by administrative rules, contrary to the web firewall,
       you have been banned from this site, blocked because of suspicious, blocked because of malicious,
       flagged by our security, access to the website is blocked, firewall blocked,
-      access to this page has been blocked, acesso bloqueado, bloqueou sua conexão, vorübergehend gesperrt, accès a été bloqué, accès a été restreint, acesso foi bloqueado, отключите vpn, выключите vpn,
-      アクセスが制限, アクセスを制限, アクセスがブロック, 접근이 차단, 접속이 차단, 일시적으로 제한, erişiminiz engellen,
+      access to this page has been blocked, bloqueou sua conexão, accès a été bloqué, acesso foi bloqueado,
+      アクセスがブロック, 접근이 차단, 접속이 차단, erişiminiz engellen,
       anfrage wurde blockiert, zugriff wurde blockiert, ip-adresse wurde gesperrt, vous avez été bloqué,
       requête a été bloquée, has sido bloqueado, solicitud ha sido bloqueada, você foi bloqueado, ваш ip заблокирован,
       запрос заблокирован, доступ к сайту ограничен, 请求已被拦截, 访问被拦截, 访问被阻断, 网站防火墙, 已被网站管理员设置拦截]
+
+  # Under a status other than 403, these may be about maintenance, a country, an account or an application.
+  - &refusal [
+      access is temporarily restricted, access has been temporarily, access to this website has been, access has been denied,
+      access has been restricted, access has been limited, been temporarily banned, has been blacklisted, request was rejected,
+      request has been rejected, request has been denied, security policy violation, detected an attack, turn off your vpn,
+      disable your vpn, using a vpn or proxy, acesso bloqueado, vorübergehend gesperrt, accès a été restreint, отключите vpn,
+      выключите vpn, アクセスが制限, アクセスを制限, 일시적으로 제한]
+
+  # How a wall identifies the visit, without the numbers that an order or a payment has too.
+  - &visitor ["your ip ", "your ip:", client ip, "ip address:", incident id, support id, ray id, block id, ваш ip, ihre ip, votre ip, votre adresse ip]
 
   # How a wall identifies the visit, for its support desk.
   - &incident [
@@ -142,10 +161,13 @@ shared:
       javascript is required, your ip address, your network, your computer network, ray id, reference id, incident id, request id,
       fortzufahren, pour continuer, para continuar, per continuare, продолжить, подождите, 继续访问]
 
+  - &demo [demo, example, sample, tutorial]
+  - &sign_in [type="password"]
+
   - &widget [
       class="g-recaptcha, class="h-captcha, class="cf-turnstile, data-sitekey=, challenges.cloudflare.com/turnstile,
       hcaptcha.com/1/api.js, grecaptcha.render, arkoselabs.com, funcaptcha, geetest, frc-captcha, smartcaptcha, tcaptcha,
-      awswaf.com, name="captcha, id="captcha, action="/captcha, src="/captcha]
+      captcha.awswaf.com, name="captcha, id="captcha, action="/captcha, src="/captcha]
 
 patterns:
   cloudflare:
@@ -157,12 +179,14 @@ patterns:
         /cdn-cgi/l/chk_captcha, name="cf_captcha_kind", /cdn-cgi/scripts/cf.challenge.js, id="cf-challenge-running"]
       max_text: 3000
     - {status: *refused, markup: *cloudflare_challenge, max_text: 30000}
+    - {heading: *waiting_titles, markup: *cloudflare_challenge, bare: true, max_text: 30000}
     - heading: *waiting_titles
-      markup: [/cdn-cgi/challenge-platform/h/, challenges.cloudflare.com, id="challenge-error-text", cf-chl-widget]
+      markup: [/orchestrate/, id="challenge-error-text", id="challenge-stage", id="challenge-success-text", __cf_chl_]
       bare: true
       max_text: 1000
-    - {heading: *waiting_titles, text: *challenge, also: [cloudflare, ray id], max_text: 2000}
-    - {text: [checking your browser before accessing], also: [ddos protection by cloudflare, ray id], max_text: 800}
+    - {heading: *waiting_titles, text: *challenge, also: [ray id, security by cloudflare], max_text: 2000}
+    - {heading: *waiting_titles, text: [enable javascript and cookies to continue], bare: true, max_text: 400}
+    - {text: [checking your browser before accessing], also: [ddos protection by cloudflare, ray id], bare: true, max_text: 800}
     # The firewall's denials. Errors 52x and 100x of DNS share their template, and 1015 is a rate limit.
     - markup: [data-translate="block_headline", data-translate="blocked_why_headline", data-translate="challenge_headline"]
       max_text: 3000
@@ -190,7 +214,8 @@ patterns:
       also: [denied, blocked, unavailable, sorry, something went wrong]
       max_text: 1000
     - {status: [403], headers: {server: akamaighost}, text: [access denied], max_text: 3000}
-    - markup: [sec-if-cpt-container, id="sec-cpt-if", /_sec/cp_challenge/, /_sec/verify, triggerinterstitialchallenge]
+    # Ordinary pages load other files of cp_challenge.
+    - markup: [sec-if-cpt-container, id="sec-cpt-if", /_sec/cp_challenge/ak-challenge, /_sec/verify, triggerinterstitialchallenge]
       bare: true
       max_text: 600
     - {markup: [bm-verify=], bare: true, max_text: 60}
@@ -198,16 +223,16 @@ patterns:
 
   datadome:
     - {status: *refused, headers: {x-dd-b: ""}}
-    - markup: &datadome [
-        ct.captcha-delivery.com/c.js, ct.captcha-delivery.com/i.js, captcha-delivery.com/captcha/,
-        captcha-delivery.com/interstitial/, "'host':'geo.captcha-delivery.com'", static.captcha-delivery.com/captcha]
+    - markup: [
+        ct.captcha-delivery.com/c.js, ct.captcha-delivery.com/i.js, 'src="https://geo.captcha-delivery.com/',
+        "'host':'geo.captcha-delivery.com'", static.captcha-delivery.com/captcha]
       max_text: 1500
-    - {status: *refused, text: *datadome, max_text: 3000}
+    - {status: *refused, text: [captcha-delivery.com/captcha/, captcha-delivery.com/interstitial/], max_text: 3000}
     - {status: *refused, markup: [captcha-delivery.com], bare: true, max_text: 150}
     - {text: [please enable js and disable any ad blocker], max_text: 150}
 
   perimeterx:
-    - markup: &perimeterx [id="px-captcha, content="px-captcha", captcha.px-cdn.net, captcha.px-cloud.net, /captcha/captcha.js, captcha.perimeterx.net]
+    - markup: &perimeterx [id="px-captcha, content="px-captcha", captcha.px-cdn.net, captcha.px-cloud.net, "/captcha/captcha.js?a=", captcha.perimeterx.net]
       status: *refused
       max_text: 5000
     - markup: *perimeterx
@@ -221,8 +246,9 @@ patterns:
 
   imperva:
     - {status: *served, text: [incapsula incident id], bare: true, max_text: 400}
-    - {status: *served, markup: [src="/_incapsula_resource], max_size: 1000, max_text: 0}
-    - {status: *served, markup: ["_incapsula_resource?cwudnsai", "_incapsula_resource?swudnsai", 'var b="7472797b766172'], max_text: 200}
+    # The sensor that it adds to ordinary pages has a counter.
+    - {status: *served, markup: [src="/_incapsula_resource], without: ["&ns="], max_size: 1000, max_text: 0}
+    - {status: *served, markup: ["_incapsula_resource?cwudnsai", "_incapsula_resource?swudnsai", 'var b="7472797b766172'], bare: true, max_text: 200}
     - {markup: [id="interstitial-inprogress", reeseskipexpirationcheck], max_text: 2000}
     - {status: *served, markup: [content.incapsula.com/jstest.html], bare: true, max_text: 0}
     - status: *served
@@ -247,7 +273,7 @@ patterns:
       also: [your support id is]
       bare: true
       max_text: 600
-    - {markup: ['window["bobcmn"]', /tspd/], text: [please enable javascript to view the page content], max_text: 100}
+    - {markup: [bobcmn, /tspd/], text: [please enable javascript to view the page content], max_text: 55}
     - {markup: [istlwashere], bare: true, max_text: 0}
 
   radware:
@@ -298,9 +324,11 @@ patterns:
       max_text: 2000
 
   wordfence:
-    - text: [generated by wordfence]
+    - status: *refused
+      text: [generated by wordfence]
       also: [your access to this site has been limited, potentially unsafe operation, block reason, temporarily locked out, 403 forbidden]
       max_text: 2000
+    - {status: [200], text: [generated by wordfence], markup: [wordfence.com/help/], bare: true, max_text: 2000}
     - {status: [403, 503], markup: [wordfence.com/help/], bare: true, max_text: 2000}
 
   ddos-guard:
@@ -314,10 +342,10 @@ patterns:
     - {status: *refused, markup: [/__qrator/], bare: true, max_text: 1000}
 
   stormwall:
-    - {markup: [static.stormwall.pro, reports.stormwall.pro, "const ce = "], text: [stormwall], bare: true, max_text: 600}
+    - {markup: [static.stormwall.pro, reports.stormwall.pro], text: [stormwall], bare: true, max_text: 600}
 
   variti:
-    - {markup: [ipp_sign, ipp_uid], bare: true, max_text: 60}
+    - {markup: [ipp_sign=, ipp_uid=], bare: true, max_text: 0}
     - {status: [403], text: [variti], also: *incident, max_text: 1500}
 
   servicepipe:
@@ -338,6 +366,9 @@ patterns:
     - {headers: {sg-captcha: challenge}}
     - {markup: [/.well-known/sgcaptcha/, /.well-known/captcha/], bare: true, max_text: 100}
     - {heading: [robot challenge screen], bare: true, max_text: 1000}
+
+  diamwall:
+    - {markup: [/.well-known/diamwall/load/], bare: true, max_text: 400}
 
   hostinger:
     - {markup: [/hcdn-cgi/jschallenge], max_text: 600}
@@ -398,7 +429,7 @@ patterns:
     - {heading: [queue-it], markup: [queueviewmodel, data-pageid="queue", data-pageid="softblock", queue-it.net], bare: true, max_text: 5000}
 
   alibaba:
-    - {markup: [/_____tmd_____/punish, x5secdata], bare: true, max_text: 300}
+    - {markup: ["/_____tmd_____/punish?x5secdata="], bare: true, max_text: 300}
     - {markup: [acw_sc__v2, "var arg1='"], max_text: 0}
     - {markup: [name="aliyun_waf_aa", id="waf_nc_block"], max_text: 3000}
     - {status: [403, 405], markup: [errors.aliyun.com], max_text: 1500}
@@ -458,12 +489,20 @@ patterns:
 
   reddit:
     - {text: [you've been blocked by network security, blocked due to a network policy], also: [reddit, developer], max_text: 1500, bare: true}
-    - {heading: [please wait for verification], bare: true, max_text: 400}
+    - {heading: [please wait for verification], markup: [name="solution"], bare: true, max_text: 400}
+    - {markup: [name="js_challenge", name="jsc_token"], bare: true, max_text: 60}
 
   ebay:
     - {status: *redirected, headers: {location: /splashui/captcha}}
     - {status: *redirected, headers: {location: /splashui/challenge}}
     - {heading: [security measure, pardon our interruption], text: [please verify yourself to continue, before you access ebay], max_text: 3000}
+    - {markup: [id="_chlghost"], bare: true, max_text: 1000}
+
+  pubmed-central:
+    - {markup: [cloudpmc-viewer-pow], bare: true, max_text: 400}
+
+  federal-register:
+    - {heading: [request access], text: [due to aggressive automated scraping], max_text: 3000}
 
   # It comes before the general rules, so that a 429 keeps its free retries.
   rate-limit:
@@ -477,14 +516,23 @@ patterns:
 
   # Walls of no known vendor. The less the status says, the more the page must.
   bot-detection:
-    - {status: *refused, text: *challenge, max_text: 3000}
-    - {status: *refused, text: *accusation, max_text: 3000}
+    - {status: *refused, text: *challenge, without: *sign_in, max_text: 3000}
+    - {status: *refused, text: *accusation, without: *sign_in, max_text: 3000}
+    - {status: *hostile, text: *automation, without: *sign_in, max_text: 3000}
+    - {status: *hostile, text: [enable javascript and cookies to continue], bare: true, max_text: 400}
+    - {status: *refused, text: *automation, also: *denial, max_text: 3000}
+    - {status: [403], text: *automation, also: *incident, max_text: 6000}
     - {status: [403], text: *accusation, also: *incident, max_text: 6000}
     - {status: *refused, heading: *check_titles, bare: true, max_text: 3000}
-    - {status: [401, 403, 405, 429], markup: *widget, bare: true, max_text: 600}
-    - {status: [200], heading: *check_titles, markup: *widget, bare: true, max_text: 1000}
+    - {status: [403, 405, 429], markup: *widget, bare: true, max_text: 600}
+    - {status: [200], heading: *check_titles, markup: *widget, unless: *demo, bare: true, max_text: 1000}
+    - {status: [200], heading: *check_titles, markup: *widget, text: *accusation, also: *challenge, max_text: 3000}
+    - {status: [200], heading: *check_titles, text: [cookies must be enabled, enable cookies], bare: true, max_text: 400}
     - {status: [200], heading: *check_titles, text: *challenge, also: *instruction, bare: true, max_text: 1500}
     - {status: [200], heading: *check_titles, text: *accusation, also: *instruction, bare: true, max_text: 1500}
+    - {status: [200], heading: *check_titles, text: *automation, also: *visitor, bare: true, max_text: 1500}
+    - {status: [200], heading: *denial_titles, text: *automation, bare: true, max_text: 600}
+    - {status: [200], heading: *denial_titles, text: *automation, also: *denial, bare: true, max_text: 1500}
     - {status: [200], heading: *denial_titles, text: *challenge, bare: true, max_text: 800}
     - {status: [200], heading: *denial_titles, text: *accusation, also: *denial, bare: true, max_text: 1500}
     - {status: [200], heading: *denial_titles, text: *accusation, bare: true, max_text: 600}
@@ -498,23 +546,30 @@ patterns:
     - {status: [200], text: *accusation, also: *challenge, bare: true, max_text: 700}
     - {status: [200], heading: *check_titles, text: *challenge, bare: true, max_text: 200}
     - {status: [200], text: *accusation, also: *denial, bare: true, max_text: 600}
+    - {status: [200], text: *denial, also: *automation, bare: true, max_text: 600}
+    - {status: [200], text: *challenge, also: *automation, bare: true, max_text: 500}
     - {status: [200], text: *accusation, also: *incident, bare: true, max_text: 600}
     - {status: [200], text: *accusation, markup: *widget, bare: true, max_text: 800}
     - {status: [200], text: *challenge, markup: *widget, bare: true, max_text: 300}
     - {status: [200], text: *challenge, unless: *advice, bare: true, max_text: 80}
     # A captcha and nothing else.
-    - {status: [200], markup: *widget, text: [captcha], unless: [demo, test, example, sample, form], bare: true, max_text: 60}
+    - {status: [200], markup: *widget, text: [captcha], unless: [demo, test, example, sample, form, protected by, solver], bare: true, max_text: 60}
     # A script that sets a cookie and loads the page again.
-    - {markup: [slowaes.decrypt(, __jsl_clearance, "document.cookie=('_')+('_')+('j')"], bare: true, max_text: 200}
+    - {markup: [slowaes.decrypt(, __jsl_clearance, "document.cookie=('_')+('_')+('j')", "typeof phantom !== 'undefined') return 'phantom'"], bare: true, max_text: 200}
+    - {markup: ['document.cookie = "humans_'], max_text: 0}
+    - {status: *hostile, markup: [location.reload(], max_text: 0}
     - {status: [202, 412], markup: [$_ts], max_text: 100}
 
   access-denied:
     - {status: [403], text: *denial, max_text: 3000, passive: true}
+    - {status: [403], text: *refusal, max_text: 3000, passive: true}
+    # A denial dressed as an outage.
+    - {status: [403], heading: [error page], text: [something went wrong], bare: true, max_text: 400, passive: true}
     - status: [403]
       text: [
         access denied, web application firewall, zugriff verweigert, accès refusé, acceso denegado, acesso negado,
         accesso negato, доступ запрещен, доступ ограничен]
-      unless: [log in, login, logged in, sign in, signed in, members, subscri]
+      unless: [log in, login, logged in, sign in, signed in, members, subscri, token, credentials, scope, is private]
       bare: true
       max_text: 1500
       passive: true
@@ -527,10 +582,12 @@ patterns:
 
   # A denial under a status that Retry does not take for one.
   firewall:
-    - {status: [202, 405, 406, 409, 412, 418, 444, 493, 503, 999], text: *denial, bare: true, max_text: 1500}
-    - {status: [200], heading: *denial_titles, also: *incident, bare: true, max_text: 600}
+    - {status: [202, 405, 406, 412, 418, 444, 455, 493, 503, 999], text: *denial, unless: [maintenance], bare: true, max_text: 1500}
+    - {status: [503], text: [not allowed to access this page], also: *visitor, max_text: 1500}
+    - {status: [200], heading: *denial_titles, also: *visitor, bare: true, max_text: 600}
     - {status: [200], heading: *denial_titles, text: *denial, bare: true, max_text: 400}
-    - {status: [200], text: *denial, also: *incident, bare: true, max_text: 700}
+    - {status: [200], heading: *denial_titles, text: *denial, also: *incident, bare: true, max_text: 700}
+    - {status: [200], text: *denial, also: *visitor, bare: true, max_text: 700}
     - {status: [200], text: [you have been blocked, your request has been blocked, your ip has been blocked, your ip address has been blocked], bare: true, max_text: 80}
     - {status: [200], heading: [too many requests, 429 too many requests], bare: true, max_text: 120}
 

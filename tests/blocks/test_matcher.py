@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from foxmw.blocks.page import MAX_BODY, MAX_TAGS
 from foxmw.blocks.signature import built_in
 from foxmw.errors import ConfigError
-from tests.blocks.pages import CHALLENGE, PROSE, html, verdict
+from tests.blocks.pages import CHALLENGE, PROSE, html, script, verdict
 
 SLOW_DOWN = {
     "name": "mine",
@@ -97,3 +97,10 @@ FRAGMENTS = [
 @given(st.lists(st.sampled_from(FRAGMENTS) | st.binary(max_size=8)), st.sampled_from([200, 302, 403, 999]))
 def test_any_bytes_get_a_verdict(parts, status):
     assert verdict(b"".join(parts), status) in {None, *(each.name for each in built_in())}
+
+
+def test_a_page_with_everyday_scripts_gives_no_clue():
+    code = "function f(a) { if (window['b']) return document.cookie; location.reload() }"
+    everyday = html("Shop", PROSE + script(code)).lower()
+    clues = {clue for each in built_in() if each.applies_to(200) for clue in each.clues}
+    assert [clue for clue in clues if clue in everyday] == []

@@ -71,6 +71,19 @@ WALLS = [
     ("alibaba", 200, html("", script("var arg1='3F';setCookie('acw_sc__v2', x)"))),
     ("google", 429, html("", "Our systems have detected unusual traffic from you. IP address: 192.0.2.1")),
     ("amazon", 200, html("Amazon.com", '<form action="/errors/validateCaptcha"></form>' + " " * 30_000)),
+    ("reddit", 200, html("Reddit", "<form><input type=hidden name=js_challenge></form>")),
+    ("diamwall", 513, html("Wait", '<iframe src="/.well-known/diamwall/load/a.html"></iframe>')),
+    ("bot-detection", 409, script('document.cookie = "humans_1=1"; location.reload()')),
+    ("bot-detection", 403, script("document.cookie = key(); location.reload()")),
+    ("bot-detection", 403, html("Shop", "We do not serve automated requests.")),
+    ("bot-detection", 200, html("Security check", "Cookies must be enabled. <button>Go on</button>")),
+    (
+        "bot-detection",
+        200,
+        html("Security check", NAVIGATION + "We detected unusual traffic. Solve the captcha." + WIDGET),
+    ),
+    ("access-denied", 403, html("Error Page", "Something went wrong.")),
+    ("firewall", 200, "<h2>Requests contrary to the Web firewall are stopped.</h2>Detect client IP"),
     ("rate-limit", 429, "Too Many Requests"),
     ("rate-limit", 429, html("x used Cloudflare to restrict access", "You are being rate limited" + RAY)),
     ("access-denied", 403, html("Oops", "Your IP address has been blocked.")),
@@ -115,6 +128,38 @@ ORDINARY = {
         html("Contact", f"<textarea></textarea>Verify you are human to continue{WIDGET}"),
     ),
     "a look-up form": (200, html("Parcels", f"<input name=parcel>Complete the captcha to continue{WIDGET}")),
+    "a sign-in form under a 403": (403, html("Sign in", f"<input type=password>Verify you are human{WIDGET}")),
+    "a search form": (200, html("Cases", f"<input name=search>Complete the captcha to continue{WIDGET}")),
+    "an upload form": (200, html("Upload", f"<input type=file>Verify you are human{WIDGET}")),
+    "a form with its own captcha": (
+        200,
+        html("Contact", "<textarea></textarea>I am not a robot" + script(src="/captcha/captcha.js")),
+    ),
+    "a second factor": (401, html("Security check", "Enter the code <input name=code>")),
+    "an app that needs cookies": (200, html("Bank", "Please enable JavaScript and cookies to continue.")),
+    "an app that loads behind Cloudflare": (
+        200,
+        html("App", "<h2>Please wait</h2>" + script(src="/cdn-cgi/challenge-platform/h/b/scripts/jsd/a.js")),
+    ),
+    "an app with Akamai's sensor": (200, html("App", script(src="/_sec/cp_challenge/sec-cpt-4-4.js"))),
+    "a frame with Imperva's sensor": (200, html("", script(src="/_Incapsula_Resource?SWJIYLWA=1&ns=1") + " " * 300)),
+    "an app with a captcha's notice": (200, html("Shop", "This site is protected by reCAPTCHA." + WIDGET)),
+    "a product for automation": (200, html("Acme automation tools", WIDGET)),
+    "a short article": (
+        200,
+        html("Are you a robot?", "<article>Sites make you prove you are human to continue.</article>"),
+    ),
+    "a thread on walls": (200, html("Just a moment - Forum", NAVIGATION + "Cloudflare is checking your browser?")),
+    "a description that names markup": (
+        200,
+        html("Notes", head='<meta name=description content="What _cf_chl_opt means">'),
+    ),
+    "a rejected application": (200, html("Status", "Your request was rejected. Reference number 41.")),
+    "a declined payment": (200, html("Request denied", "The card was declined. Transaction ID 7.")),
+    "a country's limit": (200, html("Sorry", "Not in your country. Turn off your VPN. Your IP: 192.0.2.1")),
+    "a conflict": (409, '{"error": "The request was rejected: a newer version exists"}'),
+    "a narrow token": (403, '{"message": "Access denied: the token lacks the scope"}'),
+    "an upgrade": (503, html("Back soon", "Access has been temporarily paused. We upgrade our bot protection.")),
     "a captcha's demo": (200, html("reCAPTCHA demo", WIDGET)),
     "a poem": (200, html("Just a moment", "<h1>Just a moment</h1>The kettle sings.")),
     "a manual": (200, html("Reset", "Press and hold the button for a few seconds.")),
@@ -167,7 +212,7 @@ def test_a_header_names_a_block_only_if_a_wall_alone_sends_it(name, status, head
 
 def test_every_phrase_is_written_as_pages_are_read():
     for signature in built_in():
-        phrases = signature.text | signature.also | signature.unless | signature.heading | signature.markup
+        phrases = signature.phrases | signature.heading
         assert [phrase for phrase in phrases if plain(phrase) != phrase.strip()] == []
         assert signature.max_text is not None or not (phrases or signature.bare), signature.name
 
