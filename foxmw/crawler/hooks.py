@@ -92,17 +92,18 @@ class Hooks(Middleware):
             except Exception as unhandled:
                 return await self._rescue(job, unhandled)
             return await self._responded(job, response)
-        before_any_response = not job.responded
-        response, _ = await self._recover(job, error, 0)
-        return await (self._responded_by_all if before_any_response else self._responded)(job, response)
+        response, resume = await self._recover(job, error, 0)
+        if job.responded:
+            return await self._responded(job, response, resume)
+        return await self._responded_by_all(job, response)
 
     async def _responded_by_all(self, job: HookedJob, response: Response) -> Response:
         if self._inner:
             response = await self._inner._responded_by_all(job, response)
         return await self._responded(job, response)
 
-    async def _responded(self, job: HookedJob, response: Response) -> Response:
-        request, resume = job.request, 0
+    async def _responded(self, job: HookedJob, response: Response, resume: int = 0) -> Response:
+        request = job.request
         job.responded, job.errors_are_final = True, not self._downloads.response_exceptions
         for place, hook in self._on_response:
             if job.follow_up:

@@ -10,7 +10,7 @@ from functools import partial
 from ipaddress import ip_address
 from pathlib import Path
 from types import MethodType
-from typing import Any
+from typing import Any, cast
 
 import scrapy
 from pydispatch import dispatcher
@@ -308,10 +308,8 @@ class Engine:
 
     def __init__(self, crawler: Crawler) -> None:
         self._crawler = crawler
-        self._engine: Any = crawler.engine
-        self._slot: Any = self._engine._slot
-        self._scraper: Any = self._engine.scraper
-        self._downloader: Any = self._engine.downloader
+        self._engine = cast(Any, crawler.engine)
+        self._slot, self._scraper, self._downloader = self._engine._slot, self._engine.scraper, self._engine.downloader
         self.spider_middlewares: tuple[object, ...] = self._scraper.spidermw.middlewares
         self.has_only_stock_spider_middlewares = all(map(_is_stock, self.spider_middlewares))
         self.call_spider: Callable[[Response | Failure, Request], Awaitable[Any]] = self._scraper.call_spider_async
