@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from pathlib import Path
 
 from foxmw.config.schema import Config
@@ -11,11 +11,17 @@ from foxmw.errors import ConfigError
 logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.4
+Load = Callable[[], Config]
+Apply = Callable[[Config], Awaitable[None]]
 
 
-async def watch(file: Path, load: Callable[[], Config], apply: Callable[[Config], Awaitable[None]]) -> None:
-    """Applies each good edit, until it is cancelled."""
-    applied = previous = await asyncio.to_thread(_stamp, file)
+def watch(file: Path, load: Load, apply: Apply) -> Coroutine[None, None, None]:
+    """Applies each good edit made after this call, however late it starts to run, until it is cancelled."""
+    return _follow(file, _stamp(file), load, apply)
+
+
+async def _follow(file: Path, applied: tuple[int, ...] | None, load: Load, apply: Apply) -> None:
+    previous = applied
     while True:
         await asyncio.sleep(POLL_SECONDS)
         stamp = await asyncio.to_thread(_stamp, file)
