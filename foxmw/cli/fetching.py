@@ -10,15 +10,15 @@ from foxmw.builder import build_chain
 from foxmw.cli.project import Project
 from foxmw.client import Client
 from foxmw.config.load import load_config
-from foxmw.config.schema import Layers
+from foxmw.config.schema import Layers, MonitorOptions
 from foxmw.config.sources import find_file
 from foxmw.errors import FoxmwError, StatusError
 from foxmw.urls import WEB_SCHEMES, origin_of, redact
 
 L = TypeVar("L", bound=Layers)
 
-# A page that is asked for by name is never skipped or marked, and a crawl may own the metrics port.
-_LEFT_OUT = ("deltafetch", "dedup", "metrics")
+# A page that is asked for by name is never skipped or marked.
+_LEFT_OUT = ("deltafetch", "dedup")
 
 
 class FetchFailed(FoxmwError):
@@ -41,7 +41,9 @@ def client_for(file: str | None) -> Client:
     # Outside a project there are no Scrapy settings to keep, not even Scrapy's default concurrency.
     config = project.setup().resolved.config if project.exists else load_config(file or find_file(project.settings))
     domains = {name: _trusting_named(entry) for name, entry in config.domains.items()}
-    config = config.model_copy(update={"middleware": _trusting_named(config.middleware), "domains": domains})
+    # The metrics port and the report belong to the crawl.
+    changes = {"middleware": _trusting_named(config.middleware), "domains": domains, "monitor": MonitorOptions()}
+    config = config.model_copy(update=changes)
     return Client(build_chain(config, without=_LEFT_OUT), config=config)
 
 

@@ -52,6 +52,12 @@ def test_the_command_line_names_its_own_host_only(foxmw, serve, configure):
     assert "private address" in foxmw("get", origin.url()).err
 
 
+def test_get_leaves_the_crawls_report_alone(foxmw, serve, configure, tmp_path):
+    configure("monitor: {report: report.html}")
+    (tmp_path / "report.html").write_text("last night")
+    assert foxmw("get", serve(site({})).url()).code == 0 and (tmp_path / "report.html").read_text() == "last night"
+
+
 def test_the_projects_robots_setting_holds_and_deltafetch_skips_nothing(foxmw, serve, project, configure):
     origin = serve(site({}), robots="User-agent: *\nDisallow: /secret")
     project(ROBOTSTXT_OBEY=True)
