@@ -4,7 +4,7 @@ import asyncio
 import ssl
 from urllib.request import getproxies, proxy_bypass_environment  # type: ignore[attr-defined]
 
-from scrapy.exceptions import DownloadTimeoutError
+from scrapy.exceptions import DecompressionError, DownloadTimeoutError
 from scrapy.http import Response
 
 from foxmw.config.schema import ClientOptions
@@ -69,4 +69,8 @@ async def _decoded_body(download: Download) -> bytes:
                 fields.pop(b"Content-Encoding", None)
     except TimeoutError:
         raise DownloadTimeoutError(download.too_slow()) from None
+    except DecompressionError:
+        # Browsers never read the body of a redirect, so servers get away with mislabelling it.
+        if not (300 <= download.head.status < 400 and b"Location" in fields):
+            raise
     return body

@@ -42,6 +42,12 @@ def test_a_request_goes_out_with_defaults_under_its_own_headers(wire):
     )
 
 
+def test_a_redirect_survives_a_mislabelled_body(wire):
+    moved = ok(b"Not gzip", b"Location: /new", b"Content-Encoding: gzip").replace(b"200 OK", b"301 Moved")
+    server = wire({"/": moved})
+    assert fetch_once(server.url()).headers["Location"] == b"/new"
+
+
 def test_a_host_keeps_its_trailing_dot(wire):
     server = wire()
     fetch_once(server.url(host="site.test."))
