@@ -55,6 +55,8 @@ class Cookies(Layer[CookiesOptions]):
         paths = [context.jobdir / "cookies.json"] if context.jobdir else []
         if self.options.persist:
             paths.append(self.options.path or default_path(context.config.state_dir, context.name))
+        elif self.options.path and self.enabled:
+            logger.warning("cookies.path is not used, since cookies.persist is off.")
         self._savers = [self._restore(path) for path in paths] if self.enabled else []
 
     def _restore(self, path: Path) -> Saver:

@@ -173,3 +173,8 @@ def test_a_bad_given_cookie_is_left_out_and_reported_without_its_value(caplog):
 def test_a_cookie_given_over_https_is_secure_unless_it_says_otherwise():
     cookies = [{"name": "a", "value": "1"}, {"name": "b", "value": "2", "secure": False}]
     assert sent({}, Request(SHOP, cookies=cookies), "http://shop.test/") == ["a=1; b=2", "b=2"]
+
+
+def test_a_path_without_persist_is_warned_of(tmp_path, caplog):
+    fetch_all([Cookies(path=tmp_path / "jar.json")], ScriptedFetcher(default=setting("a=1")), [SHOP])
+    assert "cookies.persist is off" in caplog.text and not list(tmp_path.iterdir())
