@@ -165,6 +165,7 @@ def test_start_requests_and_their_redirects_are_skipped_only_on_request(run):
     run(starts("/1", "/old"), site)
     assert run(starts("/1", "/old"), site) == ["/1", "/new"]
     assert run(starts("/1", "/old", foxmw={"deltafetch": True}), site) == []
+    assert run(starts("/1", "/old", deltafetch=True), site) == []
 
 
 @pytest.mark.parametrize(

@@ -118,8 +118,8 @@ class DeltaFetch(Layer[DeltaFetchOptions]):
         await self._ledger.close()
 
     def _may_skip(self, job: Job) -> bool:
-        if job.meta.deltafetch is not None:
-            return job.meta.deltafetch
+        if (asked := job.original.meta.get("deltafetch", job.meta.deltafetch)) is not None:
+            return bool(asked)
         return not self.context.in_crawl or source_of(job.original) not in ("user", "hop")
 
     async def _find(self, keys: tuple[bytes, ...], callback: str, options: DeltaFetchOptions) -> Mark | None:
