@@ -15,7 +15,9 @@ UNKNOWN_DOWNLOAD = 5.0
 
 
 class Answers:
-    __slots__ = ("_refusal", "_refused_at", "asked_at", "busy", "limit", "room", "room_at", "turn")
+    __slots__ = (
+        "_refusal", "_refused_at", "asked_at", "busy", "limit", "places", "places_since", "room", "room_at", "turn",
+    )  # fmt: skip
 
     def __init__(self, budget: str) -> None:
         self.turn = asyncio.Lock()
@@ -24,6 +26,8 @@ class Answers:
         """The terms and the time of the last question."""
         self.room, self.room_at = 0, -inf
         """What was left of the quota, and when."""
+        self.places, self.places_since = 0, -inf
+        """How much of the quota this worker held when the last outage began, and when that was."""
         self.busy = 0.0
         """About the longest of the recent downloads, in seconds."""
         self._refusal: Wait | None = None

@@ -25,7 +25,7 @@ def share_wait(limit: Limit, own: Budget, seen: Answers, seat: Seat, since: floa
         # Another worker may have sent just before the outage.
         (since + gap - now, term),
         (own.sent_at + seat.workers * _gap(seen.limit, own)[0] - now, term),
-        (_quota_wait(limit, seen, gap, since, now), "quota"),
+        (_quota_wait(limit, own, seen, gap, since, now), "quota"),
     ]
     step, time = gap * (1 + SLACK), now + seat.offset
     if gap:
@@ -56,16 +56,24 @@ def _gap(limit: Limit, own: Budget) -> tuple[float, str]:
     )
 
 
-def _quota_wait(limit: Limit, seen: Answers, gap: float, since: float, now: float) -> float:
-    """Until the sends from before the outage have left the window, only the room that is sure is used."""
-    if not limit.quota:
+def _quota_wait(limit: Limit, own: Budget, seen: Answers, gap: float, since: float, now: float) -> float:
+    """Until the sends from before the outage have left the window, only the room that is sure is used.
+
+    That is what was left of the quota, and the places that this worker's own sends give up.
+    """
+    if not limit.quota or now >= since + limit.window:
         return 0.0
+    sends = own.sends or ()
+    if seen.places_since != since:
+        seen.places, seen.places_since = sum(sent > since - limit.window for sent in sends), since
     unseen = since - seen.room_at
     taken = min(
         (limit.burst + unseen * limit.rate) / min(limit.cost, 1) if limit.rate else inf,
         1 + unseen / limit.delay if limit.delay else inf,
     )
-    return 0.0 if now < since + (seen.room - taken) * gap else since + limit.window - now
+    if now < since + (seen.room - taken) * gap or len(sends) < seen.places:
+        return 0.0
+    return (min(sends[-seen.places], since) if seen.places else since) + limit.window - now
 
 
 def _turn_wait(limit: Limit, seen: Answers, seat: Seat, cap: int, step: float, time: float) -> float:

@@ -260,6 +260,13 @@ def test_local_uses_most_of_each_share_and_what_is_left_of_a_long_quota():
     assert all(26 <= sum(start > 2.5 for start, _ in sends) <= 30 for sends in fleet)
 
 
+def test_local_keeps_each_workers_places_in_a_quota():
+    fleet = crawl_through_an_outage(Limit("a.example", quota=30, window=30), 3, 0.01, 29, seconds=90)
+    assert all(sum(29 < start < 59 for start, _ in sends) >= 7 for sends in fleet)
+    starts = sorted(start for sends in fleet for start, _ in sends)
+    assert all(b - a >= 30 - 1e-5 for a, b in zip(starts, starts[30:], strict=False))
+
+
 def test_a_backend_is_named_by_its_import_path():
     fetcher = ScriptedFetcher()
     config = {
