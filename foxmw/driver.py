@@ -94,6 +94,8 @@ class Driver:
             if NOT_BEFORE in job.request.meta:
                 await self.gate.wait_until_due(job)
             response = await fetch(job)
+            if job.follow_up and job.follow_up.delay:
+                self.gate.check_hold(job)
         except Exception as error:
             if job.scheduled and isinstance(error, Interrupted | LimiterUnavailable):
                 return job.again()

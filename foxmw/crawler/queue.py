@@ -20,6 +20,7 @@ from foxmw.limits import Host, Lane, Limits
 from foxmw.meta import lenient_options_of
 from foxmw.middleware.layer import Layer
 from foxmw.pacing.budget import EPSILON
+from foxmw.pacing.forecast import head_start
 from foxmw.pacing.waitlist import Waitlist
 from foxmw.urls import origin_of
 
@@ -44,6 +45,10 @@ class _Line:
     """Set while it is thought to be ready."""
     waiting: tuple[float, str] | None = None
     """Since when, and on which term."""
+
+    def priority(self) -> int:
+        """That of its next request: the least goes first."""
+        return self.requests.next_priority() or 0
 
 
 class HostQueue(LaneQueues):
@@ -156,12 +161,16 @@ class HostQueue(LaneQueues):
                 # A request that is going to fail need not wait to hear it.
                 if wait is None or (limits.max_wait is not None and wait.seconds > limits.max_wait):
                     return line, limits
+                early = head_start(line.host) if wait.seconds else 0.0
+                if early and wait.seconds <= early + EPSILON:
+                    return line, limits
                 # Before joining a line, which may call another lane into the heap.
                 heappop(self._ready)
                 line.rank = None
                 if line.waiting is None or wait.seconds:
                     line.waiting = (line.waiting[0] if line.waiting else self._now()), wait.term
-                self._waitlist.join(line, wait.budget, wait.ask_in)
+                self._waitlist.join(line, wait.budget, min(wait.ask_in, wait.seconds - early) if early else wait.ask_in)
+                self._waitlist.overtake(line, _Line.priority)
             else:
                 heappop(self._ready)
         return None
@@ -188,11 +197,13 @@ class HostQueue(LaneQueues):
             self.close_lane(line.name)
         elif line.rank or line not in self._waitlist:
             self._offer(line)
+        else:
+            self._waitlist.overtake(line, _Line.priority)
 
     def _offer(self, line: _Line) -> None:
         # Only a plain lane hears when its load falls, so only it is ranked by that.
         load = line.host.in_flight + self._forecast.claims_on(line.name) if line.name == line.lane.host else 0
-        rank = (line.requests.next_priority() or 0, load, line.turn, line.name)
+        rank = (line.priority(), load, line.turn, line.name)
         if rank != line.rank:
             line.rank = rank
             heappush(self._ready, rank)

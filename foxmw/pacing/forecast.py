@@ -3,9 +3,14 @@
 from collections.abc import Callable, Hashable
 from math import inf
 
-from foxmw.limits import Limits
+from foxmw.clock import Clock
+from foxmw.limits import Host, Limits
 from foxmw.pacing.backend import Limiter, Wait
 from foxmw.pacing.budget import EPSILON
+
+# A way from the queue to the gate that takes fewer seconds than this is not worth a head start.
+SHORT_WAY = 0.05
+WAYS = "ways"
 
 
 def paused_line(host: str) -> str:
@@ -13,12 +18,18 @@ def paused_line(host: str) -> str:
     return f"paused:{host}"
 
 
+def head_start(host: Host) -> float:
+    """Seconds by which a request should leave the queue early."""
+    # The shorter of the last two ways, since one alone may have waited for robots.txt.
+    return float(min(host.state.get(WAYS, (0.0,))))
+
+
 class Forecast:
     """A guess, and only ever a way to save time: the gate alone keeps the limits."""
 
-    def __init__(self, limiter: Limiter) -> None:
-        self._limiter = limiter
-        self._claims: dict[Hashable, Limits] = {}
+    def __init__(self, limiter: Limiter, clock: Clock) -> None:
+        self._limiter, self._now = limiter, clock.now
+        self._claims: dict[Hashable, tuple[Limits, float]] = {}
         self.claimed: dict[str, int] = {}
         """For each budget, the requests that have left the queue and are not yet admitted."""
         self.watchers: list[Callable[[str], None]] = []
@@ -42,14 +53,24 @@ class Forecast:
 
     def claim(self, owner: Hashable, limits: Limits) -> None:
         if owner not in self._claims:
-            self._claims[owner] = limits
+            self._claims[owner] = limits, self._now()
             for limit in limits.budgets:
                 self.claimed[limit.budget] = self.claimed.get(limit.budget, 0) + 1
 
+    def arrived(self, owner: Hashable) -> None:
+        """Times the way to the gate, which a project's own middlewares can make long."""
+        if claim := self._claims.get(owner):
+            state, seconds = claim[0].host.state, self._now() - claim[1]
+            if seconds > SHORT_WAY:
+                state[WAYS] = state.get(WAYS, (0.0, 0.0))[1], seconds
+            else:
+                state.pop(WAYS, None)
+
     def drop_claim(self, owner: Hashable) -> None:
         """Ends a claim, if there is one."""
-        if (limits := self._claims.pop(owner, None)) is None:
+        if (claim := self._claims.pop(owner, None)) is None:
             return
+        limits, _ = claim
         for limit in limits.budgets:
             if left := self.claimed.pop(limit.budget) - 1:
                 self.claimed[limit.budget] = left

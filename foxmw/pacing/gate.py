@@ -31,7 +31,7 @@ CLOSING_GRACE = 10.0
 class Gate:
     def __init__(self, limiter: Limiter, config: Config, clock: Clock, random: Random, events: Events) -> None:
         self.limiter, self._clock, self._random, self._events = limiter, clock, random, events
-        self.forecast = Forecast(limiter)
+        self.forecast = Forecast(limiter, clock)
         self._room = WaitingRoom()
         self.forecast.watchers.append(self._room.wake)
         self._holding: set[asyncio.Task[None]] = set()
@@ -96,6 +96,13 @@ class Gate:
             if outcome:
                 self._events.about(job, "wait", seconds=self._clock.now() - started, reason=outcome, detail="backoff")
 
+    def check_hold(self, job: Job) -> None:
+        """Fails a request whose host is held past its max_wait, which a backoff as long as the hold would hide."""
+        max_wait, held = self.limits(job.lane, job.host, job.limits).max_wait, job.host.held_until - self._clock.now()
+        if max_wait is not None and held > max_wait + EPSILON:
+            self._events.about(job, "wait", reason="budget_exceeded", detail="hold")
+            raise _over_budget(job, Wait(job.lane.host, "hold", held, held), max_wait)
+
     def hold(self, host: Host, seconds: float) -> None:
         """Holds a host: in this process at once, and for other workers as soon as the backend hears."""
         self._hold_here(host, seconds)
@@ -142,6 +149,7 @@ class Gate:
         return gated
 
     async def _admit(self, job: Job) -> tuple[Limits, Permit]:
+        self.forecast.arrived(job.original)
         limits, answer = await self._ask(job)
         if isinstance(answer, Permit):
             return limits, answer
@@ -204,13 +212,11 @@ class Gate:
     def _patience(self, job: Job, limits: Limits, wait: Wait, arrived: float) -> float:
         """Seconds for which the request may still wait, or an error."""
         to_close = self._time_to_close(job, wait)
-        left = inf if limits.max_wait is None else arrived + limits.max_wait - self._clock.now()
+        if limits.max_wait is None:
+            return to_close
+        left = arrived + limits.max_wait - self._clock.now()
         if wait.seconds > left + EPSILON or left <= EPSILON:
-            more = f"{wait.seconds:.3g} s more" if wait.seconds else "longer"
-            raise WaitBudgetExceeded(
-                f"A request to {job.lane.host} must wait {more} ({wait.term}), past max_wait of {limits.max_wait:g} s",
-                wait.seconds,
-            )
+            raise _over_budget(job, wait, limits.max_wait)
         return min(left, to_close)
 
     async def _release(self, job: Job, limits: Limits, permit: Permit, response: Response | None) -> None:
@@ -231,6 +237,12 @@ class Gate:
         finally:
             host.in_flight -= 1
             self.forecast.changed(limits)
+
+
+def _over_budget(job: Job, wait: Wait, max_wait: float) -> WaitBudgetExceeded:
+    more = f"{wait.seconds:.3g} s more" if wait.seconds else "longer"
+    message = f"A request to {job.lane.host} must wait {more} ({wait.term}), past max_wait of {max_wait:g} s"
+    return WaitBudgetExceeded(message, wait.seconds)
 
 
 def _ceiling(permit: Permit) -> float:

@@ -39,6 +39,13 @@ class Waitlist(Generic[T]):
             if seconds < inf:
                 self._timers[budget] = asyncio.get_running_loop().call_later(seconds, self.wake, budget)
 
+    def overtake(self, waiter: T, rank: Callable[[T], int]) -> None:
+        """Makes a waiter the first of its line, if it has a lower rank than the first."""
+        line = self.lines[self._places[waiter]]
+        if (first := next(iter(line))) is not waiter and rank(waiter) < rank(first):
+            line.move_to_end(waiter, last=False)
+            self._call(waiter)
+
     def leave(self, waiter: T) -> None:
         if (budget := self._places.pop(waiter, None)) is None:
             return

@@ -97,6 +97,26 @@ def test_priority_holds_within_and_across_hosts():
     assert Rig(slots=1).push(*requests).crawl().urls == [request.url for request in reversed(requests)]
 
 
+def test_priority_holds_between_lanes_that_wait_for_one_budget():
+    rig = Rig({"domains": {"a.test": {"ratelimit": {"min_delay": 1}, "shared": True}}})
+    rig.push(*pages("1.a.test", 3), *pages("2.a.test", 3), *pages("urgent.a.test", 3, priority=1))
+    assert times(rig.crawl(), "urgent.a.test") == pytest.approx([0, 1, 2])
+
+
+@pytest.mark.parametrize("delay", [0.25, 3])
+def test_time_in_a_slow_middleware_is_not_added_to_a_delay(delay):
+    rig = Rig({"middleware": {"ratelimit": {"min_delay": delay}, "concurrency": {"per_domain": 8}}})
+    fetch = rig.fetch
+
+    async def slow(job):
+        await asyncio.sleep(1)
+        return await fetch(job)
+
+    rig.fetch = slow
+    sent = rig.push(*pages("a.test", 23)).crawl().times
+    assert sent[-1] - sent[2] == pytest.approx(20 * delay)
+
+
 def test_a_backoff_holds_no_place_and_counts_as_queued():
     rig = Rig({"middleware": {"retry": {"base_delay": 20}}}, ScriptedFetcher({"/0": [reply(500), reply()]}), slots=1)
     fetcher = rig.push(*pages("a.test", 3)).crawl()

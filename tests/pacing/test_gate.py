@@ -66,6 +66,13 @@ def test_a_hold_past_max_wait_fails_those_who_already_wait():
     assert clock.now() == 1
 
 
+def test_a_retry_does_not_sit_out_a_hold_past_max_wait():
+    chain, clock = [RateLimit(100, max_wait=30), Retry()], FakeClock()
+    [error] = fetch_all(chain, ScriptedFetcher(default=pushback(60)), [A], clock=clock)
+    assert (type(error), error.retry_after, clock.now()) == (WaitBudgetExceeded, 60, 0)
+    assert times([RateLimit(100, max_wait=30), Retry()], [pushback(30), reply()], [A]) == approx([0, 30])
+
+
 def test_a_wait_is_reported_with_its_term_and_outcome():
     waits = []
     times(RateLimit(min_delay=2), [reply()], [A, A], events={"wait": waits.append})
