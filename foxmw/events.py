@@ -1,5 +1,6 @@
 """What happened, told once to stats, signals, metrics, the report and users' own code."""
 
+import inspect
 import logging
 from collections.abc import Callable
 from typing import NamedTuple
@@ -53,6 +54,8 @@ class Events:
     def on(self, kind: str, listener: Listener) -> None:
         if kind not in KINDS:
             raise ConfigError(f"There is no event {kind!r}. The events are: {', '.join(KINDS)}.")
+        if inspect.iscoroutinefunction(listener):
+            raise ConfigError("A listener must be a plain function. It can start a task for work that waits.")
         self._listeners[kind].append(listener)
 
     def emit(self, event: Event) -> None:

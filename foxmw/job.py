@@ -97,7 +97,7 @@ class Job:
                 # By identity, since a layer may mark a value as its own without changing it.
                 if [*map(id, old)] != [*map(id, new)] and request.headers.getlist(name) == new:
                     request.headers.pop(name, None)
-                    if old:
+                    if name in before:
                         request.headers[name] = old
         return request
 

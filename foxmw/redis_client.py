@@ -45,7 +45,7 @@ def address(options: RedisOptions) -> str:
     # An @ past the host means that part of a password was read as the host or the port.
     if url is None or (parts.scheme != "unix" and "@" in parts.path + parts.query + parts.fragment):
         raise ConfigError(
-            "redis.url: expected redis://[:password@]host[:port][/db], rediss://... or unix://..., "
+            "redis.url: expected a URL such as redis://localhost:6379/0, rediss://... or unix://..., "
             "with any /, ?, # or @ in the password percent-encoded"
         )
     return str(url.get("path") or f"{url.get('host', 'localhost')}:{url.get('port', 6379)}")

@@ -17,7 +17,7 @@ from scrapy.utils.request import RequestFingerprinter
 
 from foxmw.builder import build_chain, build_layer
 from foxmw.chain import Chain, Middleware
-from foxmw.config.components import STOCK
+from foxmw.config.components import STOCK, has_whole_chain, listed_layers
 from foxmw.config.describe import differences
 from foxmw.config.load import load_config
 from foxmw.crawler import stats
@@ -38,7 +38,6 @@ from foxmw.monitor.narrator import Narrator
 logger = logging.getLogger("foxmw")
 
 M = TypeVar("M", bound=Middleware)
-CHAIN = "foxmw.crawler.middleware.ChainMiddleware"
 # The gate replaces Scrapy's slots, so their work is done even when only other layers are listed.
 SLOT_LAYERS: tuple[type[Layer[Any]], ...] = (Concurrency, RateLimit, AutoThrottle)
 
@@ -58,12 +57,7 @@ class Runtime:
         if not is_asyncio_available():
             raise ConfigError("foxmw needs Scrapy's default asyncio reactor, or none: remove TWISTED_REACTOR.")
         self._crawler, settings = crawler, crawler.settings
-        listed = [
-            load_object(path) for path, order in settings.getdict("DOWNLOADER_MIDDLEWARES").items() if order is not None
-        ]
-        classes = [each for each in listed if isinstance(each, type)]
-        self._singles = {each.section for each in classes if issubclass(each, Layer)}
-        self._has_chain = any(issubclass(each, load_object(CHAIN)) for each in classes)
+        self._singles, self._has_chain = listed_layers(settings), has_whole_chain(settings)
         name = (crawler.spider or crawler.spidercls).name
         load = partial(load_config, settings=settings, spider=name, spidercls=crawler.spidercls, enable=self._singles)
         self._config = load()

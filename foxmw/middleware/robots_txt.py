@@ -74,7 +74,7 @@ class RobotsTxt(Layer[RobotsOptions]):
 
     def wrap(self, fetch: Fetcher) -> Fetcher:
         obey = super().wrap(fetch)
-        return lambda job: _send_robots(job, fetch) if job.request.meta.get(IS_ROBOTS) else obey(job)
+        return lambda job: _send_robots(job, fetch, self.context) if job.request.meta.get(IS_ROBOTS) else obey(job)
 
     def limit(self, limits: Limits, options: RobotsOptions) -> None:
         for site in limits.host.state.get(self.section, {}).values():
@@ -208,13 +208,13 @@ class RobotsTxt(Layer[RobotsOptions]):
         job.host.keep(site.expires + options.unreachable_wait)
 
 
-async def _send_robots(job: Job, fetch: Fetcher) -> Response:
+async def _send_robots(job: Job, fetch: Fetcher, context: Context) -> Response:
     """The layer's own request, on its way through the chain."""
     job.limits.append(_keep_delays)
     response = await fetch(job)
     if _is_failure(response):
         job.fault = errors.StatusError(response)  # Or the HTTP cache would repeat it for good.
-    elif job.follow_up is None and (hop := next_hop(job, response)):
+    elif job.follow_up is None and (hop := next_hop(job, response, context.settings)):
         job.follow(FollowUp(hop, Cause.REDIRECT))
     return response
 

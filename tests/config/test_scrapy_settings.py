@@ -117,9 +117,13 @@ def test_a_stock_middleware_set_to_none_is_off_until_the_file_or_a_listing_says_
     [
         ({"DOWNLOADER_MIDDLEWARES": {STOCK_RETRY: None, components.OwnRetry: 550}}, {"retry"}),
         ({"DOWNLOADER_MIDDLEWARES": {"tests.config.components.OwnCookies": 700}}, {"cookies"}),
-        ({"DOWNLOADER_MIDDLEWARES": {"scrapy_zyte_api.ScrapyZyteAPIDownloaderMiddleware": 633}}, {"cookies"}),
+        (
+            {"DOWNLOADER_MIDDLEWARES": {"scrapy_zyte_api.ScrapyZyteAPIDownloaderMiddleware": 633}},
+            {"cookies", "concurrency", "autothrottle"},
+        ),
         ({"DOWNLOADER_MIDDLEWARES": {components.OwnRetry: None, components.OwnRefresh: 580}}, set()),
-        ({"DOWNLOADER_MIDDLEWARES": {STOCK_RETRY: 90}}, set()),
+        ({"DOWNLOADER_MIDDLEWARES": {STOCK_RETRY: 550}}, set()),
+        ({"DOWNLOADER_MIDDLEWARES": {STOCK_RETRY: 90}}, {"retry"}),
         ({"EXTENSIONS": {components.OwnThrottle: 0}}, {"autothrottle"}),
         ({"SPIDER_MIDDLEWARES": {components.OwnDepth: 900}}, {"depth_limit"}),
         ({"DUPEFILTER_CLASS": "scrapy.dupefilters.BaseDupeFilter"}, {"dedup"}),

@@ -99,11 +99,12 @@ def test_a_secret_among_the_default_headers_stays_off_a_hop_to_another_origin(se
         site({**pages, "/other": [page(status=503, headers=[("Set-Cookie", "b=2")])] * 2 + [page()]}), hosts=2
     )
     secrets = {"authorization": "Bearer t", "x-api-key": "k", "cookie": "a=1", "host": "shop.test"}
-    settings = {"DEFAULT_REQUEST_HEADERS": {**secrets, "x-plain": "1"}}
+    settings = {"DEFAULT_REQUEST_HEADERS": {**secrets, "x-plain": "1"}, "ROBOTSTXT_OBEY": True}
     crawl([origin.url()], "middleware: {retry: {base_delay: 1ms}, guard: {private: allow}}", settings, route=route)
     assert secrets.items() <= origin.seen("/same")[0].headers.items()
     assert cookies(origin, "/other") == [None, "b=2", "b=2"]
-    assert all(not secrets.items() & hit.headers.items() and hit.headers["x-plain"] for hit in origin.seen("/other"))
+    elsewhere = origin.seen("/robots.txt", 1) + origin.seen("/other")
+    assert [(secrets.items() & hit.headers.items(), hit.headers["x-plain"]) for hit in elsewhere] == [(set(), "1")] * 4
 
 
 def test_a_projects_later_middleware_may_set_cookies_and_their_meta_keys(serve, crawl):
