@@ -16,6 +16,8 @@ from foxmw.pacing.pushback import PUSHBACK_STATUSES
 
 logger = logging.getLogger(__name__)
 
+# No timer keeps a shorter delay than this, so asking for one would only make the queue poll.
+TIMER_STEP = 0.001
 ALPHA = 0.3
 
 
@@ -76,6 +78,8 @@ class AutoThrottle(Layer[AutoThrottleOptions]):
     def limit(self, limits: Limits, options: AutoThrottleOptions) -> None:
         throttle: Throttle = limits.host.state.get(self.section, _UNKNOWN)
         delay = throttle.delay(options)
+        if delay < TIMER_STEP and not options.min_delay:
+            return
         limits.own.space(delay)
         # A backend remembers a send only for as long as the delay was then, and it may have grown.
         if (left := throttle.sent_at + delay - self.context.clock.now()) > 0:
