@@ -1,13 +1,14 @@
 """One tree of errors, each with a stable `kind`."""
 
 import asyncio
-from typing import Any
+from typing import Any, cast
 
 from scrapy.exceptions import DownloadCancelledError, DownloadTimeoutError, IgnoreRequest
 from scrapy.http import Response
 from scrapy.spidermiddlewares.httperror import HttpError
 from twisted.internet import defer
 from twisted.internet import error as twisted_error
+from twisted.python.failure import Failure
 
 from foxmw.urls import redact
 
@@ -165,8 +166,10 @@ _TIMEOUTS = (TimeoutError, DownloadTimeoutError, twisted_error.TimeoutError, def
 _CANCELLATIONS = (asyncio.CancelledError, defer.CancelledError, DownloadCancelledError)
 
 
-def classify(error: BaseException) -> str:
+def classify(error: BaseException | Failure) -> str:
     """The stable kind of any error, foxmw's or not."""
+    if isinstance(error, Failure):
+        return classify(cast(BaseException, error.value))
     if isinstance(error, FoxmwError):
         return error.kind
     if isinstance(error, HttpError):

@@ -8,6 +8,7 @@ from scrapy.exceptions import DownloadTimeoutError, IgnoreRequest
 from scrapy.http import HtmlResponse
 from scrapy.spidermiddlewares.httperror import HttpError
 from twisted.internet import defer
+from twisted.python.failure import Failure
 
 from foxmw import Blocked, FoxmwError, Refusal, StatusError, WaitBudgetExceeded, classify, errors
 
@@ -70,3 +71,7 @@ def test_a_message_holds_no_secret(cls):
 )
 def test_any_error_has_a_kind(error, kind):
     assert classify(error) == kind
+
+
+def test_an_errbacks_failure_is_classified_by_its_error():
+    assert classify(Failure(TimeoutError())) == "timeout"
