@@ -133,7 +133,9 @@ class Retry(Layer[RetryOptions]):
             return True
         clock = self.context.clock
         free, last = job.original.meta.get(FREE_RETRIES, (0, clock.wall() - RECENTLY))
-        serves_others = clock.now() - job.host.last_served <= clock.wall() - last
+        # A backoff can be shorter than the downloads that are under way.
+        span = max(clock.wall() - last, RECENTLY if job.host.in_flight else 0)
+        serves_others = clock.now() - job.host.last_served <= span
         return _status(outcome) == 429 and serves_others and free < MAX_FREE_RETRIES
 
     def _spider_handles(self, request: Request, status: int) -> bool:

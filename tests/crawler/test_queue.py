@@ -117,6 +117,13 @@ def test_time_in_a_slow_middleware_is_not_added_to_a_delay(delay):
     assert sent[-1] - sent[2] == pytest.approx(20 * delay)
 
 
+def test_a_429_costs_no_retry_while_slow_pages_are_being_served():
+    fetcher = ScriptedFetcher({"/busy": [reply(delay=1), *[reply(429)] * 7, reply()]}, default=reply(delay=20))
+    rig = Rig({"middleware": {"retry": {"base_delay": 0.01}}}, fetcher)
+    rig.push("http://a.test/busy", "http://a.test/slow", "http://a.test/busy").crawl()
+    assert [response.status for response in rig.ended] == [200] * 3
+
+
 def test_a_backoff_holds_no_place_and_counts_as_queued():
     rig = Rig({"middleware": {"retry": {"base_delay": 20}}}, ScriptedFetcher({"/0": [reply(500), reply()]}), slots=1)
     fetcher = rig.push(*pages("a.test", 3)).crawl()
