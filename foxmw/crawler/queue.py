@@ -28,6 +28,8 @@ from foxmw.urls import origin_of
 LANE_PREFIX = "1|"
 # With JOBDIR_SYNC_EVERY, copies of the delayed requests stay on disk in this lane, in case of a crash.
 SPARES = f'{LANE_PREFIX}[""]'
+# The end of a claim wakes its line. Until then, a short delay may not become a rate of polling.
+CLAIM_POLL = 0.01
 _PLAIN = Lane("")[1:]
 
 Rank = tuple[int, int, int, str]
@@ -169,7 +171,10 @@ class HostQueue(LaneQueues):
                 line.rank = None
                 if line.waiting is None or wait.seconds:
                     line.waiting = (line.waiting[0] if line.waiting else self._now()), wait.term
-                self._waitlist.join(line, wait.budget, min(wait.ask_in, wait.seconds - early) if early else wait.ask_in)
+                ask_in = min(wait.ask_in, wait.seconds - early) if early else wait.ask_in
+                self._waitlist.join(
+                    line, wait.budget, max(ask_in, CLAIM_POLL * (wait.budget in self._forecast.claimed))
+                )
                 self._waitlist.overtake(line, _Line.priority)
             else:
                 heappop(self._ready)
