@@ -28,9 +28,7 @@ def run(scenario, client=None, **layers):
 
 
 def test_a_fetch_follows_redirects_and_retries_with_cookies_and_tells_listeners(serve):
-    origin = serve(
-        site({"/": redirect("/a", headers=[("Set-Cookie", "k=v")]), "/a": [text("", 500), text("ok")]})
-    )
+    origin = serve(site({"/": redirect("/a", headers=[("Set-Cookie", "k=v")]), "/a": [text("", 500), text("ok")]}))
     events = []
 
     async def scenario(client):

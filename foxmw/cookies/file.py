@@ -135,9 +135,7 @@ def _entry(record: _Record) -> Entry:
 
 def _line(entry: Entry) -> tuple[float, bytes]:
     jar, cookie = entry
-    record: dict[str, object] = {"jar": jar} | {
-        field.name: getattr(cookie, field.name) for field in fields(Cookie)
-    }
+    record: dict[str, object] = {"jar": jar} | {field.name: getattr(cookie, field.name) for field in fields(Cookie)}
     if cookie.expires == inf:
         record["expires"] = None
     return cookie.expires, json.dumps(record).encode()

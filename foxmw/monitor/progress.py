@@ -86,7 +86,5 @@ class Progress:
     def _waiting_on(self, host: str, limit: str) -> str:
         rate = self._tally[host].rate
         return (
-            f"waiting on {shown(host)} ({limit}, {per_second(rate)})"
-            if rate
-            else f"waiting on {shown(host)} ({limit})"
+            f"waiting on {shown(host)} ({limit}, {per_second(rate)})" if rate else f"waiting on {shown(host)} ({limit})"
         )

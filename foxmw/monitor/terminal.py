@@ -19,9 +19,7 @@ def is_terminal(stream: object) -> bool:
 
 def is_free() -> bool:
     """Whether stderr is a terminal that no other crawl in this process draws on."""
-    return (
-        is_terminal(sys.stderr) and os.environ.get("TERM") != "dumb" and not isinstance(sys.stderr, _Shared)
-    )
+    return is_terminal(sys.stderr) and os.environ.get("TERM") != "dumb" and not isinstance(sys.stderr, _Shared)
 
 
 class StatusLine:

@@ -38,9 +38,7 @@ class Dialer:
             raise
         return connection
 
-    async def _connect(
-        self, route: Route, vet: Vet | None, on_close: Callable[[Connection], None]
-    ) -> Connection:
+    async def _connect(self, route: Route, vet: Vet | None, on_close: Callable[[Connection], None]) -> Connection:
         peer = route.peer
         addresses = [peer.address] if peer.address else await self.resolver.resolve(peer.host)
         remote = _socket_addresses(_passing(addresses, vet) if vet else addresses, peer.port)
@@ -48,9 +46,7 @@ class Dialer:
         if route.bind:
             local = _socket_addresses(await self.resolver.resolve(route.bind[0] or "0.0.0.0"), route.bind[1])
         try:
-            sock = await start_connection(
-                remote, local_addr_infos=local, happy_eyeballs_delay=NEXT_ADDRESS_AFTER
-            )
+            sock = await start_connection(remote, local_addr_infos=local, happy_eyeballs_delay=NEXT_ADDRESS_AFTER)
             try:
                 connection = Connection(sock, route, on_close)
             except OSError:
@@ -84,9 +80,7 @@ def _passing(addresses: Sequence[Address], vet: Vet) -> list[Address]:
 
 def _socket_addresses(addresses: Sequence[Address], port: int) -> list[AddrInfoType]:
     family = {4: socket.AF_INET, 6: socket.AF_INET6}
-    return [
-        (family[a.version], socket.SOCK_STREAM, socket.IPPROTO_TCP, "", (str(a), port)) for a in addresses
-    ]
+    return [(family[a.version], socket.SOCK_STREAM, socket.IPPROTO_TCP, "", (str(a), port)) for a in addresses]
 
 
 async def _open_tunnel(connection: Connection, origin: Origin) -> None:
@@ -97,9 +91,7 @@ async def _open_tunnel(connection: Connection, origin: Origin) -> None:
         raise _tunnel_error(route.peer, str(error)) from error
     assert reader.head
     if not 200 <= reader.head.status < 300:
-        raise _tunnel_error(
-            route.peer, {"status": reader.head.status, "reason": reader.head.reason.strip()[:1000]}
-        )
+        raise _tunnel_error(route.peer, {"status": reader.head.status, "reason": reader.head.reason.strip()[:1000]})
 
 
 def _tunnel_error(proxy: Origin, detail: object) -> Exception:

@@ -97,9 +97,7 @@ class Download(Reader):
 
     def too_large(self, verb: str, size: int, kind: str, limit: int) -> str:
         request = f"<{self.method} {redact(self.url)}>"
-        return (
-            f"{verb} {size} bytes which is larger than download {kind} size ({limit}) in request {request}."
-        )
+        return f"{verb} {size} bytes which is larger than download {kind} size ({limit}) in request {request}."
 
     def too_slow(self) -> str:
         return f"Getting {redact(self.url)} took longer than {self.timeout} seconds."

@@ -59,13 +59,7 @@ class Head:
             self.chunked = True
         elif declared is not None:
             self.length = _length(declared)
-        if (
-            not self.length
-            and declared
-            and method != "HEAD"
-            and self.status != 304
-            and declared.strip() != b"0"
-        ):
+        if not self.length and declared and method != "HEAD" and self.status != 304 and declared.strip() != b"0":
             self.keep_for = 0  # The server disagrees about where the response ends.
         if self.length is not None:
             shown = declared.strip() if declared and method == "HEAD" else b"%d" % self.length

@@ -19,9 +19,7 @@ Lookup = Callable[[str], Awaitable[Sequence[Address]]]
 class Resolver:
     """Keeps `size` answers for `ttl` seconds. Requests that want a name at once share one look-up."""
 
-    def __init__(
-        self, *, size: int, ttl: float, timeout: float, threads: int, lookup: Lookup | None = None
-    ) -> None:
+    def __init__(self, *, size: int, ttl: float, timeout: float, threads: int, lookup: Lookup | None = None) -> None:
         self._size, self._ttl, self._timeout = size, ttl, timeout
         self._lookup = lookup or self._ask_system
         # Its own threads, so that slow names do not hold up other work in the loop's executor.

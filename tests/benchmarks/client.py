@@ -107,18 +107,14 @@ async def microseconds(client, base, count, tls):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--requests", type=int, default=2000, help="in a small run; a large one has ten times more"
-    )
+    parser.add_argument("--requests", type=int, default=2000, help="in a small run; a large one has ten times more")
     count, authority, tls = (
         parser.parse_args().requests,
         trustme.CA(),
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
     )
     authority.configure_trust(tls)
-    print(
-        "| pages | requests | aiohttp µs | Client µs | ratio | fetcher alone µs |\n|---|---|---|---|---|---|"
-    )
+    print("| pages | requests | aiohttp µs | Client µs | ratio | fetcher alone µs |\n|---|---|---|---|---|---|")
     for name, scheme, answer, requests in [
         ("20 KB", "http", reply(20, False), count),
         ("20 KB", "http", reply(20, False), count * 10),

@@ -64,9 +64,7 @@ def test_every_response_off_the_wire_counts_and_so_does_every_error():
 def test_the_duration_is_wire_time_and_waits_are_counted_apart():
     samples = after_fetching(["http://a.test/"] * 2, RateLimit(0.1), script={"/": reply(delay=0.3)})
     assert samples["foxmw_request_duration_seconds_sum", "a.test"] == pytest.approx(0.6)
-    buckets = [
-        samples["foxmw_request_duration_seconds_bucket", "a.test", le] for le in ("0.25", "0.5", "+Inf")
-    ]
+    buckets = [samples["foxmw_request_duration_seconds_bucket", "a.test", le] for le in ("0.25", "0.5", "+Inf")]
     assert buckets == [0, 2, 2]
     assert samples["foxmw_wait_seconds_total", "a.test", "rate", "acquired"] == pytest.approx(10)
     assert samples["foxmw_rate_limit", "a.test"] == pytest.approx(0.1)
@@ -95,9 +93,7 @@ def test_skips_blocks_and_holds_are_counted(opened):
         ],
     )
     assert samples["foxmw_skips_total", "a.test", "duplicate"] == 7
-    assert (
-        samples["foxmw_blocks_total", "a.test", "cloudflare"] == samples["foxmw_holds_total", "a.test"] == 1
-    )
+    assert samples["foxmw_blocks_total", "a.test", "cloudflare"] == samples["foxmw_holds_total", "a.test"] == 1
 
 
 def test_the_degraded_gauge_follows_the_limiter(opened):
@@ -162,7 +158,5 @@ def test_a_disabled_layer_listens_nowhere(opened):
 
 
 def test_prometheus_is_imported_only_when_it_is_used():
-    program = (
-        "import sys, foxmw.middleware; foxmw.middleware.Metrics(); print('prometheus_client' in sys.modules)"
-    )
+    program = "import sys, foxmw.middleware; foxmw.middleware.Metrics(); print('prometheus_client' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "False"

@@ -188,9 +188,7 @@ SECRET = {"Host", "Cookie", "Authorization", "X-Api-Key", "x-csrf-token"}
 )
 def test_headers_and_credentials_go_only_as_far_as_they_may(source, target, kept):
     meta = {"http_user": "u", "http_pass": "p", "http_auth_domain": "shop.test"}
-    sent = hop(
-        target, source, headers=dict.fromkeys(ORDINARY | CUSTOM | SECRET, "1"), meta=meta, cookies={"a": 1}
-    )
+    sent = hop(target, source, headers=dict.fromkeys(ORDINARY | CUSTOM | SECRET, "1"), meta=meta, cookies={"a": 1})
     assert {name.decode() for name in sent.headers} == kept and not sent.cookies
     assert [key in sent.meta for key in meta] == ["Authorization" in kept] * 3
 

@@ -120,9 +120,7 @@ def test_a_pages_policy_holds_when_its_link_redirects_out_of_the_site():
 @pytest.mark.parametrize(("skip", "referer"), [([], SEARCH + "other.test"), (["referer"], None)])
 def test_reused_headers_do_not_keep_an_added_one(skip, referer):
     old = fetch_all(Referer(), ScriptedFetcher(), [SHOP + "private", SHOP])[1].request
-    assert sent(Request("https://other.test/", headers=old.headers, meta={"foxmw": {"skip": skip}})) == [
-        referer
-    ]
+    assert sent(Request("https://other.test/", headers=old.headers, meta={"foxmw": {"skip": skip}})) == [referer]
 
 
 def test_an_unknown_policy_in_the_settings_is_a_config_error():

@@ -16,9 +16,7 @@ from foxmw.testing import FakeClock
 
 def context_for(*, report=None, in_crawl=True, name="shop", **settings):
     config = Config(monitor=MonitorOptions(report=report))
-    return Context(
-        config, Settings(settings), name, in_crawl, None, FakeClock(), Random(1), Events(), None, None
-    )
+    return Context(config, Settings(settings), name, in_crawl, None, FakeClock(), Random(1), Events(), None, None)
 
 
 def page_events(host, status=200, rate=0.0, path="/", seconds=0.1):

@@ -33,14 +33,10 @@ def test_each_query_names_a_real_series_and_its_labels(target, labels_of):
     matched = set(re.findall(r'(\w+)=~?"', target["expr"]))
     assert grouped | matched <= labels_of[name]
     assert set(re.findall(r"\{\{(\w+)\}\}", target["legendFormat"])) <= grouped
-    assert ("rate(" in target["expr"] or "increase(" in target["expr"]) == name.endswith(
-        ("_total", "_bucket")
-    )
+    assert ("rate(" in target["expr"] or "increase(" in target["expr"]) == name.endswith(("_total", "_bucket"))
 
 
 def test_variables_are_defined_and_name_real_series(labels_of):
     assert set(re.findall(r"\$\{?([a-z]+)", json.dumps(DASHBOARD))) == set(VARIABLES)
-    name, label = re.fullmatch(
-        rf"label_values\(({SERIES_NAME}), (\w+)\)", VARIABLES["domain"]["query"]
-    ).groups()
+    name, label = re.fullmatch(rf"label_values\(({SERIES_NAME}), (\w+)\)", VARIABLES["domain"]["query"]).groups()
     assert label in labels_of[name]

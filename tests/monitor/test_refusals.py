@@ -15,9 +15,7 @@ REFUSALS = [
 def refuse(caplog):
     caplog.set_level(logging.INFO, "foxmw")
     log = refusals.RefusalLog()
-    return lambda host, reason, detail="": log(
-        Event("failed", host, f"http://{host}/", reason=reason, detail=detail)
-    )
+    return lambda host, reason, detail="": log(Event("failed", host, f"http://{host}/", reason=reason, detail=detail))
 
 
 def test_each_refusal_is_logged_below_error_once_per_host_and_reason(refuse, caplog):

@@ -34,8 +34,6 @@ def test_durations_are_short(seconds, text):
     assert duration(seconds) == text
 
 
-@pytest.mark.parametrize(
-    ("rate", "text"), [(0, "0/s"), (0.222, "0.22/s"), (99.7, "100/s"), (1234, "1,234/s")]
-)
+@pytest.mark.parametrize(("rate", "text"), [(0, "0/s"), (0.222, "0.22/s"), (99.7, "100/s"), (1234, "1,234/s")])
 def test_rates_are_short(rate, text):
     assert per_second(rate) == text

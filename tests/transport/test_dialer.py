@@ -133,9 +133,7 @@ def test_a_proxy_gets_the_whole_url_and_its_name_is_not_looked_up_or_vetted(wire
 
 
 @pytest.mark.parametrize("secure_proxy", [False, True])
-def test_a_tunnel_is_reused_only_with_its_credentials_which_stay_with_the_proxy(
-    wire, authority, secure_proxy
-):
+def test_a_tunnel_is_reused_only_with_its_credentials_which_stay_with_the_proxy(wire, authority, secure_proxy):
     server, names = wire(tls=authority.server), Names()
     proxy = wire(kind=Proxy, tls=authority.server if secure_proxy else None)
 
@@ -151,9 +149,7 @@ def test_a_tunnel_is_reused_only_with_its_credentials_which_stay_with_the_proxy(
     assert len(server.requests) == 3 and b"Proxy" not in b"".join(server.requests) and not names.asked
 
 
-@pytest.mark.parametrize(
-    ("reply", "message"), [(b"HTTP/1.1 407 Who\r\n\r\n", "'status': 407"), (CLOSE, "closed")]
-)
+@pytest.mark.parametrize(("reply", "message"), [(b"HTTP/1.1 407 Who\r\n\r\n", "'status': 407"), (CLOSE, "closed")])
 def test_a_refused_tunnel_is_a_tunnel_error(wire, reply, message):
     proxy = wire({"site.test:443": reply}, kind=Proxy)
     with pytest.raises(TunnelError, match=message) as raised:
