@@ -20,7 +20,7 @@ from foxmw.events import Events
 from foxmw.idle import IdleMap
 from foxmw.job import Cause, Fetcher, FollowUp, Job
 from foxmw.limits import Host
-from foxmw.meta import NOT_BEFORE, SOURCE, source_of
+from foxmw.meta import IS_ROBOTS, NOT_BEFORE, SOURCE, source_of
 from foxmw.middleware.layer import Layer
 from foxmw.pacing.gate import Gate
 from foxmw.pacing.limiter import open_limiter
@@ -103,7 +103,7 @@ class Driver:
                 return self.follow(job, job.follow_up)
             if isinstance(error, Skipped):
                 self.events.about(job, "skip", reason=error.kind)
-            elif not job.request.meta.get("is_robotstxt_request"):
+            elif not job.request.meta.get(IS_ROBOTS):
                 self.events.about(job, "failed", reason=classify(error), detail=str(error) or type(error).__name__)
             raise
         finally:
@@ -112,7 +112,7 @@ class Driver:
             return self.follow(job, job.follow_up, response.status)
         if response.request is None:
             response.request = job.request
-        if not job.request.meta.get("is_robotstxt_request"):
+        if not job.request.meta.get(IS_ROBOTS):
             self.events.about(job, "done", status=response.status, reason=job.fault.kind if job.fault else "")
         return response
 

@@ -7,6 +7,9 @@ from scrapy import Request
 from foxmw.config.schema import RequestOptions
 from foxmw.errors import ConfigError
 
+IS_ROBOTS = "is_robotstxt_request"
+"""Scrapy's own key for the request of a robots.txt."""
+
 # A stored format: a change of meaning needs a new key.
 SOURCE = "_foxmw_source"
 """What led to the request; see `Source`."""
@@ -24,6 +27,10 @@ REDIRECT_POLICY = "_foxmw_referrer_policy"
 """The referrer policy that a redirect set."""
 COOKIES_GIVEN = "_foxmw_cookies_given"
 """The request's own cookies are already in the jar."""
+COOKIES_SENT = "_foxmw_cookies_sent"
+"""A digest of the Cookie header that was added, for queues whose serializer loses `Added`."""
+TRAIL = "_foxmw_trail"
+"""DeltaFetch's first key of a redirect chain in hex, whether the page moved, and the URL that this is true of."""
 ATTEMPT_KEYS = (NOT_BEFORE, REVISIT, FREE_RETRIES, BLOCK_RETRIES, REDIRECT_POLICY, COOKIES_GIVEN)
 """What a new request must not inherit when a spider copies a response's meta."""
 

@@ -17,9 +17,9 @@ from foxmw.crawler.internals import DeferredCache, Downloads, disconnect
 from foxmw.crawler.lineage import note_source
 from foxmw.crawler.wire import LATE_SLOTS, Wire
 from foxmw.driver import Driver
-from foxmw.hops import prepare_hop
 from foxmw.job import Job
 from foxmw.middleware import Redirect, Retry
+from foxmw.web.hops import prepare_hop
 
 
 class Onion:

@@ -25,7 +25,7 @@ from foxmw.crawler.callbacks import Callbacks
 from foxmw.crawler.holds import load_holds, save_holds
 from foxmw.crawler.internals import Engine, check_version, prefer, remember_links
 from foxmw.crawler.onion import Onion
-from foxmw.crawler.robots import RobotsSignals
+from foxmw.crawler.robots_signals import RobotsSignals
 from foxmw.crawler.screens import Screens
 from foxmw.crawler.storage import Storage
 from foxmw.driver import Driver

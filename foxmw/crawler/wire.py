@@ -14,7 +14,7 @@ from foxmw.config.components import keeps_scrapy_slots
 from foxmw.crawler.internals import Downloads, chosen_slot, has_receivers, stamp_slot, take_delay
 from foxmw.driver import Driver
 from foxmw.job import ON_THE_WIRE, Job
-from foxmw.meta import NOT_BEFORE
+from foxmw.meta import IS_ROBOTS, NOT_BEFORE
 
 # How long an unscheduled download waits for RESPONSE_MAX_ACTIVE_SIZE before it goes anyway, as in Scrapy.
 MEMORY_WAIT, MEMORY_POLL = 5.0, 0.05
@@ -51,7 +51,7 @@ class Wire:
             job.lane = job.lane._replace(slot=slot)
         if not self._downloads.handler_vets(job) and job.vet and not (job.origin.address or request.meta.get("proxy")):
             await self._vet_name(job)
-        if not (job.scheduled or request.meta.get("is_robotstxt_request")):
+        if not (job.scheduled or request.meta.get(IS_ROBOTS)):
             await self._wait_for_memory()
         return await self._gated(job)
 

@@ -22,14 +22,12 @@ from foxmw.cookies.saver import Saver
 from foxmw.errors import Blocked
 from foxmw.headers import Added, added
 from foxmw.job import Fetcher, Job
-from foxmw.meta import COOKIES_GIVEN
+from foxmw.meta import COOKIES_GIVEN, COOKIES_SENT
 from foxmw.middleware.layer import Layer
 from foxmw.urls import WEB_SCHEMES, redact
 
 logger = logging.getLogger(__name__)
 
-SENT = "_foxmw_cookies_sent"
-"""In meta: a digest of the header that was added, for queues whose serializer loses `Added`."""
 Taken = tuple[str | None, Sequence[int]]
 """The run that put a request's own cookies in the jar, and their digests."""
 
@@ -123,7 +121,7 @@ class Cookies(Layer[CookiesOptions]):
         pairs = [f"{cookie.name}={cookie.value}" if cookie.name else cookie.value for cookie in cookies]
         request.headers[b"Cookie"] = line = added("; ".join(pairs).encode("latin-1"), job.origin)
         if line not in own:
-            request.meta[SENT] = _digest(line)
+            request.meta[COOKIES_SENT] = _digest(line)
         if self._debug:
             _log(f"Sending cookies to: <{request.method} {redact(request.url)}>", "Cookie", [line])
         return line
@@ -179,7 +177,7 @@ class Cookies(Layer[CookiesOptions]):
 
 def _take_own_lines(request: Request) -> list[bytes]:
     """Removes the Cookie header, and gives the lines that are the user's."""
-    lines, sent = request.headers.pop(b"Cookie"), request.meta.get(SENT)
+    lines, sent = request.headers.pop(b"Cookie"), request.meta.get(COOKIES_SENT)
     return [line for line in lines if not isinstance(line, Added) and _digest(line) != sent]
 
 

@@ -10,15 +10,15 @@ from scrapy.http import BodyFileResponse, Response
 from foxmw.config.schema import DEFAULTS, RedirectOptions
 from foxmw.context import Context
 from foxmw.errors import ConfigError, InvalidRedirect, TooManyRedirects
-from foxmw.hops import prepare_hop, resolve
 from foxmw.job import Cause, Fetcher, FollowUp, Job
+from foxmw.meta import IS_ROBOTS
 from foxmw.middleware.layer import Layer
+from foxmw.robots.request import ROBOTS_HOPS
 from foxmw.urls import canonical, redact
+from foxmw.web.hops import STANDARD_STATUSES, prepare_hop, resolve
 
 logger = logging.getLogger(__name__)
 
-ROBOTS_HOPS = 5
-_STANDARD = frozenset({301, 302, 303, 307, 308})
 _BODY_HEADERS = (
     b"Content-Type", b"Content-Length", b"Content-Encoding", b"Content-Language", b"Content-Location"
 )  # fmt: skip
@@ -57,9 +57,9 @@ class Redirect(Layer[RedirectOptions]):
         if job.follow_up and job.follow_up.cause > Cause.REDIRECT:
             return False
         # With other statuses, such as 201, a body may be the resource that Location names.
-        if not _locations(response) or (status not in _STANDARD and _has_body(response)):
+        if not _locations(response) or (status not in STANDARD_STATUSES and _has_body(response)):
             return False
-        return bool(meta.get("is_robotstxt_request")) or not (
+        return bool(meta.get(IS_ROBOTS)) or not (
             meta.get("dont_redirect")
             or meta.get("handle_httpstatus_all")
             or status in meta.get("handle_httpstatus_list", ())
@@ -69,7 +69,7 @@ class Redirect(Layer[RedirectOptions]):
     def _record(self, source: Request, hop: Request, status: int, options: RedirectOptions) -> None:
         """Counts the hop in Scrapy's meta keys, which its meta refresh shares."""
         meta = source.meta
-        most = ROBOTS_HOPS if meta.get("is_robotstxt_request") else options.max_hops
+        most = ROBOTS_HOPS if meta.get(IS_ROBOTS) else options.max_hops
         urls = [*meta.get("redirect_urls", ()), source.url]
         done, left = meta.get("redirect_times", 0), meta.get("redirect_ttl", most)
         if not left or done >= most:

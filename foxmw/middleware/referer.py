@@ -12,10 +12,10 @@ from foxmw.config.schema import DEFAULTS, RefererOptions
 from foxmw.context import Context
 from foxmw.headers import Added, added
 from foxmw.job import Cause, Fetcher, Job
-from foxmw.meta import REDIRECT_POLICY, source_of
+from foxmw.meta import IS_ROBOTS, REDIRECT_POLICY, source_of
 from foxmw.middleware.layer import Layer
-from foxmw.referrers import Policies, referer_under, referer_within_origin
 from foxmw.urls import WEB_SCHEMES, origin_of
+from foxmw.web.referrers import Policies, referer_under, referer_within_origin
 
 SEARCH = b"https://www.google.com/search?q="
 PAGES_PER_HOST = 1000
@@ -48,7 +48,7 @@ class Referer(Layer[RefererOptions]):
             if isinstance(job.request.headers.get(b"Referer"), Added):
                 del job.request.headers[b"Referer"]
             options = self.options_for(job.lane.host, job.lane.skip)
-            if options and job.origin.scheme in WEB_SCHEMES and not job.request.meta.get("is_robotstxt_request"):
+            if options and job.origin.scheme in WEB_SCHEMES and not job.request.meta.get(IS_ROBOTS):
                 return self.handle(job, fetch, options)
             return fetch(job)
 

@@ -17,11 +17,12 @@ from foxmw.config.schema import DEFAULTS, Layers, RobotsOptions
 from foxmw.context import Context
 from foxmw.job import Cause, Fetcher, FollowUp, Job
 from foxmw.limits import Limits
+from foxmw.meta import IS_ROBOTS
 from foxmw.middleware.backoff import backoff
 from foxmw.middleware.layer import Layer
 from foxmw.middleware.retry import UNKNOWN_NAME
-from foxmw.robots import Rules
-from foxmw.robots_request import IS_ROBOTS, next_hop, robots_request
+from foxmw.robots.request import next_hop, robots_request
+from foxmw.robots.rules import Rules
 from foxmw.urls import WEB_SCHEMES, DomainMap, redact
 
 NO_RULES = Rules(b"")

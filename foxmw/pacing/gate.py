@@ -15,7 +15,7 @@ from foxmw.errors import ConfigError, GenerationRetired, Interrupted, WaitBudget
 from foxmw.events import Event, Events
 from foxmw.job import Fetcher, Job
 from foxmw.limits import Host, Lane, Limits, Terms
-from foxmw.meta import NOT_BEFORE
+from foxmw.meta import IS_ROBOTS, NOT_BEFORE
 from foxmw.pacing.backend import Limiter, Outcome, Permit, Wait
 from foxmw.pacing.budget import EPSILON
 from foxmw.pacing.forecast import Forecast
@@ -203,7 +203,7 @@ class Gate:
 
     def _time_to_close(self, job: Job, wait: Wait) -> float:
         """Seconds until a close ends the request's waiting, or an error if the wait would outlast that."""
-        patient = not (job.scheduled or job.request.meta.get("is_robotstxt_request"))
+        patient = not (job.scheduled or job.request.meta.get(IS_ROBOTS))
         left = self._closed_at + (CLOSING_GRACE if patient else 0) - self._clock.now()
         if wait.seconds >= left - EPSILON:
             raise Interrupted(f"Closed while a request to {job.lane.host} waited on {wait.term}")

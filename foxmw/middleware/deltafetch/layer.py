@@ -11,7 +11,7 @@ from foxmw.config.schema import DEFAULTS, DeltaFetchOptions
 from foxmw.context import Context, Visit
 from foxmw.errors import AlreadyScraped
 from foxmw.job import Fetcher, Job
-from foxmw.meta import REVISIT, source_of
+from foxmw.meta import IS_ROBOTS, REVISIT, source_of
 from foxmw.middleware.deltafetch.changes import conditions_for, version_of
 from foxmw.middleware.deltafetch.feeds import warn_of_feeds
 from foxmw.middleware.deltafetch.keys import Keys, callback_of
@@ -67,7 +67,7 @@ class DeltaFetch(Layer[DeltaFetchOptions]):
     async def handle(self, job: Job, fetch: Fetcher, options: DeltaFetchOptions) -> Response:
         request, in_crawl = job.original, self.context.in_crawl
         meta = request.meta
-        if (in_crawl and not job.scheduled) or meta.get(REVISIT) or meta.get("is_robotstxt_request"):
+        if (in_crawl and not job.scheduled) or meta.get(REVISIT) or meta.get(IS_ROBOTS):
             return await fetch(job)
         callback = callback_of(request)
         key = self._keys.of(job, callback)

@@ -5,9 +5,7 @@ from typing import NamedTuple
 from scrapy import Request
 
 from foxmw.job import Cause, Job
-
-TRAIL = "_foxmw_trail"
-"""In meta, as plain data: the first key in hex, `moved`, and the URL that this is true of."""
+from foxmw.meta import TRAIL
 
 
 class Trail(NamedTuple):

@@ -13,9 +13,10 @@ from scrapy.utils.python import to_unicode
 
 from foxmw.headers import Added
 from foxmw.meta import REDIRECT_POLICY
-from foxmw.referrers import Policies
 from foxmw.urls import SECRET_NAME, WEB_SCHEMES, Origin, origin_of, site_of
+from foxmw.web.referrers import Policies
 
+STANDARD_STATUSES = frozenset({301, 302, 303, 307, 308})
 LONGEST_LOCATION = 65_536
 
 _ASCII = bytes(range(128))

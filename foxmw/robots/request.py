@@ -7,14 +7,12 @@ from scrapy.http import Response
 from scrapy.http.request import NO_CALLBACK
 from scrapy.settings import BaseSettings
 
-from foxmw.hops import prepare_hop, resolve
 from foxmw.job import Job
-from foxmw.meta import SOURCE
+from foxmw.meta import IS_ROBOTS, SOURCE
+from foxmw.web.hops import STANDARD_STATUSES, prepare_hop, resolve
 
-IS_ROBOTS = "is_robotstxt_request"
 MAX_DOWNLOAD = 32 * 1024 * 1024
-MAX_HOPS = 5
-_REDIRECTS = frozenset({301, 302, 303, 307, 308})
+ROBOTS_HOPS = 5
 # robots.txt takes the page's route.
 _ROUTE_KEYS = ("proxy", "proxy_headers", "bindaddress", "download_handler", "download_timeout", "impersonate")
 _ROUTE_HEADERS = (b"Host", b"User-Agent", b"Proxy-Authorization")
@@ -37,7 +35,7 @@ def robots_request(job: Job) -> Request:
 def next_hop(job: Job, response: Response, settings: BaseSettings) -> Request | None:
     """Where a robots.txt has moved. RFC 9309 asks for this even of a crawler that follows no other redirect."""
     done = job.request.meta.get("redirect_times", 0)
-    if response.status in _REDIRECTS and done < MAX_HOPS and (location := response.headers.get(b"Location")):
+    if response.status in STANDARD_STATUSES and done < ROBOTS_HOPS and (location := response.headers.get(b"Location")):
         with suppress(ValueError):
             url = resolve(location, job.request.url)
             hop = job.copy(url=url, meta={**job.original.meta, "redirect_times": done + 1})

@@ -1,0 +1,1 @@
+"""robots.txt: asking for it, and reading it."""
