@@ -13,6 +13,8 @@ from twisted.python.failure import Failure
 from foxmw.urls import redact
 
 BODY_EXCERPT = 2048
+BLOCKED = "blocked:"
+"""With a pattern's name, the flag of a response that matched it."""
 
 
 class FoxmwError(Exception):
@@ -173,7 +175,7 @@ def classify(error: BaseException | Failure) -> str:
     if isinstance(error, FoxmwError):
         return error.kind
     if isinstance(error, HttpError):
-        blocked = any(flag.startswith("blocked:") for flag in error.response.flags)
+        blocked = any(flag.startswith(BLOCKED) for flag in error.response.flags)
         return Blocked.kind if blocked and error.response.status != 429 else _status_kind(error.response.status)
     if isinstance(error, _TIMEOUTS):
         return "timeout"

@@ -13,6 +13,22 @@ from foxmw.errors import StateError
 
 _LONGEST_NAME = 150
 
+Stamp = tuple[int, int, int]
+
+
+def read_if_present(path: Path) -> bytes | None:
+    with failing_as_state_error("read", path):
+        return path.read_bytes() if path.exists() else None
+
+
+def stamp_of(path: Path) -> Stamp | None:
+    """Changes when the file is written or replaced. None if it is not there."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns, status.st_size
+
 
 def write_atomically(path: Path, data: bytes) -> None:
     """Replaces a file with one that only its owner can read. A crash leaves the old content or the new."""
@@ -31,7 +47,7 @@ def write_atomically(path: Path, data: bytes) -> None:
 
 
 @contextmanager
-def failing_as_state_error(verb: str, path: Path) -> Iterator[None]:
+def failing_as_state_error(verb: str, path: Path | str) -> Iterator[None]:
     try:
         yield
     except OSError as error:

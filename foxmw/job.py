@@ -15,6 +15,7 @@ from foxmw.meta import options_of
 from foxmw.urls import Address, Origin
 
 HeaderValues = dict[bytes, list[bytes]]
+Vet = Callable[[Address], None]
 
 
 class Cause(IntEnum):
@@ -53,7 +54,7 @@ class Job:
         self.follow_up: FollowUp | None = None
         self.fault: FoxmwError | None = None
         """What is wrong with the response. A `Client` raises it, and a crawl passes the response on."""
-        self.vet: Callable[[Address], None] | None = None
+        self.vet: Vet | None = None
         """Set by the guard. A fetcher calls it on each address before it connects, and it may raise."""
         self.before_send: list[Callable[[Job], None]] = []
         """Called once the gate lets the request go, right before the wire."""

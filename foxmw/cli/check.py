@@ -7,7 +7,7 @@ from foxmw.cli.output import say, say_json, warn
 from foxmw.cli.project import SWITCH_ON, Project, Setup
 from foxmw.config.describe import differences
 from foxmw.config.problems import suggestion
-from foxmw.config.sources import shown
+from foxmw.config.sources import short_path
 from foxmw.errors import ConfigError
 
 SUMMARY = "Check the config as a crawl would at its start, without sending anything."
@@ -52,7 +52,7 @@ def _check(project: Project, every_spider: bool) -> dict[str, Any]:
     spiders = {name: _summary(project.setup(name)) for name in names}
     return {
         "ok": True,
-        "file": file and shown(file),
+        "file": file and short_path(file),
         "warnings": warnings,
         **_summary(base),
         "spiders": spiders,

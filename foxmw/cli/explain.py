@@ -7,18 +7,17 @@ from typing import Any, NamedTuple
 from foxmw.cli.fetching import web_url
 from foxmw.cli.output import say, say_json, say_table
 from foxmw.cli.project import Project, Setup
+from foxmw.config.components import PACERS
 from foxmw.config.entries import Entries, below
 from foxmw.config.schema import Layers
 from foxmw.config.scrapy_settings import label, priority_of
 from foxmw.config.section import Section, public_fields
 from foxmw.config.shapes import field_shape
-from foxmw.config.sources import shown
-from foxmw.config.writing import duration, written
+from foxmw.config.sources import short_path
+from foxmw.config.writing import written, written_duration
 from foxmw.urls import DomainMap, origin_of, redact
 
 SUMMARY = "Show the chain that a URL meets, each of its limits, and where each was set."
-
-_PACERS = ("concurrency", "ratelimit", "autothrottle")
 
 
 class Row(NamedTuple):
@@ -45,7 +44,7 @@ def run(arguments: Namespace) -> int:
     facts = {
         "url": redact(arguments.url),
         "spider": arguments.spider,
-        "file": config.file and shown(config.file),
+        "file": config.file and short_path(config.file),
         "domain": domain,
         "budget": domain if domain and config.domains[domain].shared else host,
     }
@@ -76,7 +75,7 @@ def _tables(setup: Setup, host: str, domain: str | None, chain: list[str], every
             is_set, is_switch = row.source != "default", row.key.endswith(".enabled")
             if name not in chain:
                 options += [row] if is_switch and (is_set or everything) else []
-            elif name in _PACERS and not is_switch and (is_set or _binds(row, layers)):
+            elif name in PACERS and not is_switch and (is_set or _binds(row, layers)):
                 limits.append(row)
             elif is_set or everything:
                 options.append(row)
@@ -123,6 +122,8 @@ def _scrapy_limits(setup: Setup, host: str, layers: Layers) -> Iterator[Row]:
                 "DOWNLOAD_SLOTS",
             )
         if slot.delay is not None and layers.ratelimit.enabled:
-            yield row("slot.delay", slot.delay, f"{duration(slot.delay)}, in place of min_delay", "DOWNLOAD_SLOTS")
+            yield row(
+                "slot.delay", slot.delay, f"{written_duration(slot.delay)}, in place of min_delay", "DOWNLOAD_SLOTS"
+            )
     if layers.ratelimit.enabled and (jitter := layers.ratelimit.scrapy_jitter):
         yield row("delay jitter", jitter, f"{jitter:.0%} either way", "DOWNLOAD_DELAY_JITTER")

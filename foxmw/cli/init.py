@@ -11,7 +11,7 @@ from foxmw.config.problems import Key
 from foxmw.config.schema import Config
 from foxmw.config.section import Section, public_fields
 from foxmw.config.shapes import field_shape
-from foxmw.config.sources import FILE_NAME, named_file, project_root, shown
+from foxmw.config.sources import FILE_NAME, named_file, project_root, short_path
 from foxmw.config.writing import written
 from foxmw.errors import ConfigError
 from foxmw.files import failing_as_state_error
@@ -43,10 +43,10 @@ def run(arguments: Namespace) -> int:
     carried = {key: entry for key, entry in project.setup().resolved.entries.items() if entry.from_scrapy}
     text = "\n".join([_HEAD.rstrip(), *_lines(Config, (), carried), _TAIL])
     if file.exists():
-        raise ConfigError(f"{shown(file)} exists, and is left as it is. `foxmw check` checks it.")
+        raise ConfigError(f"{short_path(file)} exists, and is left as it is. `foxmw check` checks it.")
     with failing_as_state_error("write", file), file.open("x", encoding="utf-8") as stream:
         stream.write(text)
-    say(f"Wrote {shown(file)}.")
+    say(f"Wrote {short_path(file)}.")
     print("The project's settings already switch foxmw on." if project.uses_foxmw else SWITCH_ON)
     if file != usual:
         say(f"Also set FOXMW_CONFIG = {str(file)!r}")

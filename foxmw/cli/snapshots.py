@@ -6,7 +6,7 @@ from pathlib import Path
 from xxhash import xxh3_128_hexdigest
 
 from foxmw.errors import StateError
-from foxmw.files import failing_as_state_error, write_atomically
+from foxmw.files import read_if_present, write_atomically
 from foxmw.urls import canonical, redact
 
 VERSION = 1
@@ -22,10 +22,8 @@ class Snapshot:
 
     def read(self) -> str | None:
         """None for a page that has not been seen."""
-        with failing_as_state_error("read", self.path):
-            if not self.path.exists():
-                return None
-            data = self.path.read_bytes()
+        if (data := read_if_present(self.path)) is None:
+            return None
         try:
             content = json.loads(data)
         except (ValueError, RecursionError):

@@ -7,7 +7,7 @@ from scrapy.settings import BaseSettings
 
 from foxmw.config.components import keeps_scrapy_slots, left_to_scrapy, switched_off
 from foxmw.config.schema import Config, Pacing
-from foxmw.config.writing import duration
+from foxmw.config.writing import written_duration
 
 _SHOWN_DOMAINS = 5
 
@@ -20,9 +20,9 @@ def _pace(options: Pacing, with_delay: bool) -> str:
         burst = f" (burst {options.burst_size})" if options.burst_size > 1 else ""
         parts.append(f"{options.requests_per_sec or options.requests_per_minute:g} a {unit}{burst}")
     if options.min_delay and with_delay:
-        parts.append(f"{duration(options.min_delay)} apart")
+        parts.append(f"{written_duration(options.min_delay)} apart")
     if options.quota:
-        parts.append(f"{options.quota.requests} in any {duration(options.quota.window)}")
+        parts.append(f"{options.quota.requests} in any {written_duration(options.quota.window)}")
     return ", ".join(parts)
 
 
@@ -84,7 +84,7 @@ def _limits(config: Config, settings: BaseSettings) -> Iterator[tuple[str, str]]
     if ratelimit.enabled and (limits := _pace(ratelimit, ratelimit.scrapy_jitter is None)):
         yield "ratelimit", f"{limits}, for each host"
     if delay > 0 and not own_slots and not (ratelimit.enabled and ratelimit.min_delay == delay):
-        yield "ratelimit", f"DOWNLOAD_DELAY ({duration(delay)}) is overridden"
+        yield "ratelimit", f"DOWNLOAD_DELAY ({written_duration(delay)}) is overridden"
     yield "pushback", "Retry-After and 429s slow the whole host"
 
 
@@ -115,7 +115,7 @@ def _retries(config: Config, settings: BaseSettings) -> Iterator[tuple[str, str]
         return
     times, statuses = settings.getint("RETRY_TIMES"), set(map(int, settings.getlist("RETRY_HTTP_CODES")))
     text = f"up to {retry.max_retries} times" + (f" (Scrapy: {times})" if times != retry.max_retries else "")
-    text += f", backing off from {duration(retry.base_delay)}"
+    text += f", backing off from {written_duration(retry.base_delay)}"
     if added := retry.statuses - statuses:
         text += f"; also {_listed(added)}"
     if dropped := statuses - retry.statuses:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 from scrapy.settings import BaseSettings
 
-from foxmw.config.components import keeps_scrapy_slots, left_to_scrapy
+from foxmw.config.components import PACERS, keeps_scrapy_slots, left_to_scrapy
 from foxmw.config.entries import Entries, Entry, below, grouped, merge, nested, under
 from foxmw.config.implied import implied_options, switch_on
 from foxmw.config.problems import Key, expectation, problem
@@ -21,7 +21,6 @@ from foxmw.urls import DomainMap, normalize_host
 S = TypeVar("S", bound=Section)
 
 _PATHS = (("state_dir",), ("monitor", "report"), ("middleware", "cookies", "path"))
-_PACERS = ("concurrency", "ratelimit", "autothrottle")
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ def resolve(layers: list[Entries], settings: BaseSettings | None, file: Path | N
     base = _build(Config, entries, ())
 
     domains, own = {}, grouped(below(merged, "domains"))
-    refined = {name: merge(*(own[parent] for parent in _lineage(name) if parent in own)) for name in own}
+    refined = {name: merge(*(own[parent] for parent in _parents_first(name) if parent in own)) for name in own}
     for name, refinement in refined.items():
         touched = {key[0] for key in refinement}
         options = merge(_within(given, touched), refinement)
@@ -73,14 +72,14 @@ def _use_scrapy(merged: Entries, settings: BaseSettings | None) -> Entry:
 
 def _without_scrapy_pacing(layer: Entries) -> Entries:
     """A delay is never applied twice."""
-    return {key: entry for key, entry in layer.items() if not (entry.from_scrapy and key[1] in _PACERS)}
+    return {key: entry for key, entry in layer.items() if not (entry.from_scrapy and key[1] in PACERS)}
 
 
 def _within(entries: Entries, sections: Container[object]) -> Entries:
     return {key: entry for key, entry in entries.items() if key[0] in sections}
 
 
-def _lineage(domain: str) -> Iterator[str]:
+def _parents_first(domain: str) -> Iterator[str]:
     labels = domain.split(".")
     return (".".join(labels[start:]) for start in reversed(range(len(labels))))
 

@@ -30,6 +30,7 @@ from foxmw.config.values import (
     Status,
     Token,
 )
+from foxmw.urls import DomainMap
 
 Skippable = Literal[
     "concurrency", "metrics", "ratelimit", "deltafetch", "dedup", "autothrottle", "circuit_breaker",
@@ -284,6 +285,10 @@ class Config(Section):
     slots: SkipJsonSchema[dict[str, Slot]] = {}
     file: SkipJsonSchema[Path | None] = None
     """The YAML file, which is watched for edits."""
+
+    def layers_for(self, host: str) -> Layers:
+        """Every layer's options for a host. It reads all of `domains`, so it is not for every page."""
+        return DomainMap[Layers](self.domains).get(host, self.middleware)
 
 
 class RequestOptions(Section):

@@ -50,7 +50,7 @@ def find_file(settings: BaseSettings) -> Path | None:
     return file if file.is_symlink() or file.exists() else None
 
 
-def shown(file: Path) -> str:
+def short_path(file: Path) -> str:
     return str(file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file)
 
 
@@ -64,7 +64,7 @@ def ordered_layers(
     """Later layers win."""
     listed = frozenset(enable)
     if isinstance(source, Path):
-        file = Reader(shown(source), spider).read(read_yaml(source, shown(source)))
+        file = Reader(short_path(source), spider).read(read_yaml(source, short_path(source)))
     else:
         file = Reader("config", spider).read(source)
     scrapy = carried_over(settings, listed)

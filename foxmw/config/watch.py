@@ -7,6 +7,7 @@ from pathlib import Path
 
 from foxmw.config.schema import Config
 from foxmw.errors import ConfigError
+from foxmw.files import Stamp, stamp_of
 
 logger = logging.getLogger(__name__)
 
@@ -17,14 +18,14 @@ Apply = Callable[[Config], Awaitable[None]]
 
 def watch(file: Path, load: Load, apply: Apply) -> Coroutine[None, None, None]:
     """Applies each good edit made after this call, however late it starts to run, until it is cancelled."""
-    return _follow(file, _stamp(file), load, apply)
+    return _follow(file, stamp_of(file), load, apply)
 
 
-async def _follow(file: Path, applied: tuple[int, ...] | None, load: Load, apply: Apply) -> None:
+async def _follow(file: Path, applied: Stamp | None, load: Load, apply: Apply) -> None:
     previous = applied
     while True:
         await asyncio.sleep(POLL_SECONDS)
-        stamp = await asyncio.to_thread(_stamp, file)
+        stamp = await asyncio.to_thread(stamp_of, file)
         # Waiting for two equal polls keeps a half-written file from lifting the limits.
         if stamp == previous != applied:
             applied = stamp
@@ -36,11 +37,3 @@ async def _follow(file: Path, applied: tuple[int, ...] | None, load: Load, apply
                 await apply(config)
                 logger.info("Applied the edit of %s", file)
         previous = stamp
-
-
-def _stamp(file: Path) -> tuple[int, ...] | None:
-    try:
-        stat = file.stat()
-    except OSError:
-        return None
-    return stat.st_mtime_ns, stat.st_size, stat.st_ino

@@ -12,7 +12,7 @@ from foxmw.config.values import parse_duration, parse_size
 _NEEDS_NO_QUOTES = re.compile(r"(?!null$)[\w./][\w./-]*", re.IGNORECASE)
 
 
-def duration(seconds: float) -> str:
+def written_duration(seconds: float) -> str:
     for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
         if seconds >= size and not seconds % size:
             return f"{seconds / size:.10g}{unit}"
@@ -34,7 +34,7 @@ def written(value: Any, shape: Shape) -> str:
         items = sorted(value) if isinstance(value, frozenset) else value
         return f"[{', '.join(written(item, shape_of(shape.item)) for item in items)}]"
     if shape.parser is parse_duration:
-        return duration(value)
+        return written_duration(value)
     if shape.parser is parse_size and value and not value % 10**6:
         return f"{value // 10**6}MB"
     if isinstance(value, float):

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from foxmw.cookies.cookie import Cookie
 from foxmw.errors import StateError
-from foxmw.files import failing_as_state_error, file_name, write_atomically
+from foxmw.files import Stamp, failing_as_state_error, file_name, read_if_present, stamp_of, write_atomically
 
 VERSION = 1
 LOCK_TIMEOUT = 30
@@ -64,14 +64,12 @@ class CookieFile:
         self.path = path
         # Each cookie's expiry and JSON, so that a save encodes only what changed.
         self._lines: dict[Key, tuple[float, bytes]] = {}
-        self._stamp: tuple[int, int, int] | None = None
+        self._stamp: Stamp | None = None
 
     def read(self, now: float) -> list[Entry]:
         """The cookies that have not expired. A missing file has none."""
-        with failing_as_state_error("read", self.path):
-            if not self.path.exists():
-                return []
-            data = self.path.read_bytes()
+        if (data := read_if_present(self.path)) is None:
+            return []
         try:
             records = _Content.model_validate_json(data).cookies
         except ValidationError as error:
@@ -88,7 +86,7 @@ class CookieFile:
     def save(self, changes: dict[Key, Entry | None], now: float) -> None:
         """None deletes a cookie."""
         with self._locked():
-            if self._stamp is None or self._stamp != self._current_stamp():
+            if self._stamp is None or self._stamp != stamp_of(self.path):
                 self._load(now)
             for key, entry in changes.items():
                 if entry:
@@ -119,13 +117,7 @@ class CookieFile:
     def _write(self, now: float) -> None:
         lines = b",\n".join([line for expires, line in self._lines.values() if expires > now])
         write_atomically(self.path, b'{"version": %d, "cookies": [\n%b\n]}\n' % (VERSION, lines))
-        self._stamp = self._current_stamp()
-
-    def _current_stamp(self) -> tuple[int, int, int] | None:
-        if not self.path.exists():
-            return None
-        status = self.path.stat()
-        return status.st_ino, status.st_mtime_ns, status.st_size
+        self._stamp = stamp_of(self.path)
 
 
 def _entry(record: _Record) -> Entry:

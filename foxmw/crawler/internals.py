@@ -7,7 +7,6 @@ import logging
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from functools import partial
-from ipaddress import ip_address
 from pathlib import Path
 from types import MethodType
 from typing import Any, cast
@@ -37,8 +36,11 @@ from scrapy.utils.log import logformatter_adapter
 from twisted.python.failure import Failure
 
 from foxmw.crawler import links
-from foxmw.errors import ConfigError, PrivateAddress, Skipped
+from foxmw.crawler.debug_log import if_heard
+from foxmw.crawler.vetting import VettingResolver, direct_vet, resolve_vetted
+from foxmw.errors import ConfigError, Skipped
 from foxmw.job import ON_THE_WIRE, Job
+from foxmw.tasks import Tasks
 
 SUPPORTED = (2, 20)
 _ANY = id(dispatcher.Any)
@@ -47,7 +49,7 @@ _AIOHTTP_HANDLER = "scrapy.core.downloader.handlers._aiohttp"
 scraper_logger = logging.getLogger("scrapy.core.scraper")
 engine_logger = logging.getLogger("scrapy.core.engine")
 
-Download = Callable[[Request], Awaitable[Response]]
+Send = Callable[[Request], Awaitable[Response]]
 Scrape = Callable[[Response | Failure, Request], Awaitable[None]]
 
 
@@ -165,8 +167,8 @@ class Downloads:
         self.middlewares: tuple[object, ...] = self._manager.middlewares
         self.response_exceptions: bool = self._manager._response_exceptions
         self.count_size: Callable[[Response, Request], None] = self._manager._count_response_size
-        self.through_handler: Download = self._downloader.handlers.download_request_async
-        self.through_slots: Download = self._downloader._enqueue_request
+        self.through_handler: Send = self._downloader.handlers.download_request_async
+        self.through_slots: Send = self._downloader._enqueue_request
         self._vetting: dict[str, bool] = {}
 
     def hook(self, middleware: object, name: str) -> Callable[..., Any] | None:
@@ -176,7 +178,7 @@ class Downloads:
         # Scrapy's own hooks are wrapped only to warn of an argument that is not passed here.
         if _is_stock(middleware) and hasattr(method, "__wrapped__"):
             return MethodType(method.__wrapped__, middleware)
-        return method  # type: ignore[no-any-return]
+        return cast("Callable[..., Any] | None", method)
 
     def take_over(self, download: Callable[[Request, bool], Awaitable[Response | Request]]) -> None:
         """`download(request, scheduled)` runs in place of Scrapy's middleware manager."""
@@ -214,7 +216,7 @@ def _adapt_handler(handler: Any) -> bool:
     elif any(cls.__module__ == _AIOHTTP_HANDLER for cls in type(handler).__mro__):
         handler._session._retry_connection = False
         connector = handler._session.connector
-        connector._resolve_host = partial(_resolve_vetted, connector._resolve_host)
+        connector._resolve_host = partial(resolve_vetted, connector._resolve_host)
     # A subclass, such as scrapy-playwright's, may send a request by other means.
     return type(handler).__module__ in (
         HTTP11DownloadHandler.__module__,
@@ -229,9 +231,9 @@ def _connect_vetted(connect: Callable[..., Any], key: object, endpoint: Any) -> 
         return connect(key, endpoint)
     loop, resolver = asyncio.get_event_loop(), None
     started = loop.time()
-    if job.vet and not job.request.meta.get("proxy"):
+    if vet := direct_vet(job):
         inner = getattr(endpoint, "_wrappedEndpoint", endpoint)
-        resolver = _VettingResolver(inner._reactor.nameResolver, job.vet)
+        resolver = VettingResolver(inner._reactor.nameResolver, vet)
         inner._getNameResolverAndMaybeWarn = lambda reactor: resolver
 
     def connected(result: object) -> object:
@@ -240,54 +242,6 @@ def _connect_vetted(connect: Callable[..., Any], key: object, endpoint: Any) -> 
         return Failure(refusal) if refusal and isinstance(result, Failure) else result  # type: ignore[no-untyped-call]
 
     return connect(key, endpoint).addBoth(connected)
-
-
-class _VettingResolver:
-    """Stands between Twisted's name resolver and one connection, and passes on only the addresses that pass."""
-
-    def __init__(self, resolver: Any, vet: Callable[[Any], None]) -> None:
-        self._resolver, self._vet = resolver, vet
-        self._passed = False
-        self._refusal: PrivateAddress | None = None
-
-    @property
-    def refusal(self) -> PrivateAddress | None:
-        return None if self._passed else self._refusal
-
-    def resolveHostName(self, receiver: Any, *args: Any, **kwargs: Any) -> Any:
-        self._receiver = receiver
-        self.resolutionBegan, self.resolutionComplete = receiver.resolutionBegan, receiver.resolutionComplete
-        return self._resolver.resolveHostName(self, *args, **kwargs)
-
-    def addressResolved(self, address: Any) -> None:
-        try:
-            self._vet(ip_address(address.host))
-        except PrivateAddress as refusal:
-            self._refusal = refusal
-        else:
-            self._passed = True
-            self._receiver.addressResolved(address)
-
-
-async def _resolve_vetted(resolve: Callable[..., Awaitable[list[Any]]], *args: Any, **kwargs: Any) -> list[Any]:
-    results, job = await resolve(*args, **kwargs), ON_THE_WIRE.get()
-    if job and job.vet and not job.request.meta.get("proxy"):
-        for result in results:
-            job.vet(ip_address(result["host"]))
-    return results
-
-
-def _if_heard(format_entry: Callable[..., Any], logger: logging.Logger) -> Callable[..., Any]:
-    def format_if_heard(*args: Any, **kwargs: Any) -> Any:
-        each: logging.Logger | None = logger
-        while each:
-            for handler in each.handlers:
-                if handler.level <= logging.DEBUG:
-                    return format_entry(*args, **kwargs)
-            each = each.parent
-        return None
-
-    return format_if_heard
 
 
 def remember_links() -> None:
@@ -317,7 +271,7 @@ class Engine:
         self._nextcall: Any = self._slot.nextcall
         self.concurrent_items: int = self._scraper.concurrent_items
         self.spider_failed: Callable[[Exception, Request, Any], None] = self._scraper._handle_spider_error
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = Tasks()
 
     def wake(self) -> None:
         """Makes the engine look at its queue. Its own way costs a timer."""
@@ -329,7 +283,8 @@ class Engine:
         return len(scheduler) if _is_stock(scheduler) else 0
 
     def process_item(self, item: Any, response: Any) -> Coroutine[Any, Any, None]:
-        return self._scraper.start_itemproc_async(item, response=response)  # type: ignore[no-any-return]
+        processing: Coroutine[Any, Any, None] = self._scraper.start_itemproc_async(item, response=response)
+        return processing
 
     def before_scheduling(self, admit: Callable[[Request], bool]) -> None:
         schedule = self._engine._schedule_request
@@ -377,8 +332,8 @@ class Engine:
         self._nextcall.schedule = self.wake
         # Scrapy builds two debug records for each page, whether or not a handler takes them.
         if type(formatter := self._engine.logformatter) is LogFormatter:
-            formatter.crawled = _if_heard(formatter.crawled, engine_logger)  # type: ignore[method-assign]
-            formatter.scraped = _if_heard(formatter.scraped, scraper_logger)  # type: ignore[method-assign]
+            formatter.crawled = if_heard(formatter.crawled, engine_logger)  # type: ignore[method-assign]
+            formatter.scraped = if_heard(formatter.scraped, scraper_logger)  # type: ignore[method-assign]
 
     def _start_next(self) -> bool:
         request = self._slot.scheduler.next_request()
@@ -388,9 +343,7 @@ class Engine:
                 self._crawler.signals.send_catch_log(signals.scheduler_empty)
             return False
         self._slot.add_request(request)
-        task = self._loop.create_task(self._run(request, self._fetch(request)))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        self._tasks.spawn(self._run(request, self._fetch(request)))
         return True
 
     def _fetch(self, request: Request) -> Awaitable[Response | Request]:

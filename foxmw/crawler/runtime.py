@@ -4,7 +4,7 @@ import asyncio
 import logging
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from scrapy import Request, signals
 from scrapy.core.scheduler import Scheduler
@@ -115,13 +115,13 @@ class Runtime:
 
     def join(self, cls: type[M]) -> M:
         """Adds a middleware that is listed singly."""
-        middleware: Any = build_layer(cls, self._config) if issubclass(cls, Layer) else cls()
+        middleware = cast(M, build_layer(cls, self._config)) if issubclass(cls, Layer) else cls()
         if self._has_chain or self._members:
             self._add(middleware, Chain(middleware))
         else:
             implied = (build_layer(each, self._config) for each in SLOT_LAYERS if each.section not in self._singles)
             self._add(middleware, Chain(*(layer for layer in implied if layer.enabled), middleware))
-        return middleware  # type: ignore[no-any-return]
+        return middleware
 
     def _add(self, member: object, chain: Chain) -> None:
         self.driver.add(chain)

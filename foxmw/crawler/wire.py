@@ -12,6 +12,7 @@ from scrapy.http import Response
 
 from foxmw.config.components import keeps_scrapy_slots
 from foxmw.crawler.internals import Downloads, chosen_slot, has_receivers, stamp_slot, take_delay
+from foxmw.crawler.vetting import direct_vet
 from foxmw.driver import Driver
 from foxmw.job import ON_THE_WIRE, Job
 from foxmw.meta import IS_ROBOTS, NOT_BEFORE
@@ -27,6 +28,10 @@ def adopt_delay(request: Request) -> None:
     """Turns Scrapy's `delay` meta key into a not-before time."""
     if (due := take_delay(request)) is not None:
         request.meta[NOT_BEFORE] = (None, max(due, request.meta.get(NOT_BEFORE, (None, 0))[1]))
+
+
+def _needs_lookup(job: Job) -> bool:
+    return not job.origin.address and direct_vet(job) is not None
 
 
 class Wire:
@@ -49,7 +54,7 @@ class Wire:
             await self._gate.wait_until_due(job)
         if slot := chosen_slot(request, job.lane.host):
             job.lane = job.lane._replace(slot=slot)
-        if not self._downloads.handler_vets(job) and job.vet and not (job.origin.address or request.meta.get("proxy")):
+        if not self._downloads.handler_vets(job) and _needs_lookup(job):
             await self._vet_name(job)
         if not (job.scheduled or request.meta.get(IS_ROBOTS)):
             await self._wait_for_memory()
@@ -93,7 +98,7 @@ class Wire:
 
     async def _send_through_slots(self, job: Job) -> Response:
         # A slot starts a waiting request from another's context, so the handler cannot be told of this job.
-        if job.vet and not (job.origin.address or job.request.meta.get("proxy")):
+        if _needs_lookup(job):
             await self._vet_name(job)
         return await self._downloads.through_slots(job.request)
 

@@ -7,14 +7,14 @@ from scrapy.http import BodyFileResponse, Response
 
 from foxmw.blocks.matcher import Matcher
 from foxmw.blocks.signature import Signature
-from foxmw.config.schema import DEFAULTS, BlockDetectorOptions, Config, Layers
+from foxmw.config.schema import DEFAULTS, BlockDetectorOptions, Config
 from foxmw.context import Context
-from foxmw.errors import Blocked
+from foxmw.errors import BLOCKED, Blocked
 from foxmw.job import Cause, Fetcher, FollowUp, Job
 from foxmw.meta import BLOCK_RETRIES
 from foxmw.middleware.backoff import backoff
 from foxmw.middleware.layer import Layer
-from foxmw.middleware.retry import may_repeat
+from foxmw.middleware.retry import allowed_retries, may_repeat
 from foxmw.pacing.pushback import retry_after
 from foxmw.urls import DomainMap
 
@@ -54,14 +54,14 @@ class BlockDetector(Layer[BlockDetectorOptions]):
     def _act(self, job: Job, response: Response, signature: Signature, options: BlockDetectorOptions) -> None:
         name, action = signature.name, signature.action
         self.context.events.about(job, "block", status=response.status, reason=name, detail=action)
-        response.flags.append(f"blocked:{name}")
+        response.flags.append(BLOCKED + name)
         if action == "flag" or (signature.passive and (job.follow_up or job.fault)):
             return
         job.fault = Blocked(name, response)
         if signature.passive:
             return
         if action == "close":
-            raise CloseSpider(f"blocked:{name}") if self.context.in_crawl else job.fault
+            raise CloseSpider(BLOCKED + name) if self.context.in_crawl else job.fault
         if job.latency is not None:
             # The request's own wait doubles, but not the host's: one blocked URL may not stall the rest.
             self.context.hold(job.host, options.base_delay)
@@ -75,11 +75,11 @@ class BlockDetector(Layer[BlockDetectorOptions]):
 
     def _retry(self, job: Job, response: Response, name: str, options: BlockDetectorOptions) -> FollowUp | None:
         context, meta = self.context, job.request.meta
-        retry = DomainMap[Layers](context.config.domains).get(job.lane.host, context.config.middleware).retry
-        retries, allowed = meta.get(BLOCK_RETRIES, 0), meta.get("max_retry_times")
+        retry = context.config.layers_for(job.lane.host).retry
+        retries = meta.get(BLOCK_RETRIES, 0)
         if (
             meta.get("dont_retry")
-            or retries >= (options.max_retries if allowed is None else allowed)
+            or retries >= allowed_retries(job.request, options.max_retries)
             or not may_repeat(job.request, response.status, retry, context.in_crawl)
         ):
             return None
@@ -87,7 +87,7 @@ class BlockDetector(Layer[BlockDetectorOptions]):
         request.meta[BLOCK_RETRIES] = retries + 1
         delay = backoff(options.base_delay, retries, max(retry.max_delay, options.base_delay), context.random)
         asked = min(retry_after(response, context.clock.wall()), retry.max_retry_after)
-        return FollowUp(request, Cause.BLOCK, max(delay, asked), f"blocked:{name}")
+        return FollowUp(request, Cause.BLOCK, max(delay, asked), BLOCKED + name)
 
 
 def _body_of(job: Job, response: Response) -> bytes | None:

@@ -59,6 +59,11 @@ def may_repeat(request: Request, status: int, options: RetryOptions, in_crawl: b
     return status in NOT_ACTED_ON or request.method in map(str.upper, options.methods)
 
 
+def allowed_retries(request: Request, default: int) -> int:
+    own: int | None = request.meta.get("max_retry_times")
+    return default if own is None else own
+
+
 class Retry(Layer[RetryOptions]):
     """Retries network errors and `statuses`, `max_retries` times, after `base_delay` seconds that double."""
 
@@ -190,15 +195,17 @@ class Retry(Layer[RetryOptions]):
         logger.log(
             logging.getLevelNamesMapping().get(level, level),
             "Gave up retrying <%s %s> (failed %d times): %s",
-            *(job.request.method, redact(job.request.url), attempts, reason),
+            job.request.method,
+            redact(job.request.url),
+            attempts,
+            reason,
         )
 
 
 def _has_retries(job: Job, options: RetryOptions, is_free: bool) -> bool:
     """A free retry needs none left, but a request that is allowed none gets none."""
-    meta = job.original.meta
-    allowed = options.max_retries if meta.get("max_retry_times") is None else meta["max_retry_times"]
-    return bool((0 if is_free else meta.get("retry_times", 0)) < allowed)
+    used: int = 0 if is_free else job.original.meta.get("retry_times", 0)
+    return used < allowed_retries(job.original, options.max_retries)
 
 
 def _status(outcome: Response | Exception) -> int:

@@ -13,7 +13,7 @@ from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
 
 from foxmw import errors
-from foxmw.config.schema import DEFAULTS, Layers, RobotsOptions
+from foxmw.config.schema import DEFAULTS, RobotsOptions
 from foxmw.context import Context
 from foxmw.job import Cause, Fetcher, FollowUp, Job
 from foxmw.limits import Limits
@@ -23,7 +23,8 @@ from foxmw.middleware.layer import Layer
 from foxmw.middleware.retry import UNKNOWN_NAME
 from foxmw.robots.request import next_hop, robots_request
 from foxmw.robots.rules import Rules
-from foxmw.urls import WEB_SCHEMES, DomainMap, redact
+from foxmw.tasks import Tasks
+from foxmw.urls import WEB_SCHEMES, redact
 
 NO_RULES = Rules(b"")
 # Larger files are parsed off the event loop. Smaller ones are often the same on many hosts.
@@ -66,7 +67,7 @@ class RobotsTxt(Layer[RobotsOptions]):
 
     def open(self, context: Context) -> None:
         super().open(context)
-        self._tasks: set[asyncio.Task[Exception | None]] = set()
+        self._tasks = Tasks()
 
     async def close(self) -> None:
         for task in self._tasks:
@@ -144,9 +145,7 @@ class RobotsTxt(Layer[RobotsOptions]):
     async def _refresh(self, job: Job, site: _Site, options: RobotsOptions) -> None:
         if site.fetching is None:
             # Its own task, so that cancelling one page does not fail the others that wait.
-            site.fetching, site.max_wait = asyncio.create_task(self._fetch(job, site, options)), job.meta.max_wait
-            self._tasks.add(site.fetching)
-            site.fetching.add_done_callback(self._tasks.discard)
+            site.fetching, site.max_wait = self._tasks.spawn(self._fetch(job, site, options)), job.meta.max_wait
         task, max_wait = site.fetching, site.max_wait
         await asyncio.wait([task])
         if task.cancelled():
@@ -193,8 +192,7 @@ class RobotsTxt(Layer[RobotsOptions]):
         site.failures, site.unreachable, site.delay = 0, "", delay
 
     def _failed(self, job: Job, site: _Site, options: RobotsOptions, why: str, *, unknown_name: bool = False) -> None:
-        now, config = self.context.clock.now(), self.context.config
-        retry = DomainMap[Layers](config.domains).get(job.lane.host, config.middleware).retry
+        now, retry = self.context.clock.now(), self.context.config.layers_for(job.lane.host).retry
         if not site.failures:
             site.failing_since, site.unreachable = now, ""
         site.failures += 1

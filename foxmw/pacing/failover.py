@@ -1,11 +1,10 @@
 """Stands between the gate and a shared backend: spares it needless questions, and outlives its outages."""
 
 import asyncio
-from collections.abc import Coroutine, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from math import inf
 from random import randrange
-from typing import Any, TypeVar
 
 from foxmw.clock import Clock
 from foxmw.config.schema import LimiterOptions
@@ -17,8 +16,7 @@ from foxmw.pacing.fleet import FleetBackend, Seat
 from foxmw.pacing.ledger import Ledger
 from foxmw.pacing.link import HEARTBEAT, Link, Unreachable
 from foxmw.pacing.share import share_wait
-
-T = TypeVar("T")
+from foxmw.tasks import Tasks
 
 # Nothing announces the end of an outage to a waiting request, so it looks again within these seconds.
 SHORTEST_NAP, LONGEST_NAP = 0.02, 1.0
@@ -36,7 +34,7 @@ class Failover:
         self._link = Link(options, clock, events, fleet.renew if fleet else None, self._fell, self._recover)
         self._ledger = Ledger(backend, self._link, clock)
         self._own, self._answers = self._ledger.own, self._ledger.answers
-        self._tasks: set[asyncio.Task[Any]] = set()
+        self._tasks = Tasks()
         workers = options.workers or 1
         self._seat = Seat(randrange(workers), workers, clock.wall() - clock.now())
         self._lost_state, self._handover_ends = False, -inf
@@ -58,16 +56,16 @@ class Failover:
                     lifted = self._options.failure_mode == "open"
                     return self._ledger.book([Limit(each.budget) for each in limits] if lifted else limits, draw)
                 # The question runs to its end even if the caller leaves, so that a permit can be given back.
-                asking = self._spawn(self._ask(limits, generation, draw))
+                asking = self._tasks.spawn(self._ask(limits, generation, draw))
                 try:
                     if answer := await asyncio.shield(asking):
                         return answer
                 except asyncio.CancelledError:
-                    self._spawn(self._give_back(asking))
+                    self._tasks.spawn(self._give_back(asking))
                     raise
 
     async def release(self, permit: Permit, outcome: Outcome) -> Tally | None:
-        return await asyncio.shield(self._spawn(self._ledger.release(permit, outcome)))
+        return await asyncio.shield(self._tasks.spawn(self._ledger.release(permit, outcome)))
 
     async def hold(self, host: str, seconds: float, pace: Pace | None = None) -> None:
         await self._own.hold(host, seconds, pace)
@@ -147,12 +145,6 @@ class Failover:
             longest_probe = min(2 * link.interval, options.cooldown)
             self._handover_ends = self._now() + longest_probe + HEARTBEAT * self._lost_state
         self._lost_state = False
-
-    def _spawn(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task
 
 
 def _napping(wait: Wait | None) -> Wait | None:

@@ -22,6 +22,7 @@ from foxmw.pacing.forecast import Forecast
 from foxmw.pacing.learner import learn
 from foxmw.pacing.pushback import PUSHBACK_STATUSES, retry_after
 from foxmw.pacing.room import WaitingRoom
+from foxmw.tasks import Tasks
 from foxmw.urls import DomainMap
 
 # At a close, a request that cannot go back to the scheduler may still wait this many seconds.
@@ -34,7 +35,7 @@ class Gate:
         self.forecast = Forecast(limiter, clock)
         self._room = WaitingRoom()
         self.forecast.watchers.append(self._room.wake)
-        self._holding: set[asyncio.Task[None]] = set()
+        self._holding = Tasks()
         self._started, self._closed_at = clock.wall(), inf
         self._generation = 0
         self._configure(config)
@@ -106,9 +107,7 @@ class Gate:
     def hold(self, host: Host, seconds: float) -> None:
         """Holds a host: in this process at once, and for other workers as soon as the backend hears."""
         self._hold_here(host, seconds)
-        task = asyncio.create_task(self.limiter.hold(host.name, seconds))
-        self._holding.add(task)
-        task.add_done_callback(self._holding.discard)
+        self._holding.spawn(self.limiter.hold(host.name, seconds))
 
     def _hold_here(self, host: Host, seconds: float) -> None:
         host.held_until = max(host.held_until, self._clock.now() + seconds)

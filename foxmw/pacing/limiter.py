@@ -49,7 +49,7 @@ def open_limiter(config: Config, clock: Clock, events: Events) -> Limiter:
 
 def _build(path: str, config: Config, clock: Clock) -> Backend:
     try:
-        backend = load_object(path)(config, clock)
+        backend: Backend = load_object(path)(config, clock)
     except Exception as error:
         raise ConfigError(
             "limiter.backend: expected memory, redis, or the import path of a class that takes "
@@ -57,7 +57,7 @@ def _build(path: str, config: Config, clock: Clock) -> Backend:
         ) from None
     if missing := [name for name in vars(Backend) if name[0] != "_" and not hasattr(backend, name)]:
         raise ConfigError(f"limiter.backend: {path} has no {', '.join(missing)}")
-    return backend  # type: ignore[no-any-return]
+    return backend
 
 
 async def _check(backend: Backend) -> None:

@@ -1,4 +1,4 @@
-"""Where DeltaFetch keeps its marks."""
+"""What layers remember of pages: DeltaFetch's marks, and sets of keys."""
 
 from foxmw.config.schema import Config
 from foxmw.stores.memory import Memory, MemoryStore

@@ -1,11 +1,10 @@
 """A compact set of 16-byte hashes, which a file can keep."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 from foxmw.errors import StateError
+from foxmw.files import failing_as_state_error
 
 KEY_SIZE = 16
 HEADER = b"foxmw keys v1".ljust(KEY_SIZE - 1) + b"\n"
@@ -24,7 +23,7 @@ class KeySet:
         self._round, self._next = 1, 0
         self._file: BinaryIO | None = None
         if path:
-            with _errors_naming(path):
+            with failing_as_state_error("use", path):
                 self._load(path)
                 self._file = path.open("ab", buffering=-1 if buffered else 0)
 
@@ -40,7 +39,7 @@ class KeySet:
         if key in bucket:
             return False
         if self._file:
-            with _errors_naming(self._file.name):
+            with failing_as_state_error("use", self._file.name):
                 self._file.write(key)
         bucket += key
         self._size += 1
@@ -58,7 +57,7 @@ class KeySet:
     def close(self) -> None:
         file, self._file = self._file, None
         if file:
-            with _errors_naming(file.name):
+            with failing_as_state_error("use", file.name):
                 file.close()
 
     def _bucket(self, key: bytes) -> bytearray:
@@ -88,11 +87,3 @@ class KeySet:
                 self.add(key)
             # A crash can leave half a key at the end.
             file.truncate(file.tell() - len(key))
-
-
-@contextmanager
-def _errors_naming(path: object) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise StateError(f"Cannot use {path}: {error.strerror}") from error

@@ -9,6 +9,7 @@ from aiohappyeyeballs import AddrInfoType, start_connection
 from scrapy.exceptions import DownloadConnectionRefusedError, DownloadFailedError
 
 from foxmw.errors import PrivateAddress
+from foxmw.job import Vet
 from foxmw.transport.connection import Connection
 from foxmw.transport.errors import HandshakeFailed
 from foxmw.transport.message import encode_connect
@@ -17,7 +18,6 @@ from foxmw.transport.resolver import Resolver
 from foxmw.transport.route import Route
 from foxmw.urls import Address, Origin
 
-Vet = Callable[[Address], None]
 NEXT_ADDRESS_AFTER = 0.25  # Seconds, as RFC 8305 advises.
 
 

@@ -10,9 +10,8 @@ from scrapy.exceptions import DownloadCancelledError, DownloadTimeoutError, Resp
 from scrapy.http import BodyFileResponse, Response
 from scrapy.responsetypes import responsetypes
 
-from foxmw.job import HeaderValues, Job
+from foxmw.job import HeaderValues, Job, Vet
 from foxmw.transport.connection import Connection
-from foxmw.transport.dialer import Vet
 from foxmw.transport.errors import ConnectTimeout
 from foxmw.transport.head import Head
 from foxmw.transport.message import encode, spelled

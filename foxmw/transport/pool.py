@@ -6,8 +6,9 @@ from collections import OrderedDict
 from scrapy.exceptions import DownloadCancelledError
 
 from foxmw.errors import PrivateAddress
+from foxmw.job import Vet
 from foxmw.transport.connection import Connection
-from foxmw.transport.dialer import Dialer, Vet
+from foxmw.transport.dialer import Dialer
 from foxmw.transport.route import Route
 
 _CLOSED = "The HTTP client was closed."

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from foxmw.config.values import MAX_SECONDS, parse_duration, parse_host, parse_size
-from foxmw.config.writing import duration
+from foxmw.config.writing import written_duration
 
 PARTS = st.integers(0, 999)
 NEAR_MISSES = st.text("0123456789.-+e_ smhdkKMGiBnaf", max_size=12) | st.text() | st.floats() | st.integers()
@@ -20,7 +20,7 @@ def test_a_duration_is_the_sum_of_its_parts(days, hours, minutes, seconds, milli
 
 @given(st.floats(1e-6, MAX_SECONDS) | st.integers(0, 10_000).map(lambda minutes: minutes * 60.0))
 def test_a_written_duration_reads_back(seconds):
-    assert parse_duration(duration(seconds)) == pytest.approx(seconds, rel=1e-9, abs=1e-9)
+    assert parse_duration(written_duration(seconds)) == pytest.approx(seconds, rel=1e-9, abs=1e-9)
 
 
 @given(PARTS, st.sampled_from([("", 1), ("B", 1), ("kB", 1000), (" MB", 10**6), ("KiB", 1024), ("gib", 2**30)]))

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from foxmw.errors import StateError
-from foxmw.stores.ledger import TICK, Ledger
+from foxmw.stores.keeper import TICK, MarkKeeper
 from foxmw.stores.mark import Mark
 from foxmw.stores.memory import Memory, MemoryStore
 from foxmw.testing import FakeClock
@@ -37,9 +37,9 @@ def memory():
 def run(memory):
     async def main(scenario, at_once=False, **options):
         store = SlowStore(memory)
-        ledger = Ledger(store, "s", at_once=at_once, **options)
-        await scenario(ledger, store)
-        await ledger.close()
+        keeper = MarkKeeper(store, "s", at_once=at_once, **options)
+        await scenario(keeper, store)
+        await keeper.close()
         await asyncio.sleep(0)
         assert asyncio.all_tasks() == {asyncio.current_task()}
 
@@ -49,8 +49,8 @@ def run(memory):
 def test_look_ups_of_one_turn_share_a_trip_and_a_canceled_one_harms_no_other(run, memory):
     memory.marks["s"][b"1"] = MARK.pack()
 
-    async def scenario(ledger, store):
-        answers = [ledger.find(key) for key in (b"1", b"1", b"2", b"1")]
+    async def scenario(keeper, store):
+        answers = [keeper.find(key) for key in (b"1", b"1", b"2", b"1")]
         answers[0].cancel()
         assert await asyncio.gather(*answers[1:]) == [MARK, None, MARK]
         assert store.calls.count("get") == 1
@@ -59,23 +59,23 @@ def test_look_ups_of_one_turn_share_a_trip_and_a_canceled_one_harms_no_other(run
 
 
 def test_an_empty_store_is_not_asked_until_another_process_fills_it(run, memory):
-    async def scenario(ledger, store):
-        assert await ledger.find(b"1") is None
-        assert not ledger.worth_asking and "get" not in store.calls
+    async def scenario(keeper, store):
+        assert await keeper.find(b"1") is None
+        assert not keeper.worth_asking and "get" not in store.calls
         memory.marks["s"][b"1"] = MARK.pack()
         memory.listings["s"].add("parse")
         await asyncio.sleep(1.5 * TICK)
-        assert await ledger.find(b"1") == MARK and ledger.listings == {"parse"}
+        assert await keeper.find(b"1") == MARK and keeper.listings == {"parse"}
 
     run(scenario)
 
 
 def test_marks_move_to_the_store_but_only_listings_outlive_a_run_without_a_commit(run, memory):
-    async def scenario(ledger, store):
-        ledger.add(b"1", MARK)
+    async def scenario(keeper, store):
+        keeper.add(b"1", MARK)
         await asyncio.sleep(100)
         assert store.calls.count("stage") == 1
-        ledger.add_listing("parse")
+        keeper.add_listing("parse")
 
     run(scenario)
     assert not memory.marks["s"] and memory.listings["s"] == {"parse"}
@@ -83,12 +83,12 @@ def test_marks_move_to_the_store_but_only_listings_outlive_a_run_without_a_commi
 
 @pytest.mark.parametrize("period", [0.2, 2.5, 60])
 def test_each_checkpoint_makes_marks_final(run, memory, period):
-    async def scenario(ledger, _):
-        ledger.add(b"1", MARK)
+    async def scenario(keeper, _):
+        keeper.add(b"1", MARK)
         await asyncio.sleep(period - 0.05)
         assert not memory.marks["s"]
         await asyncio.sleep(0.1)
-        ledger.add(b"2", MARK)
+        keeper.add(b"2", MARK)
         assert list(memory.marks["s"]) == [b"1"]
         await asyncio.sleep(period)
         assert list(memory.marks["s"]) == [b"1", b"2"]
@@ -99,16 +99,16 @@ def test_each_checkpoint_makes_marks_final(run, memory, period):
 def test_a_store_that_is_down_knows_no_page_is_logged_once_and_comes_back(run, memory, caplog):
     memory.marks["s"][b"1"] = MARK.pack()
 
-    async def scenario(ledger, store):
+    async def scenario(keeper, store):
         store.down = ("survey", "get", "stage", "add_listings", "commit")
-        assert await ledger.find(b"1") is None and not ledger.worth_asking
-        ledger.add_listing("parse")
+        assert await keeper.find(b"1") is None and not keeper.worth_asking
+        keeper.add_listing("parse")
         await asyncio.sleep(10 * TICK)
         with pytest.raises(StateError):
-            await ledger.commit()
+            await keeper.commit()
         store.down = ()
         await asyncio.sleep(2 * TICK)
-        assert await ledger.find(b"1") == MARK and memory.listings["s"] == {"parse"}
+        assert await keeper.find(b"1") == MARK and memory.listings["s"] == {"parse"}
 
     run(scenario)
     assert caplog.text.count("Cannot use the store") == 1
@@ -117,23 +117,23 @@ def test_a_store_that_is_down_knows_no_page_is_logged_once_and_comes_back(run, m
 def test_a_store_that_is_full_is_still_read(run, memory):
     memory.marks["s"][b"1"] = MARK.pack()
 
-    async def scenario(ledger, store):
+    async def scenario(keeper, store):
         store.down = ("stage",)
-        ledger.add(b"2", MARK)
+        keeper.add(b"2", MARK)
         await asyncio.sleep(1.5 * TICK)
-        assert await ledger.find(b"1") == MARK
+        assert await keeper.find(b"1") == MARK
 
     run(scenario)
 
 
 def test_a_page_is_kept_in_one_call_unless_its_caller_gave_up(run):
-    async def scenario(ledger, store):
+    async def scenario(keeper, store):
         with pytest.raises(TimeoutError):
-            await asyncio.wait_for(ledger.keep({b"1": MARK}), 0.005)
-        assert await ledger.find(b"1") is None
+            await asyncio.wait_for(keeper.keep({b"1": MARK}), 0.005)
+        assert await keeper.find(b"1") is None
         store.calls.clear()
-        await ledger.keep({b"1": MARK})
+        await keeper.keep({b"1": MARK})
         assert store.calls == ["put"]
-        assert await ledger.find(b"1") == MARK
+        assert await keeper.find(b"1") == MARK
 
     run(scenario, at_once=True)

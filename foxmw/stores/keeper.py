@@ -2,12 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import Coroutine, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from foxmw.errors import StateError
 from foxmw.stores.mark import Mark
 from foxmw.stores.store import Store
+from foxmw.tasks import Tasks
 
 logger = logging.getLogger(__name__)
 
@@ -16,7 +17,7 @@ TICK = 1.0
 """Seconds between a crawl's writes, and between its looks at what other processes stored."""
 
 
-class Ledger:
+class MarkKeeper:
     """A crawl adds marks, which are pending until `commit` or a checkpoint. A client keeps them `at_once`."""
 
     def __init__(self, store: Store, spider: str, *, at_once: bool, checkpoint: float | None = None) -> None:
@@ -29,7 +30,7 @@ class Ledger:
         self._unsaved_listings: set[str] = set()
         self._questions: list[tuple[bytes, asyncio.Future[Mark | None]]] = []
         self._turn = asyncio.Lock()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = Tasks()
         self._ticker: asyncio.Task[None] | None = None
         self._surveyed = at_once
         self._logged: set[str] = set()
@@ -37,7 +38,7 @@ class Ledger:
     def find(self, key: bytes) -> "asyncio.Future[Mark | None]":
         """A page's final mark. All that are asked for before the store is free share one trip."""
         if not self._questions:
-            self._spawn(self._answer())
+            self._tasks.spawn(self._answer())
         answer: asyncio.Future[Mark | None] = asyncio.get_running_loop().create_future()
         self._questions.append((key, answer))
         return answer
@@ -97,7 +98,7 @@ class Ledger:
 
     def _keep_ticking(self) -> None:
         if self._ticker is None and not self._at_once:
-            self._ticker = self._spawn(self._tick())
+            self._ticker = self._tasks.spawn(self._tick())
 
     async def _tick(self) -> None:
         now, period = asyncio.get_running_loop().time, self._checkpoint or float("inf")
@@ -140,9 +141,3 @@ class Ledger:
             if str(error) not in self._logged:
                 self._logged.add(str(error))
                 logger.error("%s. No page is lost, but some will be scraped again.", str(error).rstrip("."))
-
-    def _spawn(self, work: Coroutine[None, None, None]) -> "asyncio.Task[None]":
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task
