@@ -5,7 +5,6 @@ import subprocess
 import sys
 
 import pytest
-import trustme
 from scrapy import Request
 from scrapy.exceptions import DownloadCancelledError, DownloadFailedError, DownloadTimeoutError
 
@@ -14,7 +13,7 @@ from foxmw import Client
 from foxmw.config.load import load_config
 from foxmw.transport import WebFetcher
 from tests.support.origin import Reply, page, peak_in_flight, redirect, site, text, wait_until
-from tests.transport.wire import Authority, Names, Wire
+from tests.support.wire import Authority, Names, Wire
 
 LAYERS = {"guard": {"allow_private": ["127.1.0.1"]}, "retry": {"base_delay": "1ms"}}
 
@@ -67,7 +66,7 @@ def test_a_post_that_may_have_been_acted_on_is_not_sent_again(serve, method, sen
 
 
 def test_a_post_that_never_left_is_tried_again():
-    server = Wire(tls=Authority(trustme.CA()).server, host="127.1.0.1")
+    server = Wire(tls=Authority().server, host="127.1.0.1")
     with server, pytest.raises(DownloadFailedError, match="certificate verify failed"):
         run(lambda client: client.fetch(Request(server.url(), method="POST")))
     assert (len(server.peers), server.requests) == (4, [])

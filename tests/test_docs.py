@@ -8,7 +8,6 @@ import runpy
 import sys
 from collections import Counter
 from functools import cache
-from pathlib import Path
 from unittest.mock import Mock
 from urllib.parse import unquote, urlsplit
 
@@ -16,8 +15,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 from foxmw.config.load import load_config
+from tests.support.paths import ROOT
 
-ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # Each script is a fork of one clean process, which has paid for the imports.
 FORKS = multiprocessing.get_context("forkserver")

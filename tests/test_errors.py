@@ -1,7 +1,6 @@
 import asyncio
 import copy
 import pickle
-from pathlib import Path
 
 import pytest
 from scrapy.exceptions import DownloadTimeoutError, IgnoreRequest
@@ -11,6 +10,7 @@ from twisted.internet import defer
 from twisted.python.failure import Failure
 
 from foxmw import Blocked, FoxmwError, Refusal, StatusError, WaitBudgetExceeded, classify, errors
+from tests.support.paths import ROOT
 
 CLASSES = [each for each in vars(errors).values() if isinstance(each, type) and issubclass(each, FoxmwError)]
 
@@ -37,7 +37,7 @@ def test_an_error_survives_copying_and_pickling(cls, clone):
 
 
 def test_each_kind_is_unique_and_in_the_manual():
-    manual = (Path(__file__).parent.parent / "docs" / "middlewares.md").read_text()
+    manual = (ROOT / "docs" / "middlewares.md").read_text()
     own = [cls for cls in CLASSES if "kind" in vars(cls)]
     assert len({cls.kind for cls in own}) == len(own)
     assert [cls for cls in own if f"| `{cls.__name__}` | `{cls.kind}` |" not in manual] == [FoxmwError]

@@ -6,11 +6,11 @@ import runpy
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parent.parent
+from tests.support.paths import ROOT
+
 SERVER = runpy.run_path(str(ROOT / "examples" / "shop" / "server.py"))
 
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.origin import page
+from tests.support.paths import ROOT
 
-ROOT = Path(__file__).parent.parent
 SPIDER = """
 import foxmw
 import scrapy

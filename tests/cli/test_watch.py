@@ -1,15 +1,15 @@
 import json
 import shutil
 import signal
-from pathlib import Path
 
 import pytest
 
 from foxmw.cli.snapshots import Snapshot
 from foxmw.cli.watch import MOST_LINES_TO_MATCH, diff
 from tests.support.origin import Reply, page, site, text
+from tests.support.paths import FIXTURES
 
-FIXTURE = Path(__file__).parents[1] / "fixtures" / "watch-v1.json"
+FIXTURE = FIXTURES / "watch-v1.json"
 
 
 def price(amount, noise=""):

@@ -3,10 +3,9 @@
 from base64 import b64encode
 
 import pytest
-import trustme
 
 from tests.support.origin import Reply, address, page, peak_in_flight, redirect, site
-from tests.transport.wire import Authority, Proxy, Wire, ok
+from tests.support.wire import Authority, Proxy, Wire, ok
 
 
 def basic(credentials):
@@ -50,7 +49,7 @@ def test_a_hop_to_a_host_in_no_proxy_leaves_the_proxy_and_its_credentials(serve,
 
 def test_https_works_directly_and_through_a_tunnel(run, route):
     moved = b"HTTP/1.1 302 Found\r\nLocation: /new\r\nSet-Cookie: sid=1; Secure\r\nContent-Length: 0\r\n\r\n"
-    with Wire({"/old": moved, "/direct": ok()}, tls=Authority(trustme.CA()).server) as server, Proxy() as proxy:
+    with Wire({"/old": moved, "/direct": ok()}, tls=Authority().server) as server, Proxy() as proxy:
         tunnelled = {"url": server.url("/old"), "meta": {"proxy": proxy.url("", host="ann:pw@127.0.0.1")}}
         assert run(route, [server.url("/direct"), tunnelled]).paths == ["/direct", "/new"]
     assert {request.split()[0] for request in proxy.requests} == {b"CONNECT"}

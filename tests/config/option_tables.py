@@ -11,8 +11,9 @@ from foxmw.config.section import public_fields
 from foxmw.config.shapes import field_shape, shape_of
 from foxmw.config.values import parse_duration, parse_size
 from foxmw.config.writing import written
+from tests.support.paths import ROOT
 
-PAGE = Path(__file__).parents[2] / "docs" / "configuration.md"
+PAGE = ROOT / "docs" / "configuration.md"
 MARK = "<!-- Generated from here on by `python -m tests.config.option_tables`. -->\n"
 NAMES = {bool: "boolean", int: "whole number", float: "number", str: "text", Path: "path", Any: "import path"}
 

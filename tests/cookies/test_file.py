@@ -4,7 +4,6 @@ import shutil
 import stat
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from scrapy import Request
@@ -14,10 +13,11 @@ from foxmw.cookies.file import CookieFile, default_path
 from foxmw.errors import StateError
 from foxmw.middleware import Cookies
 from foxmw.testing import FakeClock, ScriptedFetcher, reply
+from tests.support.paths import FIXTURES
 from tests.support.virtual import fetch_all
 
 SHOP = "https://shop.test/"
-FIXTURE = Path(__file__).parent.parent / "fixtures" / "cookies-v1.json"
+FIXTURE = FIXTURES / "cookies-v1.json"
 
 
 @pytest.fixture

@@ -13,9 +13,9 @@ from twisted.internet.defer import DeferredList
 from foxmw import ConfigError
 from foxmw.crawler.internals import check_version
 from tests.support.origin import Reply, gaps, page, redirect, site, wait_until
+from tests.support.paths import FIXTURES
 
 TALKING = Path(__file__).with_name("spiders.py")
-FIXTURES = Path(__file__).parent.parent / "fixtures"
 ALL_ON = """
 middleware:
   ratelimit: {min_delay: 100ms}

@@ -4,14 +4,14 @@ import re
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 from redis import Redis
 
 from tests.support.fleet import script_calls
 from tests.support.origin import busiest, page, site, wait_until
+from tests.support.paths import ROOT
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "fleet" / "run.py"
+EXAMPLE = ROOT / "examples" / "fleet" / "run.py"
 
 
 def config(redis, middleware, limiter=""):

@@ -1,14 +1,12 @@
 """The handler beside Scrapy's own, in real crawls of the same servers."""
 
-import socket
 from pathlib import Path
 
 import pytest
-import trustme
 
+from tests.support.wire import CLOSE, Proxy, Wire, endless, ok
 from tests.transport import spider
 from tests.transport.replies import CHUNKED, HELLO, OTHERS, START
-from tests.transport.wire import CLOSE, Authority, Proxy, Wire, endless, ok
 
 HANDLERS = dict.fromkeys(["http", "https"], "foxmw.crawler.handler.DownloadHandler")
 SETTINGS = {"RETRY_ENABLED": False, "HTTPERROR_ALLOW_ALL": True, "DOWNLOAD_TIMEOUT": 40}
@@ -39,22 +37,15 @@ def detail(launch):
     return start
 
 
-@pytest.fixture(scope="module")
-def authority():
-    return Authority(trustme.CA())
-
-
 @pytest.fixture
-def servers(authority):
+def servers(authority, refusing):
     with (
         Wire(REPLIES) as plain,
         Wire(REPLIES, tls=authority.server) as secure,
         Proxy({"refused.test:443": [b"HTTP/1.1 403 No\r\n\r\n", CLOSE]}) as proxy,
         Proxy(tls=authority.server) as secure_proxy,
-        socket.socket() as unheard,
     ):
-        unheard.bind(("127.0.0.1", 0))
-        yield plain, secure, proxy, secure_proxy, f"http://127.0.0.1:{unheard.getsockname()[1]}/"
+        yield plain, secure, proxy, secure_proxy, refusing
 
 
 def all_cases(plain, secure, proxy, secure_proxy, refusing):

@@ -1,5 +1,4 @@
 import gzip
-from itertools import pairwise
 
 import pytest
 from scrapy import Request
@@ -11,7 +10,7 @@ from foxmw.middleware import BlockDetector, Redirect, Retry
 from foxmw.testing import ScriptedFetcher, reply
 from tests.blocks.pages import CHALLENGE
 from tests.support.origin import Reply, page
-from tests.support.virtual import fetch_all
+from tests.support.virtual import fetch_all, intervals
 
 URL = "https://site.test/"
 WALL = reply(200, CHALLENGE)
@@ -20,10 +19,6 @@ WALL = reply(200, CHALLENGE)
 def run(chain, steps, request=URL, **options):
     fetcher = ScriptedFetcher({"/": steps})
     return fetch_all(chain, fetcher, [request], **options)[0], fetcher
-
-
-def gaps(fetcher):
-    return [later - earlier for earlier, later in pairwise(fetcher.times)]
 
 
 def test_a_block_that_passes_costs_only_a_retry():
@@ -38,7 +33,7 @@ def test_a_lasting_block_is_raised_after_waits_that_double(status):
     error, fetcher = run(BlockDetector(3, 2), reply(status, CHALLENGE))
     assert isinstance(error, Blocked)
     assert (error.pattern, error.response.flags) == ("cloudflare", ["blocked:cloudflare"])
-    assert gaps(fetcher) == pytest.approx([2, 4, 8], rel=0.25)
+    assert intervals(fetcher.times) == pytest.approx([2, 4, 8], rel=0.25)
 
 
 def test_the_attempts_of_retry_do_not_add_to_those_for_a_block():
@@ -55,7 +50,7 @@ def test_a_redirect_to_a_wall_retries_the_page_and_not_the_wall():
 @pytest.mark.parametrize(("asked", "waited"), [("40", 40), ("9999", 300)])
 def test_a_retry_waits_for_retry_after_as_capped(asked, waited):
     _, fetcher = run(BlockDetector(1), reply(403, CHALLENGE, {"Retry-After": asked}))
-    assert gaps(fetcher) == pytest.approx([waited])
+    assert intervals(fetcher.times) == pytest.approx([waited])
 
 
 @pytest.mark.parametrize(
@@ -76,7 +71,7 @@ def test_a_client_repeats_a_post_only_if_the_server_cannot_have_acted(status, at
 def test_a_block_holds_its_host_for_the_base_delay_and_no_other():
     fetcher = ScriptedFetcher({"/wall": WALL})
     fetch_all(BlockDetector(3, 2), fetcher, [URL + "wall", "https://other.test/", URL])
-    assert gaps(fetcher)[-2:] == pytest.approx([0, 2])
+    assert intervals(fetcher.times)[-2:] == pytest.approx([0, 2])
 
 
 def test_a_block_that_never_crossed_the_wire_holds_no_host():

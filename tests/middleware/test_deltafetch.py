@@ -27,9 +27,9 @@ from foxmw.middleware.deltafetch.state import count_marks, forget_marks
 from foxmw.stores.sqlite import FILE_NAME
 from foxmw.testing import FakeClock, ScriptedFetcher, reply
 from tests.support.origin import wait_until
+from tests.support.paths import FIXTURES
 from tests.support.virtual import fetch_all
 
-FIXTURES = Path(__file__).parent.parent / "fixtures"
 SITE = "http://shop.test"
 LEAF, LINKS, LISTING, EMPTY = {"items": 1}, {"requests": 2}, {"items": 1, "requests": 2}, {}
 UNCHANGED = {"strategy": "skip_unchanged"}

@@ -3,7 +3,7 @@ from scrapy import Request
 from foxmw import DepthExceeded
 from foxmw.middleware import DepthLimit, Redirect, Retry
 from foxmw.testing import ScriptedFetcher, reply
-from tests.support.virtual import fetch_all
+from tests.support.virtual import ending, fetch_all
 
 
 def at(depth, host="shop.test", **meta):
@@ -11,7 +11,7 @@ def at(depth, host="shop.test", **meta):
 
 
 def outcomes(chain, requests):
-    return [getattr(each, "status", type(each)) for each in fetch_all(chain, ScriptedFetcher(), requests)]
+    return [ending(each) for each in fetch_all(chain, ScriptedFetcher(), requests)]
 
 
 def test_only_what_is_deeper_than_max_is_skipped():

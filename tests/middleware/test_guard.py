@@ -8,7 +8,7 @@ from scrapy import Request
 from foxmw import ConfigError, HostRefused, PrivateAddress
 from foxmw.middleware import Guard, Redirect
 from foxmw.testing import ScriptedFetcher, reply
-from tests.support.virtual import fetch_all
+from tests.support.virtual import ending, fetch_all
 
 SHOP = "https://shop.test/"
 SPELLINGS = [
@@ -30,13 +30,13 @@ def outcome(guard, request, **names):
 
     (result,) = fetch_all(guard, fetcher, [request])
     assert bool(script.urls) is not isinstance(result, Exception)
-    return getattr(result, "status", type(result))
+    return ending(result)
 
 
 def redirected(guard, start, *locations):
     fetcher = ScriptedFetcher(default=[*(reply(302, headers={"Location": each}) for each in locations), reply()])
     (result,) = fetch_all([guard, Redirect()], fetcher, [start])
-    return getattr(result, "status", type(result)), len(fetcher.urls)
+    return ending(result), len(fetcher.urls)
 
 
 @pytest.mark.parametrize("host", SPELLINGS)

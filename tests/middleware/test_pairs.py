@@ -1,13 +1,11 @@
 """Layers that meet, in the builder's order."""
 
-from itertools import pairwise
-
 import pytest
 from scrapy import Request
 
 from foxmw import Blocked, DepthExceeded, Duplicate, HostRefused, RobotsDisallowed, StatusError, TooManyRedirects
 from foxmw.testing import ScriptedFetcher, reply
-from tests.support.virtual import fetch_all
+from tests.support.virtual import ending, fetch_all, intervals, to
 
 SHOP, ELSE = "https://shop.test", "https://else.test"
 ROBOTS = {"robots_txt": {"enabled": True}}
@@ -19,11 +17,7 @@ def run(script, requests, together=False, **sections):
     fetcher = ScriptedFetcher({"/robots.txt": reply(404), **script})
     requests = [Request(SHOP + each) if isinstance(each, str) else each for each in requests]
     results = fetch_all({"middleware": sections}, fetcher, requests, together=together)
-    return [type(each) if isinstance(each, Exception) else each.status for each in results], fetcher
-
-
-def to(location, status=302, **headers):
-    return reply(status, headers={"Location": location, **headers})
+    return [ending(each) for each in results], fetcher
 
 
 def sent(fetcher, header):
@@ -66,7 +60,7 @@ def test_crawl_delay_and_the_rate_limit_combine_by_their_maximum(rate, gap):
 def test_every_hop_retry_and_robots_txt_takes_a_token():
     script = {"/": [reply(500), to("/a")], "/a": [reply(200, "Halt!"), reply()]}
     results, fetcher = run(script, ["/"], ratelimit={"requests_per_minute": 6}, **ROBOTS, **BLOCKS)
-    assert results == [200] and [b - a for a, b in pairwise(fetcher.times)] == pytest.approx([10] * 4)
+    assert results == [200] and intervals(fetcher.times) == pytest.approx([10] * 4)
 
 
 def test_a_request_that_is_skipped_or_refused_takes_none():

@@ -10,13 +10,9 @@ from foxmw.job import Cause, FollowUp
 from foxmw.middleware import Redirect
 from foxmw.testing import ScriptedFetcher, reply
 from foxmw.urls import origin_of
-from tests.support.virtual import fetch_all
+from tests.support.virtual import fetch_all, to
 
 START = "https://shop.test/a/b?q"
-
-
-def to(location, status=302, body="", **headers):
-    return reply(status, body, {"Location": location, **headers})
 
 
 def follow(answer, request=START, layer=None):

@@ -1,5 +1,4 @@
 import logging
-from itertools import pairwise
 
 import pytest
 from scrapy import Request
@@ -11,7 +10,7 @@ from foxmw import StatusError
 from foxmw.middleware import Retry
 from foxmw.testing import FakeClock, ScriptedFetcher, reply
 from foxmw.transport.errors import ConnectTimeout
-from tests.support.virtual import fetch_all
+from tests.support.virtual import fetch_all, intervals
 
 URL, OTHER = "https://shop.test/page", "https://shop.test/other"
 NEVER_SENT = [
@@ -45,15 +44,11 @@ def attempts(layer, step, method="GET", **meta):
     return len(run(layer, step, Request(URL, method=method, meta=meta))[1].urls)
 
 
-def gaps(fetcher):
-    return [b - a for a, b in pairwise(fetcher.times)]
-
-
 def test_the_backoff_doubles_give_or_take_a_quarter_up_to_max_delay():
     _, fetcher = run(Retry(8, 1, max_delay=20), reply(500))
-    ratios = [gap / 2**n for n, gap in enumerate(gaps(fetcher)[:5])]
+    ratios = [gap / 2**n for n, gap in enumerate(intervals(fetcher.times)[:5])]
     assert all(0.75 <= ratio <= 1.25 for ratio in ratios) and len(set(ratios)) == 5
-    assert gaps(fetcher)[5:] == pytest.approx([20] * 3)
+    assert intervals(fetcher.times)[5:] == pytest.approx([20] * 3)
 
 
 def test_a_retry_carries_scrapys_count_and_priority():
@@ -134,11 +129,11 @@ def test_only_a_403_or_407_is_left_to_a_spider_that_handles_it(meta):
 def test_a_retry_never_comes_before_retry_after_as_capped(status, value, wait):
     steps = [reply(status, headers={"Retry-After": value}), reply()]
     _, fetcher = run(Retry(max_delay=1, max_retry_after=60), steps, clock=FakeClock(wall=1_700_000_000))
-    assert gaps(fetcher) == pytest.approx([wait])
+    assert intervals(fetcher.times) == pytest.approx([wait])
 
 
 def test_retry_after_does_not_shorten_the_backoff():
-    assert gaps(run(Retry(1, 8), reply(503, headers={"Retry-After": "1"}))[1])[0] >= 6
+    assert intervals(run(Retry(1, 8), reply(503, headers={"Retry-After": "1"}))[1].times)[0] >= 6
 
 
 def test_a_hold_status_stops_its_whole_host_and_no_other():

@@ -9,7 +9,7 @@ from foxmw import Client, Interrupted, RobotsDisallowed, RobotsUnreachable, Wait
 from foxmw.middleware import Redirect, Retry, RobotsTxt
 from foxmw.middleware.robots_txt import LARGE_FILE
 from foxmw.testing import FakeClock, ScriptedFetcher, reply
-from tests.support.virtual import fetch_all
+from tests.support.virtual import ending, fetch_all
 
 SHOP = "https://shop.test"
 ROBOTS = f"{SHOP}/robots.txt"
@@ -22,7 +22,7 @@ def site(robots):
 
 
 def outcomes(results):
-    return [getattr(result, "status", type(result)) for result in results]
+    return [ending(result) for result in results]
 
 
 def times(fetcher, url):

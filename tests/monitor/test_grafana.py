@@ -1,13 +1,13 @@
 import json
 import re
-from pathlib import Path
 
 import pytest
 
 from foxmw.events import Event
 from foxmw.monitor.series import Series
+from tests.support.paths import ROOT
 
-DASHBOARD = json.loads((Path(__file__).parents[2] / "examples/grafana/foxmw.json").read_text())
+DASHBOARD = json.loads((ROOT / "examples/grafana/foxmw.json").read_text())
 TARGETS = [target for panel in DASHBOARD["panels"] for target in panel["targets"]]
 VARIABLES = {variable["name"]: variable for variable in DASHBOARD["templating"]["list"]}
 SERIES_NAME = r"\$\{namespace\}_\w+"

@@ -1,9 +1,8 @@
-from pathlib import Path
-
 from foxmw.events import KINDS
 from foxmw.monitor.series import Series
+from tests.support.paths import ROOT
 
-PAGE = (Path(__file__).parents[2] / "docs/monitoring.md").read_text()
+PAGE = (ROOT / "docs/monitoring.md").read_text()
 
 
 def test_the_manual_lists_every_event():

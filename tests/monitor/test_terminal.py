@@ -7,9 +7,10 @@ import subprocess
 import sys
 import termios
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
+
+from tests.support.paths import ROOT
 
 PROGRAM = """
 import logging, sys
@@ -42,7 +43,7 @@ def on_a_terminal(term="xterm", **settings):
     termios.tcsetwinsize(theirs, (24, COLUMNS))
     command = [sys.executable, "-c", PROGRAM.format(settings=settings)]
     env, output = {**os.environ, "TERM": term}, b""
-    with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=env, cwd=Path(__file__).parents[2]) as child:
+    with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=env, cwd=ROOT) as child:
         os.close(theirs)
         with suppress(OSError):  # How Linux ends a terminal's output.
             while chunk := os.read(ours, 65536):

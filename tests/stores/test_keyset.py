@@ -7,8 +7,9 @@ import pytest
 
 from foxmw import StateError
 from foxmw.stores.keyset import HEADER, KEY_SIZE, KeySet
+from tests.support.paths import FIXTURES
 
-FIXTURE = Path(__file__).parent.parent / "fixtures" / "keys-v1.bin"
+FIXTURE = FIXTURES / "keys-v1.bin"
 A, B, C = (letter * KEY_SIZE for letter in (b"a", b"b", b"c"))
 
 

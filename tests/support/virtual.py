@@ -1,10 +1,11 @@
 """Runs a chain in virtual time."""
 
 import asyncio
+from itertools import pairwise
 from random import Random
 
 from foxmw import Chain, Client
-from foxmw.testing import FakeClock
+from foxmw.testing import FakeClock, reply
 
 
 def fetch_all(chain, fetcher, requests, *, together=False, clock=None, events=None):
@@ -34,3 +35,17 @@ def fetch_all(chain, fetcher, requests, *, together=False, clock=None, events=No
             return [await outcome(request) for request in requests]
 
     return clock.run(main())
+
+
+def ending(result):
+    """A response's status, or an error's type."""
+    return type(result) if isinstance(result, Exception) else result.status
+
+
+def intervals(times):
+    return [later - earlier for earlier, later in pairwise(times)]
+
+
+def to(location, status=302, body="", **headers):
+    """A scripted redirect."""
+    return reply(status, body, {"Location": location, **headers})

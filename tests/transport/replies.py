@@ -1,6 +1,6 @@
 """Odd replies of real servers, by path."""
 
-from tests.transport.wire import CLOSE, ok
+from tests.support.wire import CLOSE, ok
 
 START = b"HTTP/1.1 200 OK\r\n"
 CHUNKED = START + b"Transfer-Encoding: chunked\r\n\r\n"

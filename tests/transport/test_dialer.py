@@ -16,9 +16,9 @@ from scrapy.exceptions import (
 
 from foxmw.errors import PrivateAddress
 from foxmw.transport.errors import NotSent
+from tests.support.wire import CLOSE, Names, Proxy, fetching, job_for
 from tests.transport.replies import START
 from tests.transport.test_fetcher import fetch_once
-from tests.transport.wire import CLOSE, Names, Proxy, fetching, job_for
 
 
 def refuse(*addresses):

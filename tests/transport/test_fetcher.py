@@ -16,8 +16,8 @@ from scrapy.exceptions import (
 from scrapy.http import HtmlResponse
 
 from foxmw.transport.errors import NotSent
+from tests.support.wire import endless, fetching, ok
 from tests.transport.replies import CHUNKED, OTHERS, START
-from tests.transport.wire import endless, fetching, ok
 
 
 def fetch_once(url, options=None, **fields):

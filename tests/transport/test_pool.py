@@ -9,7 +9,7 @@ from scrapy.exceptions import DownloadCancelledError, DownloadFailedError, Downl
 from foxmw.transport import fetcher
 from foxmw.transport.connection import Connection
 from tests.support.origin import wait_until
-from tests.transport.wire import CLOSE, Names, fetching, ok
+from tests.support.wire import CLOSE, Names, fetching, ok
 
 SILENCE = []
 

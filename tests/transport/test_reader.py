@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from scrapy.exceptions import DownloadFailedError, ResponseDataLossError
 
 from foxmw.transport.reader import MAX_HEAD, Reader
+from tests.support.wire import ok
 from tests.transport.replies import CHUNKED, CHUNKS, HELLO, HELLO_BEYOND_SCRAPY, START
-from tests.transport.wire import ok
 
 REPLIES = {**HELLO, **HELLO_BEYOND_SCRAPY}
 

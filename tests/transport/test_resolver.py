@@ -6,7 +6,7 @@ from scrapy.exceptions import CannotResolveHostError, DownloadCancelledError
 
 from foxmw.testing import FakeClock
 from foxmw.transport.resolver import Resolver
-from tests.transport.wire import Names
+from tests.support.wire import Names
 
 
 def resolver_for(lookup, size=10):

@@ -8,6 +8,7 @@ import ssl
 import threading
 from ipaddress import ip_address
 
+import trustme
 from scrapy import Request
 
 from foxmw.config.schema import ClientOptions
@@ -104,8 +105,8 @@ class Proxy(Wire):
 class Authority:
     """Issues the certificate of site.test and 127.0.0.1."""
 
-    def __init__(self, ca):
-        self.ca = ca
+    def __init__(self):
+        self.ca = ca = trustme.CA()
         self.server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         ca.issue_cert("site.test", "127.0.0.1", common_name="site.test").configure_cert(self.server)
         self.client = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
