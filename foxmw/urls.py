@@ -43,6 +43,11 @@ class Origin(NamedTuple):
     address: Address | None
     """Set when the host is an IP address, in any spelling."""
 
+    @property
+    def authority(self) -> str:
+        """As in a Host header."""
+        return self.text.partition("://")[2]
+
 
 def split(url: str) -> tuple[Origin, str]:
     """A URL's origin, and all that follows it."""

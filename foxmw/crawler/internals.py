@@ -1,4 +1,8 @@
-"""Everything that reaches past Scrapy's documented API. A new Scrapy release means rereading this file."""
+"""Everything that reaches past Scrapy's documented API. A new Scrapy release means rereading this file.
+
+Layers cannot import it, so two files match private names as plain text: the auth and proxy meta keys in
+`web/hops.py`, and CrawlSpider's callback in `middleware/deltafetch/keys.py`.
+"""
 
 import asyncio
 import contextlib

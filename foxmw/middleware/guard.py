@@ -49,14 +49,14 @@ class Guard(Layer[GuardOptions]):
         """Skips nothing. Names count from when they are queued, and travel to other workers in the meta."""
         origin = origin_of(request.url)
         if self._is_named(request, origin):
-            request.meta[NAMED] = _authority(origin)
+            request.meta[NAMED] = _host_and_port(origin)
 
     def _is_named(self, request: Request, origin: Origin) -> bool:
-        authority = _authority(origin)
-        key = xxh3_128_digest(authority.encode())
+        name = _host_and_port(origin)
+        key = xxh3_128_digest(name.encode())
         if key in self._named:
             return True
-        return (request.meta.get(NAMED) == authority or source_of(request) == "user") and self._named.add(key)
+        return (request.meta.get(NAMED) == name or source_of(request) == "user") and self._named.add(key)
 
     def handle(self, job: Job, fetch: Fetcher, options: GuardOptions) -> Awaitable[Response]:
         origin, private = job.origin, options.private or ("named" if self.context.in_crawl else "deny")
@@ -86,7 +86,7 @@ class Guard(Layer[GuardOptions]):
         if is_public(address) or lists.allows(address) or (private == "named" and self._spider_names(origin.host)):
             return
         raise PrivateAddress(
-            f"Refused {_authority(origin)}: {address} is a private address. guard.allow_private would allow it."
+            f"Refused {_host_and_port(origin)}: {address} is a private address. guard.allow_private would allow it."
         )
 
     def _spider_names(self, host: str) -> bool:
@@ -122,7 +122,7 @@ class _Lists:
         return any(address in network or unwrap(address) in network for network in self._networks)
 
 
-def _authority(origin: Origin) -> str:
+def _host_and_port(origin: Origin) -> str:
     return f"{origin.host}:{origin.port}"
 
 

@@ -121,7 +121,7 @@ class Download(Reader):
 
     def _message(self, route: Route) -> bytes:
         target, extra = self._path if self._path.startswith("/") else f"/{self._path}", b""
-        authority, host = self.origin.text.partition("://")[2], self.origin.host
+        authority, host = self.origin.authority, self.origin.host
         if f"{host}." in self._host_as_written:
             authority = authority.replace(host, f"{host}.", 1)  # Servers tell the two spellings apart.
         if route.forwards:

@@ -100,7 +100,7 @@ def _withhold_defaults(hop: Request, origin: Origin, keep: set[str], settings: B
         name = to_unicode(header).lower()
         if value is not None and name != "proxy-authorization" and _is_bound(name, keep):
             # Twisted refuses a Host without a value.
-            hop.headers[header] = origin.text.partition("://")[2] if name == "host" else None
+            hop.headers[header] = origin.authority if name == "host" else None
 
 
 def _is_bound(name: str, keep: set[str]) -> bool:
