@@ -98,7 +98,7 @@ def test_a_cluster_is_refused(tmp_path, database):
 
 
 def test_a_bad_url_or_an_account_without_scripts_stops_the_start(redis, control):
-    assert "expected redis://" in refusal("redis://127.0.0.1:port", ConfigError)
+    assert "expected a URL" in refusal("redis://127.0.0.1:port", ConfigError)
     assert "colour" in refusal(f"{redis.url}?colour=red", ConfigError)
     control.execute_command("ACL SETUSER default -@scripting")
     assert "evalsha" in refusal(redis.url)
