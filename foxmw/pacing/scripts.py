@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from hashlib import sha1
 from importlib.resources import files
@@ -33,11 +34,11 @@ class Scripts:
 
     async def run(self, name: str, keys: Sequence[str], argument: str) -> Any:
         source, digest = script(name)
-        try:
-            return await self._send("EVALSHA", digest, len(keys), *keys, argument)
-        except NoScriptError:
-            # The script did not run, so this is no repeat.
-            return await self._send("EVAL", source, len(keys), *keys, argument)
+        # A second try would come after later calls, and a late restore brings back leases that they released.
+        if name != "restore":
+            with suppress(NoScriptError):  # The script did not run, so what follows is no repeat.
+                return await self._send("EVALSHA", digest, len(keys), *keys, argument)
+        return await self._send("EVAL", source, len(keys), *keys, argument)
 
     async def close(self) -> None:
         if self._sender:
