@@ -12,7 +12,7 @@ LONGEST = 300
 # Neither function changes a fragment of these characters.
 _PLAIN_FRAGMENT = re.compile(r"[A-Za-z0-9_.:/-]+").fullmatch
 # Such a link resolves alike from every page of a folder.
-_HAS_PATH = re.compile(r"(?:https?://)?/?[A-Za-z0-9_.-]+(?:[/?#]|\Z)").match
+_HAS_PATH = re.compile(r"(?:https?://[A-Za-z0-9]|/?[A-Za-z0-9_.-]+(?:[/?#]|\Z))").match
 _FOLDER = re.compile(r"https?://[^/?#]+/(?:[^?#]*/)?").match
 
 _make_safe = lru_cache(CACHE_SIZE)(safe_url_string)
