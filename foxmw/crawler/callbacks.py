@@ -20,8 +20,8 @@ from foxmw.meta import REVISIT
 
 logger = logging.getLogger(__name__)
 
-# A callback with many links lets the event loop run after this many.
-BREATHE_EVERY = 100
+# A callback with many new links lets the event loop run after this many, so that the first are sent meanwhile.
+BREATHE_EVERY = 6
 
 
 class Callbacks:

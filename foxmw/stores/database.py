@@ -78,6 +78,8 @@ class Database:
         # A power cut may cost the last marks, which only means that their pages are fetched again.
         execute("PRAGMA synchronous = NORMAL")
         execute("PRAGMA temp_store = FILE")
+        # 8 MB holds the inner pages of ten million marks, so that a look-up reads only one page.
+        execute("PRAGMA cache_size = -8000")
         # This writes at every start, so a full disk or a read-only file is known before the first request.
         execute("BEGIN IMMEDIATE")
         for table in _TABLES:
