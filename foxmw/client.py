@@ -20,7 +20,7 @@ from foxmw.config.schema import Config
 from foxmw.driver import Driver
 from foxmw.events import Events, Listener
 from foxmw.job import Fetcher, Job
-from foxmw.monitor.narrator import Narrator
+from foxmw.monitor.reporter import Reporter
 from foxmw.transport import WebFetcher
 
 
@@ -80,9 +80,9 @@ class Client:
             )
             cleanup.push_async_callback(driver.close, commit=True)
             await asyncio.to_thread(driver.add, self.chain)
-            narrator = await asyncio.to_thread(Narrator, driver.context)
-            narrator.start()
-            cleanup.push_async_callback(narrator.close, "finished")
+            reporter = await asyncio.to_thread(Reporter, driver.context)
+            reporter.start()
+            cleanup.push_async_callback(reporter.close, "finished")
             if self._reload:
                 driver.watch(self._reload)
             self._running = driver, self.chain.wrap(driver.gate.wrap(fetcher))

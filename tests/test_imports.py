@@ -9,7 +9,7 @@ import foxmw
 ROOT = Path(foxmw.__file__).parent
 # A part may import from its own tier and from those below. All that is not listed is the core, at the bottom.
 TIERS = [
-    {"pacing", "stores", "monitor", "transport", "cookies"},
+    {"pacing", "monitor", "transport"},
     {"middleware"},
     {"builder", "driver"},
     {"client", "crawler", "testing"},

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from protego import Protego
 
-from foxmw.robots.rules import MAX_SIZE, Rules
+from foxmw.middleware.robots_txt.rules import MAX_SIZE, Rules
 
 BROWSER_LIKE = "Mozilla/5.0 (compatible; FoxBot/2.1; +https://fox.test/bot)"
 

@@ -12,8 +12,8 @@ from foxmw.cli.project import Project
 from foxmw.config.problems import suggestion
 from foxmw.config.schema import Config
 from foxmw.config.values import parse_host
-from foxmw.cookies.file import CookieFile, default_path
 from foxmw.errors import StateError
+from foxmw.middleware.cookies.file import CookieFile, default_path
 from foxmw.middleware.deltafetch.state import count_marks, forget_marks
 from foxmw.monitor.text import plural
 from foxmw.urls import DomainMap

@@ -48,7 +48,9 @@ def check_value(key: Key, value: Any) -> None:
 
 
 def _check_block_option(option: str, item: Any) -> None:
-    from foxmw.blocks.matcher import Matcher  # It knows the built-in names, and itself imports the schema.
+    from foxmw.middleware.block_detector.matcher import (
+        Matcher,  # It knows the built-in names, and itself imports the schema.
+    )
 
     try:
         Matcher(BlockDetectorOptions.model_validate({option: [item]}))

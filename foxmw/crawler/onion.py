@@ -19,7 +19,7 @@ from foxmw.crawler.wire import LATE_SLOTS, Wire
 from foxmw.driver import Driver
 from foxmw.job import Job
 from foxmw.middleware import Redirect, Retry
-from foxmw.web.hops import prepare_hop
+from foxmw.middleware.hops import prepare_hop
 
 
 class Onion:

@@ -9,7 +9,7 @@ from scrapy.http import Response
 
 from foxmw.crawler.internals import has_receivers
 from foxmw.middleware import RobotsTxt
-from foxmw.robots.rules import Rules
+from foxmw.middleware.robots_txt.rules import Rules
 
 logger = logging.getLogger(__name__)
 

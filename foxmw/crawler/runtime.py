@@ -33,7 +33,7 @@ from foxmw.errors import ConfigError, LimiterUnavailable, StateError
 from foxmw.events import Event, Events
 from foxmw.middleware import AutoThrottle, Concurrency, DeltaFetch, RateLimit, RobotsTxt
 from foxmw.middleware.layer import Layer
-from foxmw.monitor.narrator import Narrator
+from foxmw.monitor.reporter import Reporter
 
 logger = logging.getLogger("foxmw")
 
@@ -83,12 +83,12 @@ class Runtime:
             load_holds(jobdir / "holds.json", self.driver)
         self._members: dict[object, Chain] = {}
         self._engine: Engine | None = None
-        self._narrator = Narrator(context, lambda: self._engine.queued() if self._engine else 0)
+        self._reporter = Reporter(context, lambda: self._engine.queued() if self._engine else 0)
         stats.connect(crawler, context.events)
         context.events.on("degraded", self._degraded)
         self._choose_scheduling()
         crawler.signals.connect(self.install, signals.spider_opened)
-        crawler.signals.connect(self._narrator.start, signals.engine_started)
+        crawler.signals.connect(self._reporter.start, signals.engine_started)
 
     def _choose_scheduling(self) -> None:
         """Puts in the host-aware queue and Dedup, unless the project chose its own."""
@@ -175,4 +175,4 @@ class Runtime:
         except StateError as error:
             logger.error("%s", error)
         finally:
-            await self._narrator.close(reason)
+            await self._reporter.close(reason)

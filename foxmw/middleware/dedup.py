@@ -14,8 +14,8 @@ from foxmw.errors import DepthExceeded, Duplicate
 from foxmw.identity import request_key
 from foxmw.job import Fetcher, Job
 from foxmw.meta import REVISIT
+from foxmw.middleware.keyset import KeySet
 from foxmw.middleware.layer import Layer
-from foxmw.stores.keyset import KeySet
 from foxmw.urls import redact
 
 

@@ -12,10 +12,10 @@ from foxmw.context import Context
 from foxmw.errors import ConfigError, InvalidRedirect, TooManyRedirects
 from foxmw.job import Cause, Fetcher, FollowUp, Job
 from foxmw.meta import IS_ROBOTS
+from foxmw.middleware.hops import STANDARD_STATUSES, prepare_hop, resolve
 from foxmw.middleware.layer import Layer
-from foxmw.robots.request import ROBOTS_HOPS
+from foxmw.middleware.robots_txt.request import ROBOTS_HOPS
 from foxmw.urls import canonical, redact
-from foxmw.web.hops import STANDARD_STATUSES, prepare_hop, resolve
 
 logger = logging.getLogger(__name__)
 

@@ -14,8 +14,8 @@ from foxmw.headers import Added, added
 from foxmw.job import Cause, Fetcher, Job
 from foxmw.meta import IS_ROBOTS, REDIRECT_POLICY, source_of
 from foxmw.middleware.layer import Layer
+from foxmw.middleware.referrers import Policies, referer_under, referer_within_origin
 from foxmw.urls import WEB_SCHEMES, origin_of
-from foxmw.web.referrers import Policies, referer_under, referer_within_origin
 
 SEARCH = b"https://www.google.com/search?q="
 PAGES_PER_HOST = 1000

@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from foxmw.events import Event
-from foxmw.monitor.tally import MAX_REASONS, failure_of
+from foxmw.monitor.host_stats import MAX_REASONS, failure_of
 from foxmw.monitor.text import Labels, shown
 
 MAX_LISTED = 1000

@@ -6,8 +6,8 @@ from string import Template
 
 from foxmw.monitor import table
 from foxmw.monitor.failures import Failure, Failures
+from foxmw.monitor.host_stats import HostTally, Tally
 from foxmw.monitor.plot import plot
-from foxmw.monitor.tally import HostTally, Tally
 from foxmw.monitor.text import duration, per_second, plural, shown
 
 TABLE_HOSTS = 100

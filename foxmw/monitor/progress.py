@@ -6,7 +6,7 @@ from math import inf
 
 from foxmw.context import Context
 from foxmw.events import Event
-from foxmw.monitor.tally import Tally
+from foxmw.monitor.host_stats import Tally
 from foxmw.monitor.text import duration, per_second, plural, shown
 
 

@@ -11,8 +11,8 @@ from foxmw.errors import ConfigError, StateError
 from foxmw.events import Event
 from foxmw.files import failing_as_state_error, write_atomically
 from foxmw.monitor.failures import Failures
+from foxmw.monitor.host_stats import Tally
 from foxmw.monitor.page import render
-from foxmw.monitor.tally import Tally
 from foxmw.monitor.text import duration
 from foxmw.monitor.timeline import Slice, Timeline
 

@@ -3,7 +3,7 @@
 from itertools import zip_longest
 from typing import NamedTuple
 
-from foxmw.monitor.tally import HostTally, Tally
+from foxmw.monitor.host_stats import HostTally, Tally
 from foxmw.monitor.text import by_reason, duration, per_second, shown
 
 MAX_CELL_LINES = 4

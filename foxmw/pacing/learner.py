@@ -2,7 +2,7 @@
 
 A run of refusals starts a search: the rate begins low and climbs fast. By the next refusal, what the host
 has accepted shows its limit. The rate is cut to just under that and creeps up, in the end steeply, until it
-is refused again or no longer binds. `python -m tests.benchmarks.learner` shows what a constant is worth.
+is refused again or no longer binds. `python -m benchmarks.learner` shows what a constant is worth.
 """
 
 from typing import NamedTuple

@@ -2,8 +2,8 @@
 
 from scrapy.http import HtmlResponse
 
-from foxmw.blocks.matcher import Matcher
 from foxmw.config.schema import BlockDetectorOptions
+from foxmw.middleware.block_detector.matcher import Matcher
 
 PROSE = "<p>Plain words that fill an ordinary page of a site, and say nothing of note.</p>"
 

@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from foxmw.blocks.page import MAX_BODY, MAX_TAGS
-from foxmw.blocks.signature import built_in
 from foxmw.errors import ConfigError
+from foxmw.middleware.block_detector.page import MAX_BODY, MAX_TAGS
+from foxmw.middleware.block_detector.signature import built_in
 from tests.blocks.pages import CHALLENGE, PROSE, html, script, verdict
 
 SLOW_DOWN = {

@@ -1,7 +1,7 @@
 import pytest
 
-from foxmw.blocks.outline import plain
-from foxmw.blocks.signature import built_in
+from foxmw.middleware.block_detector.outline import plain
+from foxmw.middleware.block_detector.signature import built_in
 from tests.blocks.pages import CHALLENGE, PROSE, WIDGET, html, script, verdict
 from tests.support.paths import ROOT
 

@@ -9,9 +9,9 @@ import pytest
 from scrapy import Request
 
 from foxmw import Client
-from foxmw.cookies.file import CookieFile, default_path
 from foxmw.errors import StateError
 from foxmw.middleware import Cookies
+from foxmw.middleware.cookies.file import CookieFile, default_path
 from foxmw.testing import FakeClock, ScriptedFetcher, reply
 from tests.support.paths import FIXTURES
 from tests.support.virtual import fetch_all
@@ -159,8 +159,8 @@ def test_cookies_that_are_still_unsaved_at_the_end_are_an_error(path):
 WRITER = """
 import sys
 from pathlib import Path
-from foxmw.cookies.cookie import Cookie
-from foxmw.cookies.file import CookieFile, Entry
+from foxmw.middleware.cookies.cookie import Cookie
+from foxmw.middleware.cookies.file import CookieFile, Entry
 
 file = CookieFile(Path(sys.argv[1]))
 file.open(0)

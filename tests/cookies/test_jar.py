@@ -3,8 +3,8 @@ from uuid import UUID
 
 import pytest
 
-from foxmw.cookies.cookie import LONGEST_LIFE, Target, received
-from foxmw.cookies.jar import COOKIES_PER_DOMAIN, Jar, jar_name
+from foxmw.middleware.cookies.cookie import LONGEST_LIFE, Target, received
+from foxmw.middleware.cookies.jar import COOKIES_PER_DOMAIN, Jar, jar_name
 
 SHOP = "https://shop.test/"
 

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from foxmw.cookies.cookie import Target, received
-from foxmw.cookies.parser import CONTROL, SetCookie, parse_date, parse_set_cookie
+from foxmw.middleware.cookies.cookie import Target, received
+from foxmw.middleware.cookies.parser import CONTROL, SetCookie, parse_date, parse_set_cookie
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from random import Random
 import pytest
 from scrapy.exceptions import DropItem
 
-from foxmw.stores.sqlite import FILE_NAME
+from foxmw.middleware.deltafetch.stores.sqlite import FILE_NAME
 from tests.support.origin import Reply, page, redirect, site, wait_until
 
 DELTA = "middleware: {deltafetch: {enabled: true}, retry: {max_retries: 0}}"

@@ -24,7 +24,7 @@ from foxmw.meta import REVISIT
 from foxmw.middleware import DeltaFetch, Redirect, Retry
 from foxmw.middleware.deltafetch.keys import callback_of
 from foxmw.middleware.deltafetch.state import count_marks, forget_marks
-from foxmw.stores.sqlite import FILE_NAME
+from foxmw.middleware.deltafetch.stores.sqlite import FILE_NAME
 from foxmw.testing import FakeClock, ScriptedFetcher, reply
 from tests.support.origin import wait_until
 from tests.support.paths import FIXTURES

@@ -4,8 +4,8 @@ from scrapy.settings import Settings
 
 from foxmw.errors import ConfigError
 from foxmw.middleware import Redirect, Referer, Retry
+from foxmw.middleware.referrers import Policies
 from foxmw.testing import ScriptedFetcher, reply
-from foxmw.web.referrers import Policies
 from tests.support.virtual import fetch_all
 
 SHOP = "https://shop.test/"

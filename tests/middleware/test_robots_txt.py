@@ -7,7 +7,7 @@ from scrapy.exceptions import CannotResolveHostError
 
 from foxmw import Client, Interrupted, RobotsDisallowed, RobotsUnreachable, WaitBudgetExceeded
 from foxmw.middleware import Redirect, Retry, RobotsTxt
-from foxmw.middleware.robots_txt import LARGE_FILE
+from foxmw.middleware.robots_txt.layer import LARGE_FILE
 from foxmw.testing import FakeClock, ScriptedFetcher, reply
 from tests.support.virtual import ending, fetch_all
 

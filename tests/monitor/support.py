@@ -10,7 +10,7 @@ from scrapy.settings import Settings
 from foxmw.config.schema import Config, MonitorOptions
 from foxmw.context import Context
 from foxmw.events import Event, Events
-from foxmw.monitor.narrator import Narrator
+from foxmw.monitor.reporter import Reporter
 from foxmw.testing import FakeClock
 
 
@@ -29,17 +29,17 @@ def page_events(host, status=200, rate=0.0, path="/", seconds=0.1):
 
 
 def narrate(context, script, queued=None):
-    """Runs a narrator in virtual time. The script holds events, and numbers of seconds to let pass."""
+    """Runs a reporter in virtual time. The script holds events, and numbers of seconds to let pass."""
 
     async def main():
-        narrator = Narrator(context, queued)
-        narrator.start()
+        reporter = Reporter(context, queued)
+        reporter.start()
         for step in script:
             if isinstance(step, Event):
                 context.events.emit(step)
             else:
                 await asyncio.sleep(step)
-        await narrator.close("finished")
+        await reporter.close("finished")
 
     context.clock.run(main())
 

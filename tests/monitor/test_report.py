@@ -9,8 +9,8 @@ from PIL import Image
 
 from foxmw import ConfigError, StateError
 from foxmw.events import Event
-from foxmw.monitor.narrator import Narrator
 from foxmw.monitor.page import PLOTTED_HOSTS
+from foxmw.monitor.reporter import Reporter
 from tests.monitor.support import context_for, narrate, page_events
 
 MARKUP = "</td></title><script>document.title='ran'</script><img src=x>&amp;$name"
@@ -116,10 +116,10 @@ def test_a_client_that_sent_nothing_gets_a_report_too(report):
 
 def test_a_report_that_cannot_be_written_stops_the_start(tmp_path):
     with pytest.raises(ConfigError, match="is a folder"):
-        Narrator(context_for(report=tmp_path))
+        Reporter(context_for(report=tmp_path))
     (tmp_path / "file").touch()
     with pytest.raises(StateError, match=r"monitor\.report.*file/report\.html"):
-        Narrator(context_for(report=tmp_path / "file" / "report.html"))
+        Reporter(context_for(report=tmp_path / "file" / "report.html"))
 
 
 def test_a_report_that_fails_at_the_end_does_not_fail_the_close(path, caplog):

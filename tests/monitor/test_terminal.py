@@ -1,4 +1,4 @@
-"""A narrator in a process of its own, on a real pseudo-terminal."""
+"""A reporter in a process of its own, on a real pseudo-terminal."""
 
 import os
 import pty

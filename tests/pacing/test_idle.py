@@ -5,11 +5,11 @@ from functools import partial
 import pytest
 from pytest import approx
 
+from benchmarks.hosts import CONFIG, answer
 from foxmw import Chain, Client
 from foxmw.idle import IdleMap
 from foxmw.middleware import AutoThrottle, CircuitBreaker, Concurrency, RateLimit
 from foxmw.testing import FakeClock, ScriptedFetcher, reply
-from tests.benchmarks.hosts import CONFIG, answer
 
 KEEP, A = 10, "http://a.test/a"
 PACING = ("foxmw.limits", "foxmw.job", "foxmw.pacing.budget", "foxmw.middleware.autothrottle")

@@ -2,10 +2,10 @@ from random import Random
 
 import pytest
 
+from benchmarks.learner import four_hosts
 from foxmw.pacing.backend import Outcome, Pace, Permit, Tally
 from foxmw.pacing.learner import LONGEST_GAP, learn
 from foxmw.testing import FakeClock, ScriptedFetcher, reply
-from tests.benchmarks.learner import four_hosts
 from tests.support.hidden_limits import (
     BAD_PAGE,
     bad_page,

@@ -15,13 +15,13 @@ from random import Random
 import pytest
 
 from foxmw.errors import StateError
-from foxmw.stores.database import VERSION
-from foxmw.stores.sqlite import FILE_NAME, SqliteStore
+from foxmw.middleware.deltafetch.stores.database import VERSION
+from foxmw.middleware.deltafetch.stores.sqlite import FILE_NAME, SqliteStore
 
 PRELUDE = """
 import asyncio, os, resource, sys
 from pathlib import Path
-from foxmw.stores.sqlite import SqliteStore
+from foxmw.middleware.deltafetch.stores.sqlite import SqliteStore
 folder = Path(sys.argv[1])
 def put(store, keys):
     asyncio.run(store.stage("s", dict.fromkeys(keys, b"mark")))

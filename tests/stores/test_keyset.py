@@ -6,7 +6,7 @@ from random import Random
 import pytest
 
 from foxmw import StateError
-from foxmw.stores.keyset import HEADER, KEY_SIZE, KeySet
+from foxmw.middleware.keyset import HEADER, KEY_SIZE, KeySet
 from tests.support.paths import FIXTURES
 
 FIXTURE = FIXTURES / "keys-v1.bin"

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from foxmw.stores.mark import LONGEST_FIELD, Mark
+from foxmw.middleware.deltafetch.mark import LONGEST_FIELD, Mark
 
 FIELD = st.binary(max_size=LONGEST_FIELD)
 

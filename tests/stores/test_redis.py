@@ -5,7 +5,7 @@ from redis import Redis
 
 from foxmw.config.schema import RedisOptions
 from foxmw.errors import StateError
-from foxmw.stores.redis import PENDING_LIFE, RedisStore
+from foxmw.middleware.deltafetch.stores.redis import PENDING_LIFE, RedisStore
 from tests.support.redis_server import RedisServer
 
 

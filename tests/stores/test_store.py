@@ -7,8 +7,8 @@ from random import Random
 import pytest
 
 from foxmw.config.schema import Config
-from foxmw.stores import open_store, sqlite
-from foxmw.stores.memory import Memory
+from foxmw.middleware.deltafetch.stores import open_store, sqlite
+from foxmw.middleware.deltafetch.stores.memory import Memory
 
 ODD_NAMES = ["a", "A", "a:b", "../a", "a*", "'); DROP TABLE marks; --", "паук", "1", "01", ""]
 

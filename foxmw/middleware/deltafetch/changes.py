@@ -7,7 +7,7 @@ from scrapy import Request
 from scrapy.http import HtmlResponse, Response
 from xxhash import xxh3_128_digest
 
-from foxmw.stores.mark import LONGEST_FIELD, Mark
+from foxmw.middleware.deltafetch.mark import LONGEST_FIELD, Mark
 from foxmw.text import visible_text
 
 LARGEST_ON_THE_LOOP = 32 * 1024

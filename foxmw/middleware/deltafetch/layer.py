@@ -12,15 +12,15 @@ from foxmw.context import Context, Visit
 from foxmw.errors import AlreadyScraped
 from foxmw.job import Fetcher, Job
 from foxmw.meta import IS_ROBOTS, REVISIT, source_of
+from foxmw.middleware.deltafetch.buffer import MarkBuffer
 from foxmw.middleware.deltafetch.changes import conditions_for, version_of
 from foxmw.middleware.deltafetch.feeds import warn_of_feeds
 from foxmw.middleware.deltafetch.keys import Keys, callback_of
-from foxmw.middleware.deltafetch.trail import Trail, pass_on, trail_of
+from foxmw.middleware.deltafetch.mark import Mark
+from foxmw.middleware.deltafetch.redirects import Trail, pass_on, trail_of
+from foxmw.middleware.deltafetch.stores import open_store
+from foxmw.middleware.deltafetch.stores.memory import Memory
 from foxmw.middleware.layer import Layer
-from foxmw.stores import open_store
-from foxmw.stores.keeper import MarkKeeper
-from foxmw.stores.mark import Mark
-from foxmw.stores.memory import Memory
 from foxmw.urls import redact
 
 logger = logging.getLogger(__name__)
@@ -59,7 +59,7 @@ class DeltaFetch(Layer[DeltaFetchOptions]):
         super().open(context)
         kind, checkpoint = self.options.store, self.options.checkpoint
         store = open_store(kind, context.config, _MEMORY_OF_CRAWLS if context.in_crawl else self._memory)
-        self._keeper = MarkKeeper(store, context.name, at_once=not context.in_crawl, checkpoint=checkpoint)
+        self._marks = MarkBuffer(store, context.name, at_once=not context.in_crawl, checkpoint=checkpoint)
         self._keys = Keys(context.config, context.fingerprint)
         self._caching = context.settings.getbool("HTTPCACHE_ENABLED")
         warn_of_feeds(context.settings, checkpoint)
@@ -74,7 +74,7 @@ class DeltaFetch(Layer[DeltaFetchOptions]):
         trail = trail_of(request) or Trail(key, moved=True)
         keys = (key,) if trail.first == key else (trail.first, key)
         known = None
-        if self._keeper.worth_asking and self._may_skip(job):
+        if self._marks.worth_asking and self._may_skip(job):
             known = await self._find(keys if trail.moved else keys[:1], callback, options)
         if known and options.strategy != "skip_unchanged":
             raise _already_scraped(request)
@@ -101,21 +101,21 @@ class DeltaFetch(Layer[DeltaFetchOptions]):
     def visited(self, visit: Visit) -> None:
         if visit.items and visit.requests:
             callback = callback_of(visit.request)
-            if callback not in self._keeper.listings:
-                self._keeper.add_listing(callback)
+            if callback not in self._marks.listings:
+                self._marks.add_listing(callback)
             if self.options.pages == "leaves":
                 self._announce(callback)
         fetched = self._fetched.pop(visit.request, None)
         if fetched and not visit.failed:
             mark = Mark(self.context.clock.wall(), visit.items > 0 and not visit.requests, *fetched.version)
             for key in fetched.keys:
-                self._keeper.add(key, mark)
+                self._marks.add(key, mark)
 
     async def commit(self) -> None:
-        await self._keeper.commit()
+        await self._marks.commit()
 
     async def close(self) -> None:
-        await self._keeper.close()
+        await self._marks.close()
 
     def _may_skip(self, job: Job) -> bool:
         if (asked := job.original.meta.get("deltafetch", job.meta.deltafetch)) is not None:
@@ -127,7 +127,7 @@ class DeltaFetch(Layer[DeltaFetchOptions]):
         for key in keys:
             if self._reads_listings(callback, options):
                 break
-            mark = await self._keeper.find(key)
+            mark = await self._marks.find(key)
             # The answer may have brought news of the callback.
             if mark is None or self._reads_listings(callback, options):
                 continue
@@ -137,7 +137,7 @@ class DeltaFetch(Layer[DeltaFetchOptions]):
         return None
 
     def _reads_listings(self, callback: str, options: DeltaFetchOptions) -> bool:
-        if reads := options.pages == "leaves" and callback in self._keeper.listings:
+        if reads := options.pages == "leaves" and callback in self._marks.listings:
             self._announce(callback)
         return reads
 
@@ -173,9 +173,9 @@ class DeltaFetch(Layer[DeltaFetchOptions]):
     async def _keep(self, keys: tuple[bytes, ...], mark: Mark) -> None:
         if self.context.in_crawl:
             for key in keys:
-                self._keeper.add(key, mark)
+                self._marks.add(key, mark)
         else:
-            await self._keeper.keep(dict.fromkeys(keys, mark))
+            await self._marks.keep(dict.fromkeys(keys, mark))
 
 
 def _already_scraped(request: Request) -> AlreadyScraped:

@@ -8,11 +8,11 @@ from w3lib.url import safe_url_string
 
 from foxmw.config.schema import Config
 from foxmw.middleware.deltafetch.keys import Keys, named_page
-from foxmw.stores import open_store
-from foxmw.stores.mark import Mark
-from foxmw.stores.memory import Memory
-from foxmw.stores.sqlite import FILE_NAME
-from foxmw.stores.store import Store
+from foxmw.middleware.deltafetch.mark import Mark
+from foxmw.middleware.deltafetch.stores import open_store
+from foxmw.middleware.deltafetch.stores.memory import Memory
+from foxmw.middleware.deltafetch.stores.sqlite import FILE_NAME
+from foxmw.middleware.deltafetch.stores.store import Store
 
 
 async def count_marks(config: Config) -> dict[str, int]:

@@ -1,1 +1,0 @@
-"""Recognises block pages."""

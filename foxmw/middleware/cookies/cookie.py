@@ -1,0 +1,94 @@
+"""One cookie, and the rules on who may set and see it."""
+
+from dataclasses import dataclass, field
+from functools import lru_cache
+from math import inf
+from typing import NamedTuple
+
+from foxmw.middleware.cookies.parser import SetCookie, has_secure_prefix, parse_set_cookie
+from foxmw.urls import Origin, site_of, split
+
+LONGEST_LIFE = 400 * 86400.0
+
+
+class Target(NamedTuple):
+    """The parts of a URL that matter to cookies."""
+
+    origin: Origin
+    path: str
+
+    @staticmethod
+    @lru_cache(maxsize=64)  # An attempt asks once to send, and again to receive.
+    def of(url: str) -> "Target":
+        origin, rest = split(url)
+        return Target(origin, rest.partition("?")[0].partition("#")[0] or "/")
+
+
+@dataclass(slots=True)
+class Cookie:
+    """Times are seconds since 1970."""
+
+    name: str
+    value: str
+    domain: str
+    path: str
+    host_only: bool
+    secure: bool
+    given: bool = False
+    """Whether the user put it on a request."""
+    port: int = 0
+    """Set for a cookie from a request's Cookie header, which stays with that origin."""
+    expires: float = field(default=inf, compare=False)
+    created: float = field(default=0.0, compare=False)
+
+    @property
+    def key(self) -> tuple[str, str, bool]:
+        """What tells it from the other cookies of its domain."""
+        return self.name, self.path, self.host_only
+
+
+def received(line: bytes, target: Target, now: float) -> Cookie | None:
+    """The cookie that a Set-Cookie line from `target` sets, if it may."""
+    parsed = parse_set_cookie(line)
+    if parsed is None or (target.origin.scheme != "https" and has_secure_prefix(parsed.name)):
+        return None
+    return scoped(parsed, target, now)
+
+
+def scoped(parsed: SetCookie, target: Target, now: float, *, given: bool = False) -> Cookie | None:
+    """Fills in the defaults. None if `target` has no say over the domain."""
+    name, value, domain, path, secure, max_age, expires = parsed
+    scope = _scope(domain, target.origin.host) if domain else (target.origin.host, True)
+    if scope is None:
+        return None
+    if max_age is not None:
+        expires = now + max_age
+    expires = inf if expires is None else min(expires, now + LONGEST_LIFE)
+    path = path or target.path.rpartition("/")[0] or "/"
+    return Cookie(name, value, scope[0], path, scope[1], secure, given, 0, expires, now)
+
+
+@lru_cache(maxsize=1024)
+def _scope(attribute: str, host: str) -> tuple[str, bool] | None:
+    """The domain that a Domain attribute gives, and whether it means that host only."""
+    domain = attribute.removeprefix(".").lower()
+    if not domain:
+        return host, True
+    # A public suffix may set its own cookies, but its subdomains belong to others.
+    return (domain, not site_of(domain)) if domain in domains_of(host) else None
+
+
+@lru_cache(maxsize=8192)
+def domains_of(host: str) -> tuple[str, ...]:
+    """The host and its parents, up to the registrable domain."""
+    domains, site = [host], site_of(host)
+    while site and len(host) > len(site):
+        host = host.partition(".")[2]
+        domains.append(host)
+    return tuple(domains)
+
+
+def path_covers(cookie_path: str, path: str) -> bool:
+    return path.startswith(cookie_path) and (
+        cookie_path[-1] == "/" or path[len(cookie_path) : len(cookie_path) + 1] in ("", "/")
+    )

@@ -1,0 +1,131 @@
+"""Where requests may go."""
+
+from collections.abc import Awaitable, Iterable
+from contextlib import suppress
+from functools import lru_cache, partial
+from ipaddress import IPv4Address, ip_network
+from typing import Any
+
+from scrapy import Request
+from scrapy.http import Response
+from xxhash import xxh3_128_digest
+
+from foxmw.config.schema import DEFAULTS, Config, GuardOptions
+from foxmw.context import Context
+from foxmw.errors import HostRefused, PrivateAddress
+from foxmw.job import Fetcher, Job
+from foxmw.meta import NAMED, source_of
+from foxmw.middleware.guard.addresses import is_public, unwrap
+from foxmw.middleware.keyset import KeySet
+from foxmw.middleware.layer import Layer
+from foxmw.urls import WEB_SCHEMES, Address, DomainMap, Origin, origin_of
+
+# These read with the crawler's own rights.
+LOCAL_SCHEMES = frozenset({"file", "s3", "gs"})
+LOOPBACK = IPv4Address("127.0.0.1")
+
+
+class Guard(Layer[GuardOptions]):
+    """Refuses hosts outside its lists, private addresses that nobody named, and links to local files."""
+
+    section = "guard"
+
+    def __init__(self, allow_hosts: Iterable[str] = DEFAULTS.guard.allow_hosts, **options: Any) -> None:
+        super().__init__(allow_hosts=allow_hosts, **options)
+        self._lists: dict[int, _Lists] = {}
+
+    def configure(self, config: Config) -> None:
+        super().configure(config)
+        self._lists = {}
+
+    def open(self, context: Context) -> None:
+        super().open(context)
+        self._named = KeySet(context.jobdir and context.jobdir / "named", buffered=False)
+
+    async def close(self) -> None:
+        self._named.close()
+
+    def screen(self, request: Request) -> None:
+        """Skips nothing. Names count from when they are queued, and travel to other workers in the meta."""
+        origin = origin_of(request.url)
+        if self._is_named(request, origin):
+            request.meta[NAMED] = _host_and_port(origin)
+
+    def _is_named(self, request: Request, origin: Origin) -> bool:
+        name = _host_and_port(origin)
+        key = xxh3_128_digest(name.encode())
+        if key in self._named:
+            return True
+        return (request.meta.get(NAMED) == name or source_of(request) == "user") and self._named.add(key)
+
+    def handle(self, job: Job, fetch: Fetcher, options: GuardOptions) -> Awaitable[Response]:
+        origin, private = job.origin, options.private or ("named" if self.context.in_crawl else "deny")
+        if origin.scheme in LOCAL_SCHEMES:
+            trusted = private != "deny" and source_of(job.request) in ("user", "local")
+            if not (trusted or origin.scheme in options.allow_schemes):
+                raise HostRefused(f"Refused a {origin.scheme}: URL. guard.allow_schemes would allow it.")
+        elif origin.host or origin.scheme in WEB_SCHEMES:
+            # By identity: hashing options would read their lists, which may be long.
+            lists = self._lists.get(id(options)) or self._lists.setdefault(id(options), _Lists(options))
+            lists.check(origin)
+            named = private == "named" and (self._is_named(job.request, origin) or options.allow_hosts)
+            if not (named or private == "allow" or lists.private_hosts.domain_for(origin.host)):
+                self._watch_address(job, lists, private)
+        return fetch(job)
+
+    def _watch_address(self, job: Job, lists: "_Lists", private: str) -> None:
+        origin = job.origin
+        job.vet = partial(self._vet, origin, lists, private)
+        # These need no look-up, so they are refused through a proxy too.
+        if origin.address:
+            job.vet(origin.address)
+        elif origin.host == "localhost" or origin.host.endswith(".localhost"):
+            job.vet(LOOPBACK)
+
+    def _vet(self, origin: Origin, lists: "_Lists", private: str, address: Address) -> None:
+        if is_public(address) or lists.allows(address) or (private == "named" and self._spider_names(origin.host)):
+            return
+        raise PrivateAddress(
+            f"Refused {_host_and_port(origin)}: {address} is a private address. guard.allow_private would allow it."
+        )
+
+    def _spider_names(self, host: str) -> bool:
+        """Reads `allowed_domains` afresh, since a spider may change it."""
+        return _domains(tuple(getattr(self.context.spider, "allowed_domains", None) or ())).get(host, False)
+
+
+class _Lists:
+    """The lists of one set of options, ready for look-ups."""
+
+    def __init__(self, options: GuardOptions) -> None:
+        self._options = options  # While this holds them, their id stays theirs.
+        self._allowed, self._denied = _domains(options.allow_hosts), _domains(options.deny_hosts)
+        self.private_hosts = _domains(options.allow_private)
+        self._networks = []
+        for entry in options.allow_private:
+            with suppress(ValueError):  # It is a host name.
+                self._networks.append(ip_network(entry, strict=False))
+
+    def check(self, origin: Origin) -> None:
+        host = origin.host
+        # Browsers find a host in such URLs, and it is not the one that would be checked.
+        if not host or "\\" in host:
+            raise HostRefused(f"Refused a {origin.scheme}: URL without a valid host.")
+        if self._denied.entries and (
+            self._denied.domain_for(host) or (origin.address and self._denied.domain_for(str(unwrap(origin.address))))
+        ):
+            raise HostRefused(f"Refused {host}: it is in guard.deny_hosts.")
+        if self._allowed.entries and not self._allowed.domain_for(host):
+            raise HostRefused(f"Refused {host}: it is not in guard.allow_hosts.")
+
+    def allows(self, address: Address) -> bool:
+        return any(address in network or unwrap(address) in network for network in self._networks)
+
+
+def _host_and_port(origin: Origin) -> str:
+    return f"{origin.host}:{origin.port}"
+
+
+@lru_cache(maxsize=16)
+def _domains(entries: tuple[str | None, ...]) -> DomainMap[bool]:
+    return DomainMap({entry: True for entry in entries if entry and "/" not in entry})

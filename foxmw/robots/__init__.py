@@ -1,1 +1,0 @@
-"""robots.txt: asking for it, and reading it."""

@@ -1,1 +1,0 @@
-"""A browser's rules for redirects and referrers."""
