@@ -13,3 +13,10 @@ class ConnectTimeout(NotSent, DownloadTimeoutError):
 
 class HandshakeFailed(NotSent, DownloadFailedError):
     """The server hung up at once, TLS could not be agreed, or the certificate is not trusted."""
+
+
+class StaleConnection(DownloadFailedError):
+    """A GET or HEAD went out on a reused connection, which closed before any byte of the reply.
+
+    The server had most likely closed it as idle. The next attempt gets a new connection.
+    """
