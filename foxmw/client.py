@@ -15,6 +15,7 @@ from scrapy.settings import Settings
 from foxmw.builder import build_chain
 from foxmw.chain import Chain, Middleware, MiddlewareFunction
 from foxmw.clock import Clock
+from foxmw.compat import exact_copy
 from foxmw.config.load import load_config
 from foxmw.config.schema import Config
 from foxmw.driver import Driver
@@ -99,7 +100,7 @@ class Client:
         Raises a `FoxmwError` for a refusal, a skip, a block or a status that has no retry left,
         and the fetcher's last error if the network kept failing.
         """
-        request = Request(request, dont_filter=True) if isinstance(request, str) else _own_copy(request)
+        request = Request(request, dont_filter=True) if isinstance(request, str) else exact_copy(request)
         response, job = await self._follow(request)
         if job.fault:
             raise job.fault
@@ -120,8 +121,3 @@ class Client:
             if isinstance(result, Response):
                 return result, job
             request = result
-
-
-def _own_copy(request: Request) -> Request:
-    """Layers change the request, and the caller may send it again."""
-    return request.replace(parent_id=request.parent_id)

@@ -4,6 +4,7 @@ from typing import Literal
 
 from scrapy import Request
 
+from foxmw.compat import has_parent
 from foxmw.config.schema import RequestOptions
 from foxmw.errors import ConfigError
 
@@ -42,7 +43,7 @@ _NO_OPTIONS = RequestOptions()
 
 def source_of(request: Request) -> Source:
     source: Source | None = request.meta.get(SOURCE)
-    return source or ("user" if request.parent_id is None else "page")
+    return source or ("page" if has_parent(request) else "user")
 
 
 def options_of(request: Request) -> RequestOptions:

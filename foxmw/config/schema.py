@@ -281,6 +281,7 @@ class Config(Section):
     client: ClientOptions = Field(default_factory=ClientOptions)
     state_dir: FilePath = Field(Path(".foxmw"), description="Where marks and cookies are kept.")
     use_scrapy: ListOf[Replaceable] = Field((), description="Layers left to Scrapy's own components.")
+    speedups: bool = Field(True, description="Run faster versions of parts of Scrapy's engine.")
     domains: dict[HostName, Domain] = Field({}, description="Options for a host and its subdomains.")
     slots: SkipJsonSchema[dict[str, Slot]] = {}
     file: SkipJsonSchema[Path | None] = None

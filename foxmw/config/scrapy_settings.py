@@ -5,6 +5,7 @@ from typing import Any
 
 from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
 
+from foxmw.compat import SETTING_DEFAULTS
 from foxmw.config.components import switched_off
 from foxmw.config.entries import Entries, Entry
 from foxmw.config.problems import problem
@@ -20,7 +21,7 @@ def _count(settings: BaseSettings, name: str) -> int:
 
 
 def _seconds(settings: BaseSettings, name: str) -> float:
-    return max(0.0, settings.getfloat(name))
+    return max(0.0, settings.getfloat(name, SETTING_DEFAULTS.get(name, 0.0)))
 
 
 def _text(settings: BaseSettings, name: str) -> Any:

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from scrapy import Request
-from scrapy.http import BodyFileResponse, Response
+from scrapy.http import Response
 
+from foxmw.compat import SETTING_DEFAULTS, BodyFileResponse
 from foxmw.config.schema import DEFAULTS, RedirectOptions
 from foxmw.context import Context
 from foxmw.errors import ConfigError, InvalidRedirect, TooManyRedirects
@@ -35,7 +36,8 @@ class Redirect(Layer[RedirectOptions]):
     def open(self, context: Context) -> None:
         super().open(context)
         try:
-            self._statuses = frozenset(map(int, context.settings.getlist("REDIRECT_HTTP_CODES")))
+            codes = context.settings.getlist("REDIRECT_HTTP_CODES", SETTING_DEFAULTS["REDIRECT_HTTP_CODES"])
+            self._statuses = frozenset(map(int, codes))
             self._priority_adjust = context.settings.getint("REDIRECT_PRIORITY_ADJUST")
         except ValueError as error:
             raise ConfigError(f"REDIRECT_HTTP_CODES or REDIRECT_PRIORITY_ADJUST is wrong: {error}") from error

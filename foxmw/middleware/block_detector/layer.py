@@ -3,8 +3,9 @@
 from typing import Any
 
 from scrapy.exceptions import CloseSpider
-from scrapy.http import BodyFileResponse, Response
+from scrapy.http import Response
 
+from foxmw.compat import BodyFileResponse
 from foxmw.config.schema import DEFAULTS, BlockDetectorOptions, Config
 from foxmw.context import Context
 from foxmw.errors import BLOCKED, Blocked
