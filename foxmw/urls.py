@@ -6,31 +6,41 @@ from collections.abc import Container, Mapping
 from contextlib import suppress
 from functools import cache, lru_cache
 from ipaddress import IPv4Address, IPv6Address, ip_address
-from typing import Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 from urllib.parse import quote, unquote_plus, unquote_to_bytes
 
 import ada_url
-from tldextract import TLDExtract
+
+if TYPE_CHECKING:
+    from tldextract import TLDExtract
 
 T = TypeVar("T")
 Address = IPv4Address | IPv6Address
 
 WEB_SCHEMES = frozenset({"http", "https"})
-# Header and parameter names that suggest a credential.
+# Names that suggest a credential. A redirect to another site drops such headers, so a false match has a cost.
 SECRET_NAME = re.compile(
-    r"auth|token|secret|passw|pwd|credential|session|signature|csrf|xsrf|jwt|bearer|cookie|api.?key|"
+    r"auth(?!or(?!i[sz]))|token|secret|passw|pwd|credential|session|signature|csrf|xsrf|jwt|bearer|cookie|api.?key|"
     r"(?:^|[-_])(?:key|sig|sid|pass|otp)(?:$|[-_])|key$",
     re.IGNORECASE,
 )
+# Further names that are hidden in a URL, where a false match only costs a detail in the log. Words are joined by "_".
+_SECRET_PARAMETER = re.compile(
+    r"pass_?(?:code|phrase)|hmac|sess_?id|assertion|saml|verifier|access_?(?:key|id)|"
+    r"(?:^|_)(?:app_?id|key_?id|pw|psw|pin|totp|sas|sign|ticket|hdnts|hdnea)(?:$|_)|"
+    r"(?:^|access|activation|confirm|confirmation|device|invite|login|mfa|oob|reset|security|sms|verification)_?code_?$"
+)
 _DEFAULT_PORTS = {"http": 80, "https": 443, "ftp": 21}
 _PREFIX = re.compile(r"(?:[A-Za-z][A-Za-z0-9+.-]*:(?://[^/?#]*)?)?")
-_HOST_AND_PORT = re.compile(r"(.*?)(?::([0-9]{0,9}))?", re.DOTALL)
+_HOST_AND_PORT = re.compile(r"(.*?)(?::(?:0*([0-9]{1,9}))?)?", re.DOTALL)
 _ESCAPE = re.compile(r"%(?:[0-9A-Fa-f]{2})?")
 _UNRESERVED = re.compile(r"[A-Za-z0-9._~-]")
 _PLAIN_QUERY = re.compile(r"[A-Za-z0-9._~&=-]*").fullmatch
 _USERINFO = re.compile(r"(?<=//)[^/?#]*@")
-_PARAMETER = re.compile(r"(?<=[?&#;])([^=&#;?]+)=[^&#;]*")
-_NESTED_PARAMETER = re.compile(r"(?<=\?)([^=&#;?]+)=[^&#;?]*")
+_PARAMETER_OR_SEGMENT = re.compile(r"(?<=[?&#;])[^&#;]+|(?<=/)[^/?&#;]+")
+_REPEATED_ESCAPE = re.compile(r"%(?:25)*([0-9A-Fa-f]{2})")
+_NESTED_NAME = re.compile(r"""(?<![\w\[\].-])([\w\[\].-]++)(?:=[^=]|["']\s*+:)""")  # name=value or "name": value
+_WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[^A-Za-z0-9]+")
 
 
 class Origin(NamedTuple):
@@ -90,15 +100,16 @@ def _address(host: str) -> Address | None:
 
 
 def canonical(url: str, ignore_params: Container[str] = ()) -> str:
-    """One spelling for all URLs of a page. It folds only what cannot change the page."""
+    """One spelling for all URLs of a page. Only differences that cannot change the page are removed."""
     origin, rest = split(url.partition("#")[0])
     path, _, query = rest.partition("?")
     if "%" in path:
         path = _ESCAPE.sub(_normalize_escape, path)
     if not _PLAIN_QUERY(query):
         query = "&".join(map(_normalize_parameter, query.split("&")))
-    if "/." in path and origin.scheme in WEB_SCHEMES:
-        path = ada_url.URL(f"http://host{path}").pathname
+    if "/." in path and path[0] == "/" and origin.scheme in WEB_SCHEMES:
+        with suppress(UnicodeError):  # A lone surrogate.
+            path = ada_url.URL(f"http://host{path}").pathname
     if ignore_params:
         query = "&".join(p for p in query.split("&") if unquote_plus(_name(p)) not in ignore_params)
     if "&" in query:
@@ -123,17 +134,38 @@ def _normalize_escape(escape: re.Match[str]) -> str:
 
 def redact(url: str) -> str:
     """The URL without its credentials, for logs, reports and errors."""
-    url = _USERINFO.sub("***@", url)
-    # The second pass finds those of a URL that is itself a parameter.
-    return _NESTED_PARAMETER.sub(_hide_secret, _PARAMETER.sub(_hide_secret, url))
+    return _PARAMETER_OR_SEGMENT.sub(_hide_secret, _USERINFO.sub("***@", url))
 
 
 def _hide_secret(parameter: re.Match[str]) -> str:
-    return f"{parameter[1]}=***" if SECRET_NAME.search(parameter[1]) else parameter[0]
+    name, equals, value = parameter[0].partition("=")
+    if _contains_secret(name):
+        return "***"
+    if equals and (_is_secret(_decode(name).rpartition("?")[2]) or _contains_secret(value)):
+        return f"{name}=***"
+    return parameter[0]
+
+
+def _contains_secret(text: str) -> bool:
+    """Whether a URL, query or JSON object inside this text has a credential."""
+    text = _decode(text)
+    return bool(_USERINFO.search(text)) or any(map(_is_secret, _NESTED_NAME.findall(text)))
+
+
+def _is_secret(name: str) -> bool:
+    words = _WORD_BREAK.sub("_", name).lower()
+    return bool(SECRET_NAME.search(name) or SECRET_NAME.search(words) or _SECRET_PARAMETER.search(words))
+
+
+def _decode(text: str) -> str:
+    """Undoes any number of rounds of percent-encoding in one pass."""
+    return _REPEATED_ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), text)
 
 
 @cache
-def _suffix_list() -> TLDExtract:
+def _suffix_list() -> "TLDExtract":
+    from tldextract import TLDExtract  # Slow to import.
+
     # The bundled list only: nothing is downloaded, and nothing is cached on disk.
     return TLDExtract(cache_dir=None, suffix_list_urls=(), include_psl_private_domains=True)
 

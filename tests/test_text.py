@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scrapy.http import HtmlResponse, Response, TextResponse
 
-from foxmw.text import visible_text
+from foxmw.text import MAX_DEPTH, TextReader, visible_text
 
 URL = "http://shop.test/"
 
@@ -59,6 +59,17 @@ def test_a_page_without_words_is_no_error(body):
 def test_no_depth_or_length_hides_text():
     assert text_of("<div>" * 20_000 + "deep") == "deep"
     assert text_of(f"<p>{'a' * 11_000_000}</p>end").endswith("a\nend")
+
+
+def test_the_parser_never_works_far_below_the_depth_limit():
+    reader = TextReader("<div>" * 10 * MAX_DEPTH + "unread")
+    assert reader.too_deep and reader.lines == []
+
+
+@pytest.mark.parametrize("tag", ["div", "b", "template", "frameset", "x-y"])
+def test_a_page_that_is_too_deep_keeps_its_lines_and_hides_its_scripts(tag):
+    rest = "<p title='<b>'>a<b>b</b></p><script>if (a<b) x()</script><td>1<td>2</span><br>c"
+    assert text_of(f"<{tag}>" * 2 * MAX_DEPTH + rest) == "ab\n1 2\nc"
 
 
 def test_the_declared_encoding_is_used():

@@ -1,14 +1,14 @@
 from contextlib import suppress
-from urllib.parse import unquote_to_bytes
+from urllib.parse import quote, unquote_to_bytes
 
 import ada_url
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scrapy import Request
 
 from foxmw.identity import request_key
-from foxmw.urls import DomainMap, canonical, origin_of, redact, site_of
+from foxmw.urls import SECRET_NAME, DomainMap, canonical, origin_of, redact, site_of
 
 
 def soup(*pieces, size=8):
@@ -27,6 +27,7 @@ TARGETS = soup(*"/.?&=+;abA", "%61", "%2F", "%2f", "%2B", "%26", "%3D", "%20", "
         ("http://shop.test:/", "http://shop.test"),
         ("http://shop.test#@evil.test", "http://shop.test"),
         ("http://Bücher.test:0080/", "http://xn--bcher-kva.test"),
+        ("http://shop.test:000000000081/", "http://shop.test:81"),
         ("http://0x7f.1/", "http://127.0.0.1"),
         ("http://[0:0::1]:81/", "http://[::1]:81"),
     ],
@@ -35,9 +36,18 @@ def test_an_origin_has_one_spelling(url, text):
     assert origin_of(url).text == text
 
 
-@given(ANY_URL)
-def test_any_text_has_an_origin_a_canonical_form_and_a_redacted_one(url):
-    assert all(isinstance(each, str) for each in (origin_of(url).text, canonical(url, {"a"}), redact(url)))
+ODD = [*":/@[]?#%.\\ \t-é\0\ud800℀", "/..", "/%2e", ":99999", ":-1", ":٨", "9" * 5000, "a" * 70, "xn--", "[::1%25e]"]
+ODD_URL = st.builds(str.__add__, st.sampled_from(["http:", "http://", "https://a.test", "http://a.test/"]), soup(*ODD))
+
+
+@settings(max_examples=600)
+@given(ANY_URL | ODD_URL)
+@example("http://a.test/./\ud800")
+@example("http:[/.")
+def test_no_url_raises(url):
+    origin = origin_of(url)
+    results = origin.text, site_of(origin.host), canonical(url, {"a"}), redact(url)
+    assert all(isinstance(each, str) for each in results)
 
 
 @settings(max_examples=300)
@@ -82,11 +92,16 @@ def test_a_stray_percent_sign_does_not_start_a_new_escape(url):
     assert meaning(canonical(url)) == meaning(url)
 
 
-@given(
-    st.sampled_from(["token", "api_key", "X-Amz-Signature", "PASSWORD", "sid", "jsessionid", "key", "user[password]"]),
-    st.sampled_from(["?", "?page=1&", ";", "#"]),
-    soup(*"a=@:/?%+"),
-)
+SECRETS = [
+    "token", "api_key", "PASSWORD", "sid", "jsessionid", "PHPSESSID", "key", "passcode", "hmac", "appid", "code",
+    "accessKeyId", "AWSAccessKeyId", "user[pass]", "user%5Bpass%5D", "userPass", "user.pin", "%74oken", "resetCode",
+    "X-Amz-Signature", "X-Goog-Credential", "GoogleAccessId", "sig", "hdnts", "SAMLResponse", "authorization",
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("name", SECRETS)
+@settings(max_examples=10)
+@given(st.sampled_from(["?", "?page=1&", ";", "#", "#/route?"]), soup(*"a=@:/?%+"))
 def test_a_secret_parameter_is_hidden_and_the_rest_is_kept(name, start, noise):
     url = f"https://shop.test/a{start}{name}={noise}hush{noise}&sort=up"
     assert redact(url) == f"https://shop.test/a{start}{name}=***&sort=up"
@@ -97,11 +112,31 @@ def test_credentials_are_hidden(noise):
     assert redact(f"redis://{noise}hush{noise}@shop.test/a@b") == "redis://***@shop.test/a@b"
 
 
+@pytest.mark.parametrize("inner", ["https://a.test/?a=1&token=hush", "//a:hush@b", "code=hush", '{"apiKey": "hush"}'])
+@pytest.mark.parametrize("place", ["?next=", "#", "go/", ";to="])
+def test_a_nested_secret_is_hidden_however_often_it_is_encoded(inner, place):
+    for _ in range(5):
+        redacted = redact(f"https://shop.test/{place}{inner}&page=2")
+        assert "hush" not in redacted and redacted.startswith("https://shop.test/") and redacted.endswith("&page=2")
+        inner = quote(inner, safe="")
+
+
 @pytest.mark.parametrize(
-    "url", ["https://shop.test/?next=https://a.test/?token=hush", "https://shop.test/?u=//a:hush@b"]
+    "rest",
+    [
+        "?country_code=de&zipCode=1&author=ann",
+        "?design=1&passenger=2&shipping=3",
+        "?next=%2Fa%3Fpage%3D2",
+        "token/a%20b",
+    ],
 )
-def test_a_secret_in_a_nested_url_is_hidden(url):
-    assert "hush" not in redact(url)
+def test_a_url_without_secrets_is_unchanged(rest):
+    assert redact(f"https://shop.test/{rest}") == f"https://shop.test/{rest}"
+
+
+@pytest.mark.parametrize("header", ["X-Country-Code", "Code", "X-App-Id", "X-Author"])
+def test_an_ordinary_header_is_not_taken_for_a_secret(header):
+    assert not SECRET_NAME.search(header)
 
 
 @pytest.mark.parametrize(
