@@ -1,5 +1,4 @@
 import asyncio
-import json
 import shutil
 import stat
 import subprocess
@@ -11,7 +10,8 @@ from scrapy import Request
 from foxmw import Client
 from foxmw.errors import StateError
 from foxmw.middleware import Cookies
-from foxmw.middleware.cookies.file import CookieFile, default_path
+from foxmw.middleware.cookies.cookie import Cookie
+from foxmw.middleware.cookies.file import SLACK, CookieFile, Entry, default_path
 from foxmw.testing import FakeClock, ScriptedFetcher, reply
 from tests.support.paths import FIXTURES
 from tests.support.virtual import fetch_all
@@ -36,7 +36,7 @@ def sent(path, *requests):
 
 
 def saved(path):
-    return {cookie["name"]: cookie for cookie in json.loads(path.read_text())["cookies"]}
+    return {cookie.name: cookie.value for _, cookie in CookieFile(path).read(0)}
 
 
 def run(path, fetcher, steps):
@@ -49,11 +49,16 @@ def run(path, fetcher, steps):
     clock.run(main())
 
 
-def test_version_1_is_read(path):
-    shutil.copy(FIXTURE, path)
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_version_opens_whole_and_becomes_the_newest(path, version):
+    shutil.copy(FIXTURES / f"cookies-v{version}.json", path)
     other_jar = Request(SHOP, meta={"cookiejar": ("ann", 2)})
     expected = [b"sid=7; wide=caf\xe9", b"wide=caf\xe9", b"token=t"]
-    assert sent(path, SHOP, "http://www.shop.test/", other_jar) == expected
+    for _ in range(2):
+        assert sent(path, SHOP, "http://www.shop.test/", other_jar) == expected
+    assert path.read_text().startswith('{"version": 2}\n') and stat.S_IMODE(path.stat().st_mode) == 0o600
+    now = FakeClock().wall()
+    assert repr(CookieFile(path).read(now)) == repr(CookieFile(FIXTURE).read(now))
 
 
 def test_every_jar_outlives_the_process_byte_for_byte(path):
@@ -83,24 +88,51 @@ def test_a_change_is_on_disk_within_a_second(path):
         for _ in lines:
             await client.fetch(SHOP)
             await asyncio.sleep(0.9)
-            values.append([cookie["value"] for cookie in saved(path).values()])
+            values.append(list(saved(path).values()))
 
     run(path, fetcher, steps)
     assert values == [["1"], ["2"], []]
 
 
-def test_the_same_cookies_on_every_page_are_written_only_when_the_saved_life_runs_low(path):
-    versions = set()
+def entry(name, value="1", host="shop.test"):
+    return Entry("None", Cookie(name, value, host, "/", True, False))
 
+
+def test_the_same_cookie_on_every_page_is_written_once(path):
     async def steps(client):
-        for _ in range(150):
+        for _ in range(5):
             await client.fetch(SHOP)
             await asyncio.sleep(1)
-            versions.add((path.stat().st_mtime_ns, path.read_bytes()))
 
-    run(path, setting("session=1", "sliding=1; Max-Age=1000"), steps)
-    assert len(versions) == 2
-    assert saved(path)["sliding"]["expires"] == pytest.approx(FakeClock().wall() + 1149, abs=0.01)
+    run(path, setting("session=1"), steps)
+    assert path.read_text().count("session") == 1
+
+
+def test_what_is_written_is_proportional_to_what_changed(path):
+    file, rewritten = CookieFile(path), 0
+    file.open(0)
+    for batch in range(100):
+        before = path.stat()
+        file.append([entry("sid", host=f"h{batch}-{number}.test") for number in range(50)], 0)
+        rewritten += before.st_size * (path.stat().st_ino != before.st_ino)
+    assert len(file.read(0)) == 5000 and rewritten < 2 * path.stat().st_size
+
+
+def test_a_cookie_that_keeps_changing_does_not_grow_the_file(path):
+    file = CookieFile(path)
+    for number in range(100):
+        file.append([entry("sid", f"{number:4000}")], 0)
+    assert path.stat().st_size < 2 * SLACK and saved(path)["sid"].strip() == "99"
+
+
+@pytest.mark.parametrize("missing", [1, 60])
+def test_a_write_that_a_kill_cut_short_costs_only_itself(path, missing):
+    file = CookieFile(path)
+    file.append([entry("a"), entry("b")], 0)
+    path.write_bytes(path.read_bytes()[:-missing])
+    assert list(saved(path)) == ["a"]
+    file.append([entry("c")], 0)
+    assert list(saved(path)) == ["a", "c"]
 
 
 @pytest.mark.parametrize(
@@ -113,9 +145,10 @@ def test_the_same_cookies_on_every_page_are_written_only_when_the_saved_life_run
         (b"[" * 100_000, "damaged"),
         (b'{"version": 1, "cookies": [{"value": "hunter2"}]}', "damaged"),
         (FIXTURE.read_bytes().replace(b'"7"', rb'"hunter2\r\nX: 1"'), "damaged"),
-        (b'{"version": 2, "jars": {}}', "has version 2"),
+        (b'{"version": 2}\n{"value": "hunter2"}\n', "damaged"),
+        (b'{"version": 3}\n{}\n', "has version 3"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_bad_file_stops_the_start_and_is_kept(path, content, fault):
     path.write_bytes(content)
@@ -167,8 +200,8 @@ file.open(0)
 print(flush=True)
 input()
 for number in range(40):
-    entry = Entry("None", Cookie(f"{sys.argv[2]}{number}", "1", "shop.test", "/", True, False))
-    file.save({entry.key: entry}, 0)
+    entry = Entry("None", Cookie(f"{sys.argv[2]}{number}", "1" * 2000, "shop.test", "/", True, False))
+    file.append([entry], 0)
 """
 
 
@@ -186,10 +219,10 @@ def test_processes_that_share_a_file_keep_each_others_cookies(path):
 
 
 def test_forgetting_some_cookies_keeps_the_rest(path):
-    fetch_all(Cookies(True, path), setting("a=1", "b=2"), [SHOP])
+    fetch_all(Cookies(True, path), setting("a=hunter2", "b=2"), [SHOP])
     file = CookieFile(path)
     file.forget([entry for entry in file.read(0) if entry.cookie.name == "a"], 0)
-    assert sent(path, SHOP) == [b"b=2"]
+    assert "hunter2" not in path.read_text() and sent(path, SHOP) == [b"b=2"]
 
 
 def test_a_spiders_name_is_no_path(tmp_path):

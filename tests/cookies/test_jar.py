@@ -1,4 +1,5 @@
 from http import HTTPMethod
+from math import inf
 from uuid import UUID
 
 import pytest
@@ -12,7 +13,8 @@ SHOP = "https://shop.test/"
 def put(jar, line, url=SHOP, now=0.0):
     target = Target.of(url)
     cookie = received(line.encode(), target, now)
-    return jar.store(cookie, target.origin.host, now) if cookie else []
+    if cookie:
+        jar.store(cookie, target.origin.host, now)
 
 
 def names(jar, url=SHOP, now=0.0):
@@ -21,7 +23,7 @@ def names(jar, url=SHOP, now=0.0):
 
 @pytest.fixture
 def jar():
-    return Jar("None")
+    return Jar()
 
 
 @pytest.mark.parametrize(
@@ -75,7 +77,7 @@ def test_max_age_wins_over_expires_and_no_life_is_endless(jar):
     assert [len(names(jar, now=now)) for now in (9, 10, LONGEST_LIFE)] == [3, 2, 1]
 
 
-def test_only_a_difference_is_a_change(jar):
+def test_only_a_difference_is_a_change():
     lines = [
         "a=1; Max-Age=9",
         "a=1; Max-Age=9",
@@ -84,9 +86,12 @@ def test_only_a_difference_is_a_change(jar):
         "a=2",
         *["a=; Max-Age=0"] * 2,
     ]
-    changes = [[change[1:] for change in put(jar, line)] for line in lines]
-    stored, renewed, deleted = [(True, False)], [(True, True)], [(False, False)]
-    assert changes == [stored, [], renewed, stored, stored, deleted, []]
+    saved = []
+    jar = Jar(saved.append)
+    for line in lines:
+        put(jar, line)
+    assert [(each.value, each.expires) for each in saved] == [("1", 9), ("1", 20), ("1", 5), ("2", inf), ("", 0)]
+    assert jar.revision == 3
 
 
 def test_a_flood_is_bounded_and_spares_what_is_likely_a_login(jar):

@@ -13,6 +13,8 @@ from foxmw.middleware.cookies.parser import CONTROL, SetCookie, parse_date, pars
     [
         (b" a = b c ; unknown; HttpOnly", SetCookie("a", "b c")),
         (b'a="b;c"', SetCookie("a", '"b')),
+        (b" k7f3a9 ; Path=/", SetCookie("", "k7f3a9", path="/")),
+        (b"=k7f3a9", SetCookie("", "k7f3a9")),
         (b"a==", SetCookie("a", "=")),
         (b"a=\xa0\xff\x85", SetCookie("a", "\xa0\xff\x85")),
         (b"a=1; PATH=/x; path=y; SECURE=no", SetCookie("a", "1", secure=True)),
@@ -31,8 +33,10 @@ def test_a_line_is_read_as_the_rfc_says(line, expected):
     "line",
     [
         b"",
-        b"no-equals",
-        b"=nameless",
+        b"=",
+        b"; Path=/",
+        b"=sid=forged",
+        b"__Host-a",
         b"a=1\r\nX-Injected: 1",
         b"a=\0",
         b"a=" + b"x" * 4096,
@@ -88,7 +92,7 @@ PIECES += [b"; Expires=", b"31 Dec 9999 23:59:59", b"test", b"shop.test", b"othe
 def test_any_line_gives_nothing_or_a_safe_cookie_for_its_own_site(start, pieces):
     cookie = received(start + b"".join(pieces), Target.of("https://www.shop.test/a/b"), 1000.0)
     assert cookie is None or (
-        cookie.name
+        cookie.name + cookie.value
         and cookie.domain in ("www.shop.test", "shop.test")
         and cookie.path.startswith("/")
         and ";" not in cookie.name + cookie.value

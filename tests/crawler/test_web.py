@@ -1,6 +1,5 @@
 """Cookies, Referer and Redirect in real crawls."""
 
-import json
 from pathlib import Path
 
 from scrapy.downloadermiddlewares.retry import get_retry_request
@@ -125,7 +124,7 @@ def test_cookies_survive_a_kill(serve, launch, crawl, tmp_path):
     origin = serve(site({"/": page("/slow", headers=[("Set-Cookie", "sid=7")]), "/slow": page(delay=60)}))
     yaml, file = "middleware: {cookies: {persist: true}}", tmp_path / ".foxmw" / "cookies" / "plan.json"
     first = launch([origin.url()], yaml)
-    wait_until(lambda: file.exists() and json.loads(file.read_text())["cookies"], timeout=50)
+    wait_until(lambda: file.exists() and "sid" in file.read_text(), timeout=50)
     first.process.kill()
     crawl([origin.url("/account")], yaml)
     assert cookies(origin, "/account") == ["sid=7"]

@@ -178,3 +178,46 @@ def test_a_cookie_given_over_https_is_secure_unless_it_says_otherwise():
 def test_a_path_without_persist_is_warned_of(tmp_path, caplog):
     fetch_all([Cookies(path=tmp_path / "jar.json")], ScriptedFetcher(default=setting("a=1")), [SHOP])
     assert "cookies.persist is off" in caplog.text and not list(tmp_path.iterdir())
+
+
+def test_a_cookie_without_a_name_comes_back_bare_and_replaces_the_last_such():
+    assert sent({"/": [setting("a=1", "k7"), setting("=k8"), reply()]}, SHOP, SHOP, SHOP) == ["", "a=1; k7", "a=1; k8"]
+
+
+@pytest.mark.parametrize(
+    ("header", "expected"),
+    [
+        ("tok=1; Path=/; Max-Age=60", "tok=1"),
+        ("a=1; expires=Thu, 01 Jan 2099 00:00:00 GMT; domain=.shop.test; Secure; HttpOnly; SameSite=Lax", "a=1"),
+        (["a=1; Path=/", "b=2; Path=/"], "a=1; b=2"),
+        ("path=/x; domain=uk; expires=3; secure=1", "path=/x; domain=uk; expires=3; secure=1"),
+    ],
+)
+def test_attributes_in_a_cookie_header_are_no_cookies(header, expected):
+    assert sent({}, Request(SHOP, headers={"Cookie": header}), SHOP) == [expected] * 2
+
+
+def test_the_cookies_argument_reaches_subdomains_as_in_scrapy():
+    script = {SHOP: reply(302, headers={"Location": "https://www.shop.test/"})}
+    assert sent(script, Request(SHOP, cookies={"a": 1}), OTHER) == ["a=1", "a=1", ""]
+    assert sent({}, Request("https://github.io/", cookies={"a": 1}), "https://ann.github.io/") == ["a=1", ""]
+    assert sent({}, Request(SHOP, cookies={"a": 1}), Request("https://www.shop.test/", cookies={"a": 2}))[1] == "a=2"
+
+
+def test_a_sites_narrower_cookie_replaces_the_users_only_where_it_applies():
+    given = Request(SHOP + "x/", cookies=[{"name": "a", "value": "1", "path": "/"}])
+    script = {"/x/": [setting("a=2"), reply()]}
+    assert sent(script, given, SHOP + "x/", SHOP, given.copy(), SHOP + "x/") == ["a=1", "a=2", "a=1", "a=1", "a=1"]
+
+
+def test_a_pasted_header_does_not_undo_the_sites_session_but_one_that_varies_does():
+    def with_headers(*values):
+        requests = [Request(f"{SHOP}{n}", headers={"Cookie": f"a={value}"}) for n, value in enumerate(values)]
+        return sent({f"/{n}": setting("a=site") for n in range(len(values))}, *requests)
+
+    assert with_headers("old", "old", "old") == ["a=old", "a=site", "a=site"]
+    assert with_headers(1, 2, 2, 1) == ["a=1", "a=2", "a=2", "a=1"]
+
+
+def test_a_value_copied_with_its_attributes_keeps_its_scope():
+    assert sent({}, Request(SHOP + "x/y", cookies={"a": "1; path=/; HttpOnly"}), SHOP) == ["a=1", "a=1"]

@@ -18,7 +18,7 @@ class Target(NamedTuple):
     path: str
 
     @staticmethod
-    @lru_cache(maxsize=64)  # An attempt asks once to send, and again to receive.
+    @lru_cache(maxsize=64)  # Each URL is looked at for the request, and again for the response.
     def of(url: str) -> "Target":
         origin, rest = split(url)
         return Target(origin, rest.partition("?")[0].partition("#")[0] or "/")
@@ -34,17 +34,22 @@ class Cookie:
     path: str
     host_only: bool
     secure: bool
-    given: bool = False
-    """Whether the user put it on a request."""
+    from_user: bool = False
+    """Whether the user set it, and not the site."""
     port: int = 0
     """Set for a cookie from a request's Cookie header, which stays with that origin."""
     expires: float = field(default=inf, compare=False)
-    created: float = field(default=0.0, compare=False)
+    created: float = 0.0
 
     @property
     def key(self) -> tuple[str, str, bool]:
         """What tells it from the other cookies of its domain."""
         return self.name, self.path, self.host_only
+
+    @property
+    def setter(self) -> tuple[str, bool] | None:
+        """None for the site. For the user, the hosts that they set it for."""
+        return (self.domain, self.host_only) if self.from_user else None
 
 
 def received(line: bytes, target: Target, now: float) -> Cookie | None:
@@ -55,8 +60,8 @@ def received(line: bytes, target: Target, now: float) -> Cookie | None:
     return scoped(parsed, target, now)
 
 
-def scoped(parsed: SetCookie, target: Target, now: float, *, given: bool = False) -> Cookie | None:
-    """Fills in the defaults. None if `target` has no say over the domain."""
+def scoped(parsed: SetCookie, target: Target, now: float, *, from_user: bool = False) -> Cookie | None:
+    """Fills in the defaults. None if `target` may not set cookies for that domain."""
     name, value, domain, path, secure, max_age, expires = parsed
     scope = _scope(domain, target.origin.host) if domain else (target.origin.host, True)
     if scope is None:
@@ -65,7 +70,7 @@ def scoped(parsed: SetCookie, target: Target, now: float, *, given: bool = False
         expires = now + max_age
     expires = inf if expires is None else min(expires, now + LONGEST_LIFE)
     path = path or target.path.rpartition("/")[0] or "/"
-    return Cookie(name, value, scope[0], path, scope[1], secure, given, 0, expires, now)
+    return Cookie(name, value, scope[0], path, scope[1], secure, from_user, 0, expires, now)
 
 
 @lru_cache(maxsize=1024)

@@ -1,25 +1,30 @@
-"""The cookie file. Everything here blocks, and raises StateError with the file's name."""
+"""The cookie file: a line with its version, and then a line of JSON for each change. The last line for a cookie counts.
+
+Everything here blocks, and raises StateError with the file's name.
+"""
 
 import json
+import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import fields
+from dataclasses import fields, replace
 from math import inf
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple
 
-from filelock import FileLock
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
 from foxmw.errors import StateError
-from foxmw.files import Stamp, failing_as_state_error, file_name, read_if_present, stamp_of, write_atomically
+from foxmw.files import failing_as_state_error, file_name, read_if_present, write_atomically
 from foxmw.middleware.cookies.cookie import Cookie
 
-VERSION = 1
+VERSION = 2
 LOCK_TIMEOUT = 30
+SLACK = 64 * 1024
+"""The file is compacted once it is this many bytes over twice its size after the last compaction."""
 
-Key = tuple[str, str, str, str, bool]
-"""The jar's name, the domain, and the cookie's key there."""
+_HEAD = b'{"version": %d}\n' % VERSION
 _HeaderText = Annotated[str, Field(pattern=r"^[\t -:<-~\x80-\xff]*$")]
 
 
@@ -28,12 +33,12 @@ class Entry(NamedTuple):
     cookie: Cookie
 
     @property
-    def key(self) -> Key:
-        return self.jar, self.cookie.domain, *self.cookie.key
+    def key(self) -> tuple[object, ...]:
+        return self.jar, self.cookie.domain, self.cookie.key
 
 
 class _Record(BaseModel):
-    model_config = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     jar: str
     name: _HeaderText
@@ -42,13 +47,13 @@ class _Record(BaseModel):
     path: Annotated[str, Field(min_length=1)]
     host_only: bool
     secure: bool
-    given: bool
+    from_user: bool = Field(validation_alias=AliasChoices("from_user", "given"))  # The second is version 1's.
     port: int
     expires: float | None
     created: float
 
 
-class _Content(BaseModel):
+class _Version1(BaseModel, defer_build=True):
     version: Literal[1]
     cookies: list[_Record]
 
@@ -58,66 +63,71 @@ def default_path(state_dir: Path, spider: str) -> Path:
 
 
 class CookieFile:
-    """Writes only changes into what the file holds then, under a lock, so that processes can share it."""
+    """Processes can share one, since each adds only its own changes, under a lock."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        # Each cookie's expiry and JSON, so that a save encodes only what changed.
-        self._lines: dict[Key, tuple[float, bytes]] = {}
-        self._stamp: Stamp | None = None
+        self._largest = 0
 
     def read(self, now: float) -> list[Entry]:
         """The cookies that have not expired. A missing file has none."""
-        if (data := read_if_present(self.path)) is None:
-            return []
-        try:
-            records = _Content.model_validate_json(data).cookies
-        except ValidationError as error:
-            raise StateError(f"The cookie file {self.path} {_fault(error)}") from None
-        return [entry for entry in map(_entry, records) if entry.cookie.expires > now]
+        data = read_if_present(self.path)
+        latest = {} if data is None else {entry.key: entry for entry in map(_entry, self._records(data))}
+        return [entry for entry in latest.values() if entry.cookie.expires > now]
 
     def open(self, now: float) -> list[Entry]:
-        """Reads the file, and proves that it can be written."""
+        """Reads the file and compacts it, which also proves that it can be written."""
         with self._locked():
-            entries = self._load(now)
-            self._write(now)
-        return entries
+            return self._compact(now)
 
-    def save(self, changes: dict[Key, Entry | None], now: float) -> None:
-        """None deletes a cookie."""
+    def append(self, entries: Iterable[Entry], now: float) -> None:
+        """An entry that has expired deletes its cookie."""
         with self._locked():
-            if self._stamp is None or self._stamp != stamp_of(self.path):
-                self._load(now)
-            for key, entry in changes.items():
-                if entry:
-                    self._lines[key] = _line(entry)
-                else:
-                    self._lines.pop(key, None)
-            self._write(now)
+            if not self._can_append():
+                self._compact(now)
+            with self.path.open("ab") as file:
+                file.write(b"".join(map(_line, entries)))
+                file.flush()
+                os.fsync(file.fileno())
 
     def forget(self, entries: Iterable[Entry], now: float) -> None:
-        self.save({entry.key: None for entry in entries}, now)
-
-    def saved_expiry(self, key: Key) -> float:
-        """When the file's copy of a cookie expires. This one does not block."""
-        return self._lines.get(key, (0.0,))[0]
+        """Deletes cookies, and leaves no trace of their values."""
+        self.append([Entry(jar, replace(cookie, expires=0.0)) for jar, cookie in entries], now)
+        self.open(now)
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
+        from filelock import FileLock  # Slow to import, and most runs keep no cookies.
+
         with failing_as_state_error("write", self.path):
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(self.path.with_name(f".{self.path.name}.lock"), LOCK_TIMEOUT):
                 yield
 
-    def _load(self, now: float) -> list[Entry]:
+    def _can_append(self) -> bool:
+        """Not if the file is missing, too large, in another format, or ends in half a line."""
+        if not self.path.exists():
+            return False
+        with self.path.open("rb") as file:
+            return (
+                file.read(len(_HEAD)) == _HEAD and file.seek(-1, os.SEEK_END) < self._largest and file.read() == b"\n"
+            )
+
+    def _compact(self, now: float) -> list[Entry]:
         entries = self.read(now)
-        self._lines = {entry.key: _line(entry) for entry in entries}
+        data = _HEAD + b"".join(map(_line, entries))
+        write_atomically(self.path, data)
+        self._largest = 2 * len(data) + SLACK
         return entries
 
-    def _write(self, now: float) -> None:
-        lines = b",\n".join([line for expires, line in self._lines.values() if expires > now])
-        write_atomically(self.path, b'{"version": %d, "cookies": [\n%b\n]}\n' % (VERSION, lines))
-        self._stamp = stamp_of(self.path)
+    def _records(self, data: bytes) -> list[_Record]:
+        try:
+            if data.startswith(_HEAD):
+                # What follows the last line break is a write that was cut short.
+                return [_Record.model_validate_json(line) for line in data.split(b"\n")[1:-1]]
+            return _Version1.model_validate_json(data).cookies
+        except ValidationError as error:
+            raise StateError(f"The cookie file {self.path} {_fault(data, error)}") from None
 
 
 def _entry(record: _Record) -> Entry:
@@ -125,18 +135,18 @@ def _entry(record: _Record) -> Entry:
     return Entry(record.jar, Cookie(**values, expires=inf if record.expires is None else record.expires))
 
 
-def _line(entry: Entry) -> tuple[float, bytes]:
+def _line(entry: Entry) -> bytes:
     jar, cookie = entry
     record: dict[str, object] = {"jar": jar} | {field.name: getattr(cookie, field.name) for field in fields(Cookie)}
     if cookie.expires == inf:
         record["expires"] = None
-    return cookie.expires, json.dumps(record).encode()
+    return json.dumps(record).encode() + b"\n"
 
 
-def _fault(error: ValidationError) -> str:
+def _fault(data: bytes, error: ValidationError) -> str:
     """Says what is wrong without quoting the file, which holds secrets."""
+    if (found := re.match(rb'{"version": (\d{1,9})', data)) and (version := int(found[1])) > VERSION:
+        return f"has version {version}, and this foxmw reads version {VERSION}. Upgrade foxmw."
     first = error.errors()[0]
-    if first["loc"] == ("version",) and isinstance(first["input"], int) and first["input"] > VERSION:
-        return f"has version {first['input']}, and this foxmw reads version {VERSION}. Upgrade foxmw."
     place = ".".join(map(str, first["loc"])) or "the file"
     return f"is damaged ({place!a}: {first['msg']}). Repair it, or delete it to start without cookies."

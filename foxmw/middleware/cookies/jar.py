@@ -1,9 +1,10 @@
 """Cookies in memory, found by host."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
 from enum import Enum
+from functools import partial
 from math import inf, nextafter
-from typing import NamedTuple
 from uuid import UUID
 
 from foxmw.middleware.cookies.cookie import Cookie, Target, domains_of, path_covers
@@ -11,119 +12,133 @@ from foxmw.middleware.cookies.cookie import Cookie, Target, domains_of, path_cov
 COOKIES_PER_DOMAIN = 180
 
 
-class Change(NamedTuple):
-    cookie: Cookie
-    kept: bool
-    """False if the cookie is gone."""
-    renewal: bool = False
-    """Whether all that changed is that it lives longer."""
-
-
 class Jar:
-    """One session's cookies. `name` is what files call it, or None if they cannot hold it."""
+    """One session's cookies. `save` gets each change; a deleted cookie comes as one that has expired."""
 
-    __slots__ = ("_domains", "_has_given", "_newest", "name")
+    __slots__ = ("_has_user_cookies", "_newest", "domains", "revision", "save")
 
-    def __init__(self, name: str | None) -> None:
-        self.name = name
-        self._domains: dict[str, dict[tuple[str, str, bool], Cookie]] = {}
-        self._has_given, self._newest = False, 0.0
+    is_shared = False
+    """Whether the project's code can edit it, which `revision` does not show."""
+
+    def __init__(self, save: Callable[[Cookie], None] | None = None, cookies: Iterable[Cookie] = ()) -> None:
+        self.save = save
+        self.domains: dict[str, dict[tuple[str, str, bool], Cookie]] = {}
+        self.revision = 0
+        """Grows whenever a Cookie header built earlier may be out of date."""
+        self._has_user_cookies, self._newest = False, 0.0
+        for cookie in cookies:
+            self._add(cookie)
+
+    def cookies(self) -> list[Cookie]:
+        return self._cookies_of(list(self.domains))
 
     def matching(self, target: Target, now: float) -> list[Cookie]:
         """The cookies to send, in the order to send them."""
         (scheme, host, port, _, _), path = target
         found = [
             cookie
-            for domain in domains_of(host)
-            if domain in self._domains
-            for cookie in self._domains[domain].values()
+            for cookie in self._cookies_of(domains_of(host))
             if cookie.expires > now
-            and (domain == host or not cookie.host_only)
+            # As in Scrapy, what `cookies=` sets goes to subdomains too.
+            and (cookie.domain == host or not cookie.host_only or (cookie.from_user and not cookie.port))
             and (scheme == "https" or not cookie.secure)
             and (cookie.path == "/" or path_covers(cookie.path, path))
             and (not cookie.port or cookie.port == port or (cookie.port, port) == (80, 443))
         ]
-        if self._has_given:
-            # The user's cookie is newer than a site's of the same name, which would have displaced it.
-            given = {cookie.name for cookie in found if cookie.given}
-            found = [cookie for cookie in found if cookie.given or cookie.name not in given]
+        if self._has_user_cookies:
+            # The user can only guess a cookie's domain and path, so a name set by both goes to the later one.
+            latest = {cookie.name: cookie.setter for cookie in sorted(found, key=lambda cookie: cookie.created)}
+            found = [cookie for cookie in found if cookie.setter == latest[cookie.name]]
         if len(found) > 1:
             found.sort(key=lambda cookie: (-len(cookie.path), cookie.created))
         return found
 
-    def store(self, cookie: Cookie, host: str, now: float) -> list[Change]:
+    def store(self, cookie: Cookie, host: str, now: float) -> None:
         """Sets a cookie that came with a request to `host`, or deletes it if it has expired."""
-        changes = self._displace(cookie, host) if self._has_given and not cookie.given else []
-        old = self._domains.get(cookie.domain, {}).get(cookie.key)
-        if old:
-            # Taking it out and putting it back keeps a domain's cookies in the order that they were last set.
-            self._remove(old)
+        nearby = self._cookies_of(domains_of(host)) if self._has_user_cookies or cookie.from_user else []
+        rivals = [other for other in nearby if other.name == cookie.name and other.setter != cookie.setter]
+        old = self.domains.get(cookie.domain, {}).get(cookie.key)
         if cookie.expires <= now:
-            return [*changes, Change(old, kept=False)] if old else changes
-        if old and old.expires > now:
+            for other in rivals:
+                overlaps = path_covers(other.path, cookie.path) or path_covers(cookie.path, other.path)
+                if other.from_user and overlaps and other is not old:
+                    self._delete(other)
+            if old:
+                self._delete(old)
+            return
+        if old:
+            # Removing it first keeps a domain's cookies in the order that they were last set.
+            self._remove(old)
+        if old and old.expires > now and all(other.created < old.created for other in rivals):
             cookie.created = old.created
         else:
-            changes += self._make_room(cookie.domain, now)
-            cookie.created = self._newest = max(now, nextafter(self._newest, inf))
-        self.restore(cookie)
-        if old != cookie or old.expires > cookie.expires:
-            changes.append(Change(cookie, kept=True))
-        elif old.expires < cookie.expires:
-            changes.append(Change(cookie, kept=True, renewal=True))
-        return changes
+            self._make_room(cookie.domain, now)
+            cookie.created = max(now, nextafter(self._newest, inf))
+        self._add(cookie)
+        changed = old != cookie
+        self.revision += changed
+        if self.save and (changed or (old and old.expires != cookie.expires)):
+            self.save(cookie)
 
-    def restore(self, cookie: Cookie) -> None:
-        """Puts a cookie in as it is."""
-        self._domains.setdefault(cookie.domain, {})[cookie.key] = cookie
-        self._has_given |= cookie.given
+    def clear(self) -> None:
+        for cookie in self.cookies():
+            self._delete(cookie)
 
-    def _displace(self, cookie: Cookie, host: str) -> list[Change]:
-        """Removes the user's version of a site's cookie, whose domain and path the user could only guess."""
-        losers = [
-            other
-            for domain in domains_of(host)
-            for other in self._domains.get(domain, {}).values()
-            if other.given
-            and other.name == cookie.name
-            and (path_covers(other.path, cookie.path) or path_covers(cookie.path, other.path))
-        ]
-        return [Change(self._remove(loser), kept=False) for loser in losers]
+    def _cookies_of(self, domains: Sequence[str]) -> list[Cookie]:
+        return [cookie for domain in domains if domain in self.domains for cookie in self.domains[domain].values()]
 
-    def _make_room(self, domain: str, now: float) -> list[Change]:
-        cookies = self._domains.get(domain, {}).values()
+    def _make_room(self, domain: str, now: float) -> None:
+        cookies = self.domains.get(domain, {}).values()
         losers = [cookie for cookie in cookies if cookie.expires <= now]
         if not losers and len(cookies) >= COOKIES_PER_DOMAIN:
-            # The stalest goes, but last of all one that is likely to be a login.
-            losers = [min(cookies, key=lambda cookie: (cookie.given, cookie.secure))]
-        return [Change(self._remove(loser), kept=False) for loser in losers]
+            # The one set longest ago goes, but those that are likely to be a login go last.
+            losers = [min(cookies, key=lambda cookie: (cookie.from_user, cookie.secure))]
+        for cookie in losers:
+            self._delete(cookie)
 
-    def _remove(self, cookie: Cookie) -> Cookie:
-        cookies = self._domains[cookie.domain]
+    def _delete(self, cookie: Cookie) -> None:
+        self._remove(cookie)
+        self.revision += 1
+        if self.save:
+            self.save(replace(cookie, value="", expires=0.0))
+
+    def _add(self, cookie: Cookie) -> None:
+        self.domains.setdefault(cookie.domain, {})[cookie.key] = cookie
+        self._has_user_cookies |= cookie.from_user
+        self._newest = max(self._newest, cookie.created)
+
+    def _remove(self, cookie: Cookie) -> None:
+        cookies = self.domains[cookie.domain]
         del cookies[cookie.key]
         if not cookies:
-            del self._domains[cookie.domain]
-        return cookie
+            del self.domains[cookie.domain]
 
 
-class Jars:
-    """Jars by `meta["cookiejar"]`. One exists only once it has had a cookie."""
+class Jars(dict[Hashable, Jar]):
+    """Jars by `meta["cookiejar"]`, each made on first use. `save` gets a jar's name and a changed cookie."""
 
-    def __init__(self) -> None:
-        self._by_key: dict[Hashable, Jar] = {}
-        self._restored: dict[str | None, Jar] = {}
+    def __init__(
+        self, save: Callable[[str | None, Cookie], None] | None, saved: Iterable[tuple[str, Cookie]] = ()
+    ) -> None:
+        self._save = save
+        self._unused: dict[str | None, list[Cookie]] = {}
+        """Cookies of earlier runs, by the name of a jar that this run has not used yet."""
+        for name, cookie in saved:
+            self._unused.setdefault(name, []).append(cookie)
 
-    def restore(self, entries: Iterable[tuple[str, Cookie]]) -> None:
-        for name, cookie in entries:
-            self._restored.setdefault(name, Jar(name)).restore(cookie)
-
-    def find(self, key: Hashable) -> Jar | None:
-        jar = self._by_key.get(key)
-        if jar is None and self._restored and (jar := self._restored.pop(jar_name(key), None)):
-            self._by_key[key] = jar
+    def __missing__(self, key: Hashable) -> Jar:
+        self[key] = jar = self._open(jar_name(key))
         return jar
 
-    def open(self, key: Hashable) -> Jar:
-        return self.find(key) or self._by_key.setdefault(key, Jar(jar_name(key)))
+    def has(self, key: Hashable) -> bool:
+        return key in self or jar_name(key) in self._unused
+
+    def clear_unused(self) -> None:
+        for name in list(self._unused):
+            self._open(name).clear()
+
+    def _open(self, name: str | None) -> Jar:
+        return Jar(partial(self._save, name) if self._save else None, self._unused.pop(name, ()))
 
 
 def jar_name(key: object) -> str | None:

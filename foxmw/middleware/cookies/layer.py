@@ -1,7 +1,7 @@
 """Keeps cookies as a browser does, in as many jars as the spider asks for."""
 
 import logging
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Hashable, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
@@ -18,18 +18,19 @@ from foxmw.errors import Blocked
 from foxmw.headers import Added, added
 from foxmw.job import Fetcher, Job
 from foxmw.meta import COOKIES_GIVEN, COOKIES_SENT
+from foxmw.middleware.cookies.buffer import WriteBuffer
 from foxmw.middleware.cookies.cookie import Cookie, Target, received
 from foxmw.middleware.cookies.file import CookieFile, default_path
-from foxmw.middleware.cookies.given import given_cookies
 from foxmw.middleware.cookies.jar import Jars
-from foxmw.middleware.cookies.saver import Saver
+from foxmw.middleware.cookies.scrapy_jars import ScrapyJars
+from foxmw.middleware.cookies.user_cookies import user_cookies
 from foxmw.middleware.layer import Layer
 from foxmw.urls import WEB_SCHEMES, redact
 
 logger = logging.getLogger(__name__)
 
-Taken = tuple[str | None, Sequence[int]]
-"""The run that put a request's own cookies in the jar, and their digests."""
+Stored = tuple[str | None, Sequence[int]]
+"""The run in which an earlier attempt stored the request's own cookies, and their digests."""
 
 
 class Cookies(Layer[CookiesOptions]):
@@ -41,12 +42,13 @@ class Cookies(Layer[CookiesOptions]):
         self, persist: bool = DEFAULTS.cookies.persist, path: str | Path | None = None, **options: Any
     ) -> None:
         super().__init__(persist=persist, path=path, **options)
-        self._savers: list[Saver] = []
+        self._buffers: list[WriteBuffer] = []
+        self._stock: Any = None
 
     def open(self, context: Context) -> None:
         super().open(context)
-        self._jars, self._run, self._warned = Jars(), uuid4().hex, False
-        self._revision = 0
+        self._run, self._warned = uuid4().hex, False
+        self._header_values: dict[Hashable, str | None] = {}
         self._debug = context.settings.getbool("COOKIES_DEBUG")
         self._default_header = Headers(context.settings.getdict("DEFAULT_REQUEST_HEADERS")).getlist(b"Cookie")
         # JOBDIR's file comes first, since other runs may have put newer cookies in the other.
@@ -55,17 +57,24 @@ class Cookies(Layer[CookiesOptions]):
             paths.append(self.options.path or default_path(context.config.state_dir, context.name))
         elif self.options.path and self.enabled:
             logger.warning("cookies.path is not used, since cookies.persist is off.")
-        self._savers = [self._restore(path) for path in paths] if self.enabled else []
+        files = [CookieFile(path) for path in paths if self.enabled]
+        saved = [entry for file in files for entry in file.open(context.clock.wall())]
+        self._buffers = [WriteBuffer(file, context.clock) for file in files]
+        self._jars = Jars(self._save if files else None, saved)
+        self._scrapy_jars = ScrapyJars(self._jars, context.clock)
 
-    def _restore(self, path: Path) -> Saver:
-        file = CookieFile(path)
-        self._jars.restore(file.open(self.context.clock.wall()))
-        return Saver(file, self.context.clock)
+    def take_over(self, stock: Any) -> None:
+        """Makes the `jars` of the CookiesMiddleware that this layer replaces show its own."""
+        for key, jar in stock.jars.items():
+            self._scrapy_jars.share(key, jar)
+        self._stock, stock.jars = stock, self._scrapy_jars
 
     async def close(self) -> None:
+        if self._buffers:
+            self._scrapy_jars.read_edits()
         async with AsyncExitStack() as stack:
-            for saver in self._savers:
-                stack.push_async_callback(saver.close)
+            for buffer in self._buffers:
+                stack.push_async_callback(buffer.close)
 
     def wrap(self, fetch: Fetcher) -> Fetcher:
         def run(job: Job) -> Awaitable[Response]:
@@ -82,10 +91,13 @@ class Cookies(Layer[CookiesOptions]):
 
     async def handle(self, job: Job, fetch: Fetcher, options: CookiesOptions) -> Response:
         request = job.request
-        own = _take_own_lines(request) if request.headers.get(b"Cookie") is not None else []
-        taken = job.original.meta.get(COOKIES_GIVEN, (None, ()))
-        line = self._prepare(job, own, taken)
-        job.before_send.append(partial(self._refresh, own, taken, line, self._inputs(request)))
+        if self._stock and self._stock.jars is not self._scrapy_jars:  # The project has assigned new jars.
+            self._scrapy_jars.clear()
+            self.take_over(self._stock)
+        own = _pop_own_lines(request) if request.headers.get(b"Cookie") is not None else []
+        stored = job.original.meta.get(COOKIES_GIVEN, (None, ()))
+        line = self._set_header(job, own, stored)
+        job.before_send.append(partial(self._refresh, own, stored, line, self._inputs(request)))
         try:
             response = await fetch(job)
         except Blocked as block:
@@ -95,27 +107,30 @@ class Cookies(Layer[CookiesOptions]):
         return response
 
     def _inputs(self, request: Request) -> object:
-        meta = request.meta
-        return self._revision, meta.get("cookiejar"), meta.get("dont_merge_cookies"), request.cookies.copy()
+        """A value that stays equal for as long as the request's Cookie header would."""
+        jar = self._jars[request.meta.get("cookiejar")]
+        if jar.is_shared:
+            return object()
+        return jar, jar.revision, request.meta.get("dont_merge_cookies"), request.cookies.copy()
 
-    def _refresh(self, own: list[bytes], taken: Taken, line: bytes | None, inputs: object, job: Job) -> None:
+    def _refresh(self, own: list[bytes], stored: Stored, line: bytes | None, inputs: object, job: Job) -> None:
         """The jar may change while a request waits, and later middlewares may give it cookies or a jar."""
         request = job.request
-        # A later middleware that wrote the header itself has the last word.
+        # A header that a later middleware wrote is left alone.
         if inputs != self._inputs(request) and request.headers.get(b"Cookie") is line:
             request.headers.pop(b"Cookie", None)
             if not request.meta.get("dont_merge_cookies"):
-                self._prepare(job, own, taken)
+                self._set_header(job, own, stored)
             elif own:
                 request.headers[b"Cookie"] = own
 
-    def _prepare(self, job: Job, own: list[bytes], taken: Taken) -> bytes | None:
-        """Sets the Cookie header, and returns it."""
+    def _set_header(self, job: Job, own: list[bytes], stored: Stored) -> bytes | None:
+        """Sets the Cookie header, and returns it. `own` holds the user's lines of that header."""
         request = job.request
         if own or request.cookies:
-            self._take_given(job, own, taken)
-        jar = self._jars.find(request.meta.get("cookiejar"))
-        cookies = jar and jar.matching(Target.of(request.url), self.context.clock.wall())
+            self._store_user_cookies(job, own, stored)
+        jar = self._jars[request.meta.get("cookiejar")]
+        cookies = (jar.domains or jar.is_shared) and jar.matching(Target.of(request.url), self.context.clock.wall())
         if not cookies:
             return None
         pairs = [f"{cookie.name}={cookie.value}" if cookie.name else cookie.value for cookie in cookies]
@@ -126,56 +141,58 @@ class Cookies(Layer[CookiesOptions]):
             _log(f"Sending cookies to: <{request.method} {redact(request.url)}>", "Cookie", [line])
         return line
 
-    def _take_given(self, job: Job, own: list[bytes], taken: Taken) -> None:
-        """Puts the user's cookies in the jar. On a retry or a hop, the site's later word stands."""
+    def _store_user_cookies(self, job: Job, own: list[bytes], stored: Stored) -> None:
+        """A cookie that is only repeated, as on a retry or a hop, does not undo what the site has set since."""
         meta, target, now = job.original.meta, Target.of(job.request.url), self.context.clock.wall()
         key = job.request.meta.get("cookiejar")
-        current = {cookie.name: cookie for cookie in self._jars.open(key).matching(target, now)}
-        chain = (meta.get("redirect_urls") or [job.request.url])[0]
-        run, earlier = taken
+        jar = self._jars[key]
+        current = {cookie.name: cookie for cookie in jar.matching(target, now)}
+        first_url = (meta.get("redirect_urls") or [job.request.url])[0]
+        run, earlier = stored
         digests = []
-        for cookie in given_cookies(job.request, own, target, now):
-            digests.append(_digest(repr((chain, key, cookie.name, cookie.value)).encode()))
+        for cookie in user_cookies(job.request, own, target, now):
+            digests.append(_digest(repr((first_url, key, cookie.name, cookie.value)).encode()))
             repeated = digests[-1] in earlier
-            if cookie.name in current:
-                # A header that goes with every request only starts a session.
-                standing = bool(cookie.port) and own == self._default_header
-                overruled = not current[cookie.name].given and (repeated or standing)
+            constant = bool(cookie.port) and (own == self._default_header or self._is_constant(key, cookie))
+            if known := current.get(cookie.name):
+                site_wins = not known.from_user and (repeated or constant)
             else:
-                overruled = repeated and run == self._run  # The site has deleted it.
-            if not overruled:
-                self._store(job, cookie, now)
+                site_wins = repeated and run == self._run  # The site has deleted it.
+            if not site_wins:
+                jar.store(cookie, job.origin.host, now)
         if digests:
             meta[COOKIES_GIVEN] = self._run, digests
+
+    def _is_constant(self, key: Hashable, cookie: Cookie) -> bool:
+        """Whether earlier Cookie headers had this cookie, always with this value, as one pasted from a browser does."""
+        place = key, cookie.domain, cookie.name
+        seen = place in self._header_values
+        if self._header_values.setdefault(place, cookie.value) != cookie.value:
+            self._header_values[place] = None
+        return seen and self._header_values[place] is not None
 
     def _receive(self, job: Job, response: Response) -> None:
         if b"Set-Cookie" not in response.headers or job.request.meta.get("dont_merge_cookies"):
             return
         lines = response.headers.getlist(b"Set-Cookie")
         target, now = Target.of(job.request.url), self.context.clock.wall()
+        jar = self._jars[job.request.meta.get("cookiejar")]
         for line in lines:
             if cookie := received(line, target, now):
-                self._store(job, cookie, now)
+                jar.store(cookie, job.origin.host, now)
         if self._debug:
             _log(f"Received cookies from: <{response.status} {redact(response.url)}>", "Set-Cookie", lines)
 
-    def _store(self, job: Job, cookie: Cookie, now: float) -> None:
-        key = job.request.meta.get("cookiejar")
-        jar = self._jars.open(key)
-        changes = jar.store(cookie, job.origin.host, now)
-        self._revision += any(not change.renewal for change in changes)
-        if jar.name is not None:
-            for saver in self._savers:
-                saver.note(jar.name, changes, now)
-        elif self._savers and not self._warned:
+    def _save(self, jar_name: str | None, cookie: Cookie) -> None:
+        if jar_name is not None:
+            for buffer in self._buffers:
+                buffer.add(jar_name, cookie)
+        elif not self._warned:
             self._warned = True
-            logger.warning(
-                "A cookie jar whose key is a %s is not saved. Use text, a number or a tuple of them.",
-                type(key).__name__,
-            )
+            logger.warning("A cookie jar is not saved unless its key is text, a number or a tuple of them.")
 
 
-def _take_own_lines(request: Request) -> list[bytes]:
+def _pop_own_lines(request: Request) -> list[bytes]:
     """Removes the Cookie header, and gives the lines that are the user's."""
     lines, sent = request.headers.pop(b"Cookie"), request.meta.get(COOKIES_SENT)
     return [line for line in lines if not isinstance(line, Added) and _digest(line) != sent]

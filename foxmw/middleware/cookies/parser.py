@@ -47,12 +47,15 @@ def parse_set_cookie(line: bytes) -> SetCookie | None:
 def _parse(line: bytes) -> SetCookie | None:
     text = line.decode("latin-1")
     pair, *attributes = text.split(";")
-    name, value = split_pair(pair)
-    if not name or "=" not in pair or len(name) + len(value) > LONGEST_PAIR or CONTROL.search(text):
+    name, value = name_and_value(pair)
+    if not 0 < len(name) + len(value) <= LONGEST_PAIR or CONTROL.search(text):
+        return None
+    # A cookie without a name goes back as its bare value, which may not pass for a cookie with a name.
+    if not name and ("=" in value or has_secure_prefix(value)):
         return None
     domain = path = ""
     secure, max_age, expires = False, None, None
-    for key, argument in map(split_pair, attributes):
+    for key, argument in map(_split_pair, attributes):
         if len(argument) > LONGEST_ATTRIBUTE:
             continue
         match key.lower():
@@ -73,7 +76,12 @@ def _parse(line: bytes) -> SetCookie | None:
     return SetCookie(name, value, domain, path, secure, max_age, expires)
 
 
-def split_pair(text: str) -> tuple[str, str]:
+def name_and_value(pair: str) -> tuple[str, str]:
+    """As in browsers, text without `=` is the value of a cookie without a name."""
+    return _split_pair(pair if "=" in pair else f"={pair}")
+
+
+def _split_pair(text: str) -> tuple[str, str]:
     name, _, value = text.partition("=")
     return name.strip(BLANK), value.strip(BLANK)
 
