@@ -24,18 +24,28 @@ from foxmw.middleware.hops import prepare_hop
 
 class Onion:
     def __init__(
-        self, crawler: Crawler, driver: Driver, members: Mapping[object, Chain], retired: Sequence[type]
+        self, crawler: Crawler, driver: Driver, members: Mapping[object, Chain], retired: Mapping[str, type]
     ) -> None:
-        """`members` maps foxmw's entries in DOWNLOADER_MIDDLEWARES to their layers."""
+        """`members` maps foxmw's entries in DOWNLOADER_MIDDLEWARES to their layers.
+
+        `retired` maps a layer's name to the stock class that it replaces.
+        """
         self._crawler, self._driver, self._downloads = crawler, driver, Downloads(crawler)
         cache = crawler.get_downloader_middleware(HttpCacheMiddleware)
         self._cache = DeferredCache(cache) if cache else None
-        listed = [self._retire(each) if type(each) in retired else each for each in self._downloads.middlewares]
+        names = {stock: name for name, stock in retired.items()}
+        listed = [
+            self._retire(each, names[type(each)]) if type(each) in names else each
+            for each in self._downloads.middlewares
+        ]
         self._fetch = self._arrange(listed, members).wrap(Wire(crawler, self._downloads, driver))
         self._downloads.take_over(self._download)
 
-    def _retire(self, retired: object) -> Shield | None:
+    def _retire(self, retired: object, name: str) -> Shield | None:
         disconnect(self._crawler, retired)
+        for layer in self._driver.chain:
+            if layer.name == name and hasattr(layer, "take_over"):
+                layer.take_over(retired)
         redirect, retry = self._driver.chain.find(Redirect), self._driver.chain.find(Retry)
         if redirect and isinstance(retired, RedirectMiddleware):
             return Shield(partial(_is_redirected, redirect))

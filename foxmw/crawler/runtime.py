@@ -135,7 +135,7 @@ class Runtime:
         self._engine = engine = Engine(crawler)
         driver.context.spider = crawler.spider
         retired = {section: load_object(path) for section, (_, path) in STOCK.items() if self._replaces(section)}
-        Onion(crawler, driver, self._members, list(retired.values()))
+        Onion(crawler, driver, self._members, retired)
         self.screens = Screens(crawler, engine, driver, limits_depth="depth_limit" in retired)
         Callbacks(crawler, engine, self.screens, driver.chain)
         Storage(crawler, engine, self._close)

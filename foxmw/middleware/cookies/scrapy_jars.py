@@ -55,8 +55,12 @@ class ScrapyJars(MutableMapping[Hashable, CookieJar]):
     def setdefault(self, key: Hashable, default: Any = None) -> CookieJar:
         return self[key] if key in self else self.share(key, default)
 
-    def pop(self, key: Hashable, *default: Any) -> Any:  # type: ignore[override]
-        return super().pop(key) if key in self else {}.pop(key, *default)
+    def pop(self, key: Hashable, *default: Any) -> Any:
+        if key in self:
+            return super().pop(key)
+        if not default:
+            raise KeyError(key)
+        return default[0]
 
     def clear(self) -> None:
         for key in self:
