@@ -66,6 +66,14 @@ def test_the_listings_of_a_crawl_spider_are_read_to_the_end_and_its_items_skippe
     assert crawl([origin.url()], DELTA, spider=SHOP).paths == ["/item2", "/list1", "/list2"]
 
 
+def test_the_run_that_first_sees_a_listing_reads_the_ones_that_it_had_skipped(serve, crawl):
+    pages = {"/": page("/list1"), "/list1": page()}
+    origin = serve(site(pages))
+    crawl([origin.url()], DELTA, spider=SHOP)
+    pages |= {"/": page("/list1", "/list2"), "/list1": page("/item1"), "/list2": page("/item2", delay=0.3)}
+    assert crawl([origin.url()], DELTA, spider=SHOP).paths == ["/item1", "/item2", "/list1", "/list2"]
+
+
 def test_a_page_that_its_callback_sent_back_is_not_scraped(serve, crawl):
     origin = serve(site({"/": page("/item1"), "/item1": [page(text="Not yet"), Reply(404), page()]}))
     yaml = "middleware: {deltafetch: {pages: all}, retry: {base_delay: 1ms}}"

@@ -6,6 +6,7 @@ import weakref
 from functools import partial
 from itertools import permutations
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from redis import Redis
@@ -22,6 +23,7 @@ from foxmw.errors import AlreadyScraped
 from foxmw.events import Events
 from foxmw.meta import REVISIT
 from foxmw.middleware import DeltaFetch, Redirect, Retry
+from foxmw.middleware.deltafetch import skips
 from foxmw.middleware.deltafetch.keys import callback_of
 from foxmw.middleware.deltafetch.state import count_marks, forget_marks
 from foxmw.middleware.deltafetch.stores.sqlite import FILE_NAME
@@ -71,6 +73,7 @@ class Runs:
         return [response.url.removeprefix(SITE) for response in self.responses]
 
     async def _run(self, requests, gives, commit, name="s", settings=None, scheduled=True, fingerprint=None, **options):
+        queues, inner = options.pop("queues", False), options.pop("inner", ())
         driver = Driver(
             self.config,
             settings=Settings(settings),
@@ -81,8 +84,11 @@ class Runs:
             clock=self.clock,
         )
         driver.context.fingerprint = fingerprint
+        if queues:
+            engine = SimpleNamespace(crawl=requests.append)
+            driver.context.spider = SimpleNamespace(crawler=SimpleNamespace(engine=engine))
         layer = DeltaFetch(**options)
-        driver.add(Chain(layer, Redirect(), Retry(1)))
+        driver.add(Chain(layer, *inner, Redirect(), Retry(1)))
         fetch = driver.chain.wrap(driver.gate.wrap(self.fetcher))
         for result in requests:
             try:
@@ -148,6 +154,26 @@ def test_a_listing_found_in_a_later_run_counts_at_once_and_even_if_that_run_fail
     assert run(["/new", "/last"], None, {"/new": LISTING}, commit=False) == ["/new", "/last"]
     assert run(["/last"]) == ["/last"]
     assert run(["/last"], pages="all") == []
+
+
+async def flag_walls(job, fetch):
+    response = await fetch(job)
+    response.flags += ["blocked:weak"] * (b"Please wait" in response.body)
+    return response
+
+
+def test_a_page_that_is_flagged_as_a_block_gets_no_mark(run):
+    assert run(["/1", "/2"], {"/1": reply(body="Please wait")}, inner=[flag_walls]) == ["/1", "/2"]
+    assert run(["/1", "/2"]) == ["/1"]
+
+
+@pytest.mark.parametrize("strategy", ["skip_seen", "skip_unchanged"])
+def test_a_late_listing_brings_back_its_skipped_pages_and_counts_the_rest(run, strategy, monkeypatch, caplog):
+    monkeypatch.setattr(skips, "KEPT_PER_CALLBACK", 2)
+    old = ["/a", "/b", "/c", link("/item", callback=detail)]
+    run(old, strategy=strategy)
+    assert run([*old, "/new"], None, {"/new": LISTING}, strategy=strategy, queues=True) == ["/new", "/a", "/b"]
+    assert "skipped 1 pages of parse" in caplog.text
 
 
 def test_the_rules_of_a_crawl_spider_are_told_apart_by_what_they_do():

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from foxmw.errors import StateError
-from foxmw.middleware.deltafetch.buffer import TICK, MarkBuffer
+from foxmw.middleware.deltafetch.buffer import TICK, WriteBuffer
 from foxmw.middleware.deltafetch.mark import Mark
 from foxmw.middleware.deltafetch.stores.memory import Memory, MemoryStore
 from foxmw.testing import FakeClock
@@ -37,7 +37,7 @@ def memory():
 def run(memory):
     async def main(scenario, at_once=False, **options):
         store = SlowStore(memory)
-        buffer = MarkBuffer(store, "s", at_once=at_once, **options)
+        buffer = WriteBuffer(store, "s", at_once=at_once, **options)
         await scenario(buffer, store)
         await buffer.close()
         await asyncio.sleep(0)
@@ -61,7 +61,7 @@ def test_look_ups_of_one_turn_share_a_trip_and_a_canceled_one_harms_no_other(run
 def test_an_empty_store_is_not_asked_until_another_process_fills_it(run, memory):
     async def scenario(buffer, store):
         assert await buffer.find(b"1") is None
-        assert not buffer.worth_asking and "get" not in store.calls
+        assert not buffer.has_marks and "get" not in store.calls
         memory.marks["s"][b"1"] = MARK.pack()
         memory.listings["s"].add("parse")
         await asyncio.sleep(1.5 * TICK)
@@ -100,8 +100,8 @@ def test_a_store_that_is_down_knows_no_page_is_logged_once_and_comes_back(run, m
     memory.marks["s"][b"1"] = MARK.pack()
 
     async def scenario(buffer, store):
-        store.down = ("survey", "get", "stage", "add_listings", "commit")
-        assert await buffer.find(b"1") is None and not buffer.worth_asking
+        store.down = ("summary", "get", "stage", "add_listings", "commit")
+        assert await buffer.find(b"1") is None and not buffer.has_marks
         buffer.add_listing("parse")
         await asyncio.sleep(10 * TICK)
         with pytest.raises(StateError):

@@ -104,7 +104,7 @@ def test_a_run_does_the_same_work_however_many_marks_there_are(tmp_path):
         keys, taken = fill(tmp_path / str(count), count), []
         store = SqliteStore(tmp_path / str(count))
         store._database._connection.set_progress_handler(lambda: taken.append(1), 1)
-        for call in (store.survey("s"), store.get("s", keys[:9]), store.stage("s", {b"k": b"m"}), store.commit("s")):
+        for call in (store.summary("s"), store.get("s", keys[:9]), store.stage("s", {b"k": b"m"}), store.commit("s")):
             asyncio.run(call)
         asyncio.run(store.close())
         return len(taken)

@@ -16,7 +16,7 @@ def test_pending_marks_expire_unless_their_run_lives_and_go_when_it_closes(redis
         [pending] = server.keys()
         assert 0 < server.ttl(pending) <= PENDING_LIFE
         server.expire(pending, 100)
-        await store.survey("s")
+        await store.summary("s")
         assert server.ttl(pending) > 100
         await store.close()
         assert server.keys() == []

@@ -34,10 +34,10 @@ def test_a_mark_counts_only_once_it_is_committed(run):
         await ours.stage("s", {b"key": b"mark"})
         await theirs.commit("s")
         for store in (ours, theirs):
-            assert await store.get("s", [b"key"]) == {} and not (await store.survey("s")).has_marks
+            assert await store.get("s", [b"key"]) == {} and not (await store.summary("s")).has_marks
         await ours.commit("s")
         assert await theirs.get("s", [b"key", b"other", b"key"]) == {b"key": b"mark"}
-        assert (await theirs.survey("s")).has_marks
+        assert (await theirs.summary("s")).has_marks
 
     run(scenario)
 
@@ -50,7 +50,7 @@ def test_closing_drops_pending_marks_and_keeps_the_rest(run):
 
     async def second(ours, _):
         await ours.commit("s")
-        return await ours.get("s", [b"final", b"pending"]), (await ours.survey("s")).listings
+        return await ours.get("s", [b"final", b"pending"]), (await ours.summary("s")).listings
 
     run(first)
     assert run(second) == ({b"final": b"1"}, {"parse", "Rule(x)"})
@@ -75,12 +75,12 @@ def test_spiders_are_apart_whatever_their_names(run):
             await ours.put(name, {b"key": name.encode()})
             await ours.add_listings(name, [name])
         await ours.clear("a*")
-        assert await theirs.survey("a*") == (False, set())
+        assert await theirs.summary("a*") == (False, set())
         left = [name for name in ODD_NAMES if name != "a*"]
         assert await theirs.counts() == dict.fromkeys(left, 1)
         for name in left:
             assert await theirs.get(name, [b"key"]) == {b"key": name.encode()}
-            assert (await theirs.survey(name)).listings == {name}
+            assert (await theirs.summary(name)).listings == {name}
 
     run(scenario)
 

@@ -1,4 +1,4 @@
-"""One run's use of a store: few trips, and no page lost when the store fails."""
+"""Batches a run's reads and writes of marks. If the store fails, pages are fetched rather than skipped."""
 
 import asyncio
 import logging
@@ -12,91 +12,91 @@ from foxmw.tasks import Tasks
 
 logger = logging.getLogger(__name__)
 
-_NO_PAGE = b""  # Asking for it only waits for a trip.
+_NO_PAGE = b""  # Looking it up only waits for the next batch.
 TICK = 1.0
 """Seconds between a crawl's writes, and between its looks at what other processes stored."""
 
 
-class MarkBuffer:
-    """A crawl adds marks, which are pending until `commit` or a checkpoint. A client keeps them `at_once`."""
+class WriteBuffer:
+    """A crawl adds marks, which are pending until `commit` or a checkpoint. A client's are final `at_once`."""
 
     def __init__(self, store: Store, spider: str, *, at_once: bool, checkpoint: float | None = None) -> None:
         self._store, self._spider, self._at_once, self._checkpoint = store, spider, at_once, checkpoint
         self.listings: set[str] = set()
         """The callbacks that read listings. It is complete once `find` has answered."""
-        self.worth_asking = True
+        self.has_marks = True
         """False while the store is known to be empty or down, so that `find` need not be called."""
         self._marks: dict[bytes, bytes] = {}
         self._unsaved_listings: set[str] = set()
-        self._questions: list[tuple[bytes, asyncio.Future[Mark | None]]] = []
-        self._turn = asyncio.Lock()
+        self._lookups: list[tuple[bytes, asyncio.Future[Mark | None]]] = []
+        self._lock = asyncio.Lock()
         self._tasks = Tasks()
         self._ticker: asyncio.Task[None] | None = None
-        self._surveyed = at_once
+        self._has_summary = at_once
         self._logged: set[str] = set()
 
     def find(self, key: bytes) -> "asyncio.Future[Mark | None]":
-        """A page's final mark. All that are asked for before the store is free share one trip."""
-        if not self._questions:
-            self._tasks.spawn(self._answer())
+        """A page's final mark. Look-ups that come while the store is busy go in one batch."""
+        if not self._lookups:
+            self._tasks.spawn(self._look_up())
         answer: asyncio.Future[Mark | None] = asyncio.get_running_loop().create_future()
-        self._questions.append((key, answer))
+        self._lookups.append((key, answer))
         return answer
 
     def add(self, key: bytes, mark: Mark) -> None:
         self._marks[key] = mark.pack()
-        self._keep_ticking()
+        self._start_ticker()
 
     def add_listing(self, callback: str) -> None:
         self.listings.add(callback)
         self._unsaved_listings.add(callback)
-        self._keep_ticking()
+        self._start_ticker()
 
     async def keep(self, marks: Mapping[bytes, Mark]) -> None:
-        """Adds marks, and waits for the trip that makes them final."""
+        """Adds marks, and waits until they are final."""
         self._marks.update((key, mark.pack()) for key, mark in marks.items())
         try:
             await self.find(_NO_PAGE)
         except asyncio.CancelledError:
-            # The caller never gets the page, so the next trip blanks its marks.
+            # The caller never gets the page, so the next batch blanks its marks.
             self._marks.update(dict.fromkeys(marks, b""))
             self.find(_NO_PAGE)
             raise
 
     async def commit(self) -> None:
-        async with self._turn:
+        async with self._lock:
             await self._write(final=True)
 
     async def close(self) -> None:
-        async with self._turn:
+        async with self._lock:
             for task in self._tasks:
                 task.cancel()
-            for _, answer in self._questions:
+            for _, answer in self._lookups:
                 answer.cancel()
             self._marks.clear()
-            with self._surviving():
+            with self._logging_errors():
                 await self._write(final=False)
             await self._store.close()
 
-    async def _answer(self) -> None:
-        async with self._turn:
-            questions, self._questions = self._questions, []
+    async def _look_up(self) -> None:
+        async with self._lock:
+            lookups, self._lookups = self._lookups, []
             found: dict[bytes, bytes] = {}
             try:
-                with self._surviving():
-                    if not self._surveyed:
-                        await self._survey()
+                with self._logging_errors():
+                    if not self._has_summary:
+                        await self._read_summary()
                     if self._at_once:
                         await self._write(final=True)
-                    if self.worth_asking and (keys := [key for key, _ in questions if key != _NO_PAGE]):
+                    if self.has_marks and (keys := [key for key, _ in lookups if key != _NO_PAGE]):
                         found = await self._store.get(self._spider, keys)
             finally:
-                for key, answer in questions:
+                for key, answer in lookups:
                     if not answer.done():
                         answer.set_result(Mark.unpack(found.get(key, b"")))
-        self._keep_ticking()
+        self._start_ticker()
 
-    def _keep_ticking(self) -> None:
+    def _start_ticker(self) -> None:
         if self._ticker is None and not self._at_once:
             self._ticker = self._tasks.spawn(self._tick())
 
@@ -107,17 +107,17 @@ class MarkBuffer:
             await asyncio.sleep(min(TICK, due - now()))
             if final := now() >= due:
                 due = now() + period
-            async with self._turn:
-                with self._surviving():
+            async with self._lock:
+                with self._logging_errors():
                     await self._write(final=final)
                 # A store that is full can still be read.
-                with self._surviving():
-                    await self._survey()
+                with self._logging_errors():
+                    await self._read_summary()
 
-    async def _survey(self) -> None:
-        self.worth_asking, listings = await self._store.survey(self._spider)
+    async def _read_summary(self) -> None:
+        self.has_marks, listings = await self._store.summary(self._spider)
         self.listings |= listings
-        self._surveyed = True
+        self._has_summary = True
 
     async def _write(self, *, final: bool) -> None:
         # Marks that cannot be written are dropped: memory stays bounded, and their pages are fetched again.
@@ -132,12 +132,12 @@ class MarkBuffer:
             await self._store.commit(self._spider)
 
     @contextmanager
-    def _surviving(self) -> Iterator[None]:
+    def _logging_errors(self) -> Iterator[None]:
         try:
             yield
         except StateError as error:
             # A crawl does not wait for a dead store page by page; its next tick tries again.
-            self.worth_asking = self._at_once
+            self.has_marks = self._at_once
             if str(error) not in self._logged:
                 self._logged.add(str(error))
                 logger.error("%s. No page is lost, but some will be scraped again.", str(error).rstrip("."))

@@ -9,15 +9,16 @@ from scrapy.http import Response
 
 from foxmw.config.schema import DEFAULTS, DeltaFetchOptions
 from foxmw.context import Context, Visit
-from foxmw.errors import AlreadyScraped
+from foxmw.errors import BLOCKED, AlreadyScraped
 from foxmw.job import Fetcher, Job
 from foxmw.meta import IS_ROBOTS, REVISIT, source_of
-from foxmw.middleware.deltafetch.buffer import MarkBuffer
+from foxmw.middleware.deltafetch.buffer import WriteBuffer
 from foxmw.middleware.deltafetch.changes import conditions_for, version_of
 from foxmw.middleware.deltafetch.feeds import warn_of_feeds
 from foxmw.middleware.deltafetch.keys import Keys, callback_of
 from foxmw.middleware.deltafetch.mark import Mark
-from foxmw.middleware.deltafetch.redirects import Trail, pass_on, trail_of
+from foxmw.middleware.deltafetch.redirects import Redirects, pass_on, redirects_of
+from foxmw.middleware.deltafetch.skips import Skips
 from foxmw.middleware.deltafetch.stores import open_store
 from foxmw.middleware.deltafetch.stores.memory import Memory
 from foxmw.middleware.layer import Layer
@@ -25,7 +26,7 @@ from foxmw.urls import redact
 
 logger = logging.getLogger(__name__)
 
-# A crawl builds its own layer, so only a memory outside it can tell of earlier crawls.
+# Each crawl builds a new layer, so `store: memory` keeps the marks of crawls here.
 _MEMORY_OF_CRAWLS = Memory()
 
 
@@ -59,28 +60,38 @@ class DeltaFetch(Layer[DeltaFetchOptions]):
         super().open(context)
         kind, checkpoint = self.options.store, self.options.checkpoint
         store = open_store(kind, context.config, _MEMORY_OF_CRAWLS if context.in_crawl else self._memory)
-        self._marks = MarkBuffer(store, context.name, at_once=not context.in_crawl, checkpoint=checkpoint)
-        self._keys = Keys(context.config, context.fingerprint)
+        self._marks = WriteBuffer(store, context.name, at_once=not context.in_crawl, checkpoint=checkpoint)
+        self._keys, self._skips = Keys(context.config, context.fingerprint), Skips()
         self._caching = context.settings.getbool("HTTPCACHE_ENABLED")
         warn_of_feeds(context.settings, checkpoint)
 
     async def handle(self, job: Job, fetch: Fetcher, options: DeltaFetchOptions) -> Response:
-        request, in_crawl = job.original, self.context.in_crawl
-        meta = request.meta
-        if (in_crawl and not job.scheduled) or meta.get(REVISIT) or meta.get(IS_ROBOTS):
+        meta = job.original.meta
+        if (self.context.in_crawl and not job.scheduled) or meta.get(REVISIT) or meta.get(IS_ROBOTS):
             return await fetch(job)
-        callback = callback_of(request)
+        callback = callback_of(job.original)
+        try:
+            return await self._fetch_or_skip(job, fetch, callback, options)
+        except AlreadyScraped:
+            if self.context.spider and options.pages == "leaves":
+                self._skips.add(callback, job)
+                self._reads_listings(callback, options)  # That may have come out while this request was under way.
+            raise
+
+    async def _fetch_or_skip(self, job: Job, fetch: Fetcher, callback: str, options: DeltaFetchOptions) -> Response:
+        request, in_crawl = job.original, self.context.in_crawl
         key = self._keys.of(job, callback)
-        trail = trail_of(request) or Trail(key, moved=True)
-        keys = (key,) if trail.first == key else (trail.first, key)
+        redirects = redirects_of(request) or Redirects(key, permanent=True)
+        keys = (key,) if redirects.first_key == key else (redirects.first_key, key)
         known = None
-        if self._marks.worth_asking and self._may_skip(job):
-            known = await self._find(keys if trail.moved else keys[:1], callback, options)
+        if self._marks.has_marks and self._may_skip(job):
+            known = await self._find(keys if redirects.permanent else keys[:1], callback, options)
         if known and options.strategy != "skip_unchanged":
             raise _already_scraped(request)
 
-        response = await self._fetch(job, fetch, trail, known)
-        if job.follow_up or job.fault or not (in_crawl or 200 <= response.status < 300):
+        response = await self._fetch(job, fetch, redirects, known)
+        flagged = any(flag.startswith(BLOCKED) for flag in response.flags)
+        if job.follow_up or job.fault or flagged or not (in_crawl or 200 <= response.status < 300):
             return response
         version: tuple[bytes, ...] = ()
         if options.strategy == "skip_unchanged":
@@ -103,8 +114,7 @@ class DeltaFetch(Layer[DeltaFetchOptions]):
             callback = callback_of(visit.request)
             if callback not in self._marks.listings:
                 self._marks.add_listing(callback)
-            if self.options.pages == "leaves":
-                self._announce(callback)
+            self._reads_listings(callback, self.options)
         fetched = self._fetched.pop(visit.request, None)
         if fetched and not visit.failed:
             mark = Mark(self.context.clock.wall(), visit.items > 0 and not visit.requests, *fetched.version)
@@ -128,7 +138,7 @@ class DeltaFetch(Layer[DeltaFetchOptions]):
             if self._reads_listings(callback, options):
                 break
             mark = await self._marks.find(key)
-            # The answer may have brought news of the callback.
+            # The look-up also loads the callbacks that earlier runs found to read listings.
             if mark is None or self._reads_listings(callback, options):
                 continue
             expired = options.strategy == "skip_recent" and self.context.clock.wall() - mark.time >= options.ttl
@@ -137,11 +147,11 @@ class DeltaFetch(Layer[DeltaFetchOptions]):
         return None
 
     def _reads_listings(self, callback: str, options: DeltaFetchOptions) -> bool:
-        if reads := options.pages == "leaves" and callback in self._marks.listings:
-            self._announce(callback)
-        return reads
-
-    def _announce(self, callback: str) -> None:
+        """If it does, the log says so once, and the pages skipped so far are queued again."""
+        if options.pages != "leaves" or callback not in self._marks.listings:
+            return False
+        if spider := self.context.spider:
+            self._skips.undo(callback, spider)
         if callback not in self._announced:
             self._announced.add(callback)
             logger.info(
@@ -149,9 +159,10 @@ class DeltaFetch(Layer[DeltaFetchOptions]):
                 "of its pages is skipped. To skip the pages of items, give them a callback of their own.",
                 callback,
             )
+        return True
 
-    async def _fetch(self, job: Job, fetch: Fetcher, trail: Trail, known: Mark | None) -> Response:
-        """Asks conditionally where that is safe, and passes the trail on."""
+    async def _fetch(self, job: Job, fetch: Fetcher, redirects: Redirects, known: Mark | None) -> Response:
+        """Asks conditionally where that is safe, and tells the next hop of the redirects so far."""
         request, conditions, status = job.request, {}, 0
         # The HTTP cache would store the 304, and give it to later requests in place of the page.
         cached = self._caching and not request.meta.get("dont_cache")
@@ -162,7 +173,7 @@ class DeltaFetch(Layer[DeltaFetchOptions]):
             response = await fetch(job)
             status = response.status
         finally:
-            pass_on(job, trail, status)
+            pass_on(job, redirects, status)
             # A spider may build its next request from this one.
             for name in conditions:
                 request.headers.pop(name, None)

@@ -5,27 +5,31 @@ from typing import NamedTuple
 from scrapy import Request
 
 from foxmw.job import Cause, Job
-from foxmw.meta import TRAIL
+
+# A stored format, since JOBDIR keeps meta: the first key in hex, `permanent`, and the URL that they are true of.
+_META_KEY = "_foxmw_trail"
 
 
-class Trail(NamedTuple):
-    first: bytes
-    moved: bool
-    """Whether every redirect so far was permanent. Others may share a target that shows each its own page."""
+class Redirects(NamedTuple):
+    """The redirects that led to a request."""
+
+    first_key: bytes
+    permanent: bool
+    """Whether all were. Temporary ones often share a target that shows each of them a different page."""
 
 
-def trail_of(request: Request) -> Trail | None:
+def redirects_of(request: Request) -> Redirects | None:
     """None unless a redirect led here. `redirect_urls` will not do: it has no bodies, and spiders copy it."""
-    stored = request.meta.get(TRAIL)
-    return Trail(bytes.fromhex(stored[0]), stored[1]) if stored and stored[2] == request.url else None
+    stored = request.meta.get(_META_KEY)
+    return Redirects(bytes.fromhex(stored[0]), stored[1]) if stored and stored[2] == request.url else None
 
 
-def pass_on(job: Job, trail: Trail, status: int) -> None:
-    """Gives the trail to the attempt's follow-up, and takes it from the meta that the spider sees."""
+def pass_on(job: Job, redirects: Redirects, status: int) -> None:
+    """Records the redirects in the next hop's meta, or else removes them from the meta that the spider sees."""
     follow_up = job.follow_up
-    # A retry is a copy, and has the trail already.
+    # A retry is a copy, and has them already.
     if follow_up and follow_up.cause in (Cause.REDIRECT, Cause.HOOK):
-        moved = trail.moved and status in (301, 308) and job.original.method == "GET"
-        follow_up.request.meta[TRAIL] = (trail.first.hex(), moved, follow_up.request.url)
+        permanent = redirects.permanent and status in (301, 308) and job.original.method == "GET"
+        follow_up.request.meta[_META_KEY] = (redirects.first_key.hex(), permanent, follow_up.request.url)
     elif status:
-        job.original.meta.pop(TRAIL, None)
+        job.original.meta.pop(_META_KEY, None)

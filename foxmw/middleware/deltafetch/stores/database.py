@@ -74,7 +74,7 @@ class Database:
 
     def _prepare(self) -> None:
         execute = self._connection.execute
-        self._share()
+        self._use_wal()
         # A power cut may cost the last marks, which only means that their pages are fetched again.
         execute("PRAGMA synchronous = NORMAL")
         execute("PRAGMA temp_store = FILE")
@@ -88,7 +88,7 @@ class Database:
         execute(f"PRAGMA user_version = {VERSION}")
         execute("COMMIT")
 
-    def _share(self) -> None:
+    def _use_wal(self) -> None:
         """Lets readers go on beside a writer. SQLite does not wait for this lock as it does for others."""
         deadline = time.monotonic() + LOCK_WAIT
         while True:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 
-from foxmw.middleware.deltafetch.stores.store import Survey
+from foxmw.middleware.deltafetch.stores.store import Summary
 
 
 class Memory:
@@ -19,8 +19,8 @@ class MemoryStore:
         self._marks, self._listings = memory.marks, memory.listings
         self._pending: defaultdict[str, dict[bytes, bytes]] = defaultdict(dict)
 
-    async def survey(self, spider: str) -> Survey:
-        return Survey(bool(self._marks[spider]), frozenset(self._listings[spider]))
+    async def summary(self, spider: str) -> Summary:
+        return Summary(bool(self._marks[spider]), frozenset(self._listings[spider]))
 
     async def get(self, spider: str, keys: Collection[bytes]) -> dict[bytes, bytes]:
         marks = self._marks[spider]

@@ -11,7 +11,7 @@ from redis import RedisError
 from foxmw import redis_client
 from foxmw.config.schema import RedisOptions
 from foxmw.errors import StateError
-from foxmw.middleware.deltafetch.stores.store import Survey
+from foxmw.middleware.deltafetch.stores.store import Summary
 
 VERSION = 1
 PENDING_LIFE = 3600
@@ -30,13 +30,13 @@ class RedisStore:
         self._pending = f"pending:{uuid4().hex}"
         self._staged: set[str] = set()
 
-    async def survey(self, spider: str) -> Survey:
+    async def summary(self, spider: str) -> Summary:
         with self._errors():
             calls = self._redis.pipeline(transaction=False)
             calls.hlen(self._key("marks", spider)).smembers(self._key("listings", spider))
             calls.expire(self._key(self._pending, spider), PENDING_LIFE)
             count, listings, _ = await calls.execute()
-        return Survey(count > 0, frozenset(callback.decode() for callback in listings))
+        return Summary(count > 0, frozenset(callback.decode() for callback in listings))
 
     async def get(self, spider: str, keys: Collection[bytes]) -> dict[bytes, bytes]:
         with self._errors():

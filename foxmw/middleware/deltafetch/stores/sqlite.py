@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from foxmw.middleware.deltafetch.stores.database import Database
-from foxmw.middleware.deltafetch.stores.store import Survey
+from foxmw.middleware.deltafetch.stores.store import Summary
 
 T = TypeVar("T")
 
@@ -25,10 +25,10 @@ class SqliteStore:
         self._run = self._database.run
         self._registered: set[str] = set()
 
-    async def survey(self, spider: str) -> Survey:
+    async def summary(self, spider: str) -> Summary:
         marks = await self._run(f"SELECT 1 FROM marks WHERE spider = {_SPIDER} LIMIT 1", spider)
         listings = await self._run(f"SELECT callback FROM listings WHERE spider = {_SPIDER}", spider)
-        return Survey(bool(marks), frozenset(callback for (callback,) in listings))
+        return Summary(bool(marks), frozenset(callback for (callback,) in listings))
 
     async def get(self, spider: str, keys: Collection[bytes]) -> dict[bytes, bytes]:
         found: dict[bytes, bytes] = {}

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple, Protocol
 
 
-class Survey(NamedTuple):
+class Summary(NamedTuple):
     has_marks: bool
     listings: frozenset[str]
     """The callbacks that read listings."""
@@ -16,7 +16,7 @@ class Store(Protocol):
     Building one blocks, and checks that it can be used. Its user makes one call at a time.
     """
 
-    async def survey(self, spider: str) -> Survey:
+    async def summary(self, spider: str) -> Summary:
         """What is known of a spider. A run calls it often, which keeps its pending marks alive."""
 
     async def get(self, spider: str, keys: Collection[bytes]) -> dict[bytes, bytes]:
