@@ -3,26 +3,31 @@
 import logging
 import math
 import sys
-from typing import Any
+from collections.abc import Sequence
+from ipaddress import ip_address
+from typing import Any, cast
 
+from OpenSSL import SSL
 from scrapy import Request, signals
 from scrapy.core.downloader.handlers.base import BaseDownloadHandler
 from scrapy.crawler import Crawler
 from scrapy.exceptions import DownloadCancelledError, NotConfigured, ResponseDataLossError, StopDownload
 from scrapy.http import Response
+from scrapy.resolver import dnscache
 from scrapy.settings import BaseSettings
 from scrapy.utils.asyncio import is_asyncio_available
 from twisted.python.failure import Failure
 from twisted.web.iweb import UNKNOWN_LENGTH
 
-from foxmw.crawler.internals import has_receivers, tls_context
+from foxmw.compat import SETTING_DEFAULTS
+from foxmw.crawler.internals import has_receivers
 from foxmw.job import ON_THE_WIRE
-from foxmw.transport.dialer import Dialer
 from foxmw.transport.download import Defaults, Download
-from foxmw.transport.head import Head
 from foxmw.transport.pool import Pool
 from foxmw.transport.resolver import Resolver
-from foxmw.urls import redact
+from foxmw.transport.response import Head
+from foxmw.transport.tls import context_for
+from foxmw.urls import Address, redact
 
 logger = logging.getLogger(__name__)
 
@@ -48,23 +53,23 @@ class DownloadHandler(BaseDownloadHandler):
         self._warn_size = settings.getint("DOWNLOAD_WARNSIZE")
         self._logs_tls = settings.getbool("DOWNLOADER_CLIENT_TLS_VERBOSE_LOGGING")
         self._warned_of_dataloss = False
-        resolver = Resolver(
+        resolver = _CrawlResolver(
             size=settings.getint("DNSCACHE_SIZE") if settings.getbool("DNSCACHE_ENABLED") else 0,
             ttl=math.inf,
             timeout=settings.getfloat("DNS_TIMEOUT"),
             threads=settings.getint("REACTOR_THREADPOOL_MAXSIZE"),
         )
         self._pool = Pool(
-            Dialer(resolver, tls_context(settings)),
+            resolver,
+            context_for(settings),
             limit=_connection_limit(settings),
-            keep_alive=settings.getfloat("CONNECTION_KEEPALIVE_TIMEOUT"),
+            keep_alive=settings.getfloat(
+                "CONNECTION_KEEPALIVE_TIMEOUT", SETTING_DEFAULTS["CONNECTION_KEEPALIVE_TIMEOUT"]
+            ),
         )
 
     async def download_request(self, request: Request) -> Response:
-        download, job = (
-            _CrawlDownload(request, self._defaults, self.crawler, self._warn_size),
-            ON_THE_WIRE.get(),
-        )
+        download, job = _CrawlDownload(request, self._defaults, self.crawler, self._warn_size), ON_THE_WIRE.get()
         # A new connection copies the context, and would keep the job alive for as long as it is pooled.
         ON_THE_WIRE.set(None)
         try:
@@ -96,6 +101,16 @@ class DownloadHandler(BaseDownloadHandler):
             )
 
 
+class _CrawlResolver(Resolver):
+    """Prefers Scrapy's DNS cache, where projects pin names to addresses."""
+
+    async def resolve(self, host: str) -> Sequence[Address]:
+        if pinned := dnscache.get(host):
+            # Scrapy's default resolver keeps one address as text, and its other keeps a list of Twisted's.
+            return [ip_address(pinned)] if isinstance(pinned, str) else [ip_address(each.host) for each in pinned]
+        return await super().resolve(host)
+
+
 class _CrawlDownload(Download):
     """Adds Scrapy's signals and its warnings about size."""
 
@@ -109,7 +124,7 @@ class _CrawlDownload(Download):
             warn_size = getattr(crawler.spider, "download_warnsize", warn_size)
         self._warn_size: int = meta.get("download_warnsize", warn_size)
 
-    def announce(self, head: Head) -> None:
+    def before_body(self, head: Head) -> None:
         if has_receivers(self._crawler, signals.headers_received):
             length = UNKNOWN_LENGTH if head.length is None else head.length
             self._send(signals.headers_received, headers=head.headers(), body_length=length)
@@ -139,9 +154,10 @@ class _CrawlDownload(Download):
 
 
 def _log_tls(download: Download) -> None:
-    session, certificate = download.connection.layers[-1].session, download.connection.certificate
-    host, version, cipher = download.origin.host, session.version(), session.cipher()
-    logger.debug("SSL connection to %s using protocol %s, cipher %s", host, version, cipher and cipher[0])
+    tls = download.connection.layers[-1]
+    session, certificate = cast(SSL.Connection, tls.session), tls.certificate
+    version, cipher = session.get_protocol_version_name(), session.get_cipher_name()
+    logger.debug("SSL connection to %s using protocol %s, cipher %s", download.origin.host, version, cipher)
     if certificate:
         parsed = certificate.original.to_cryptography()
         logger.debug("SSL connection certificate: issuer %r, subject %r", parsed.issuer, parsed.subject)

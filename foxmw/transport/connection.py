@@ -1,48 +1,49 @@
-"""One socket, which carries one exchange at a time."""
+"""One socket, which carries one request and its response at a time."""
 
 import asyncio
 import math
 import socket
-import ssl
 from collections.abc import Callable
 from ipaddress import ip_address
-from typing import Any, cast
+from typing import cast
 
 from foxmw.transport.errors import HandshakeFailed
-from foxmw.transport.reader import Reader
-from foxmw.transport.route import Route
-from foxmw.transport.tls import Tls
+from foxmw.transport.request import Route
+from foxmw.transport.response import ResponseParser
+from foxmw.transport.tls import Context, Tls
+from foxmw.urls import Origin
 
 
 class Connection(asyncio.Protocol):
     def __init__(self, sock: socket.socket, route: Route, on_close: Callable[["Connection"], None]) -> None:
         self.route, self.address = route, ip_address(sock.getpeername()[0])
         self.layers: list[Tls] = []
-        """From the socket up: the session with a proxy comes before that with the server."""
-        self.certificate: Any = None
+        """TLS sessions: that with an https proxy, if any, and then that with the server."""
         self.closed = False
         self._socket, self._on_close = sock, on_close
         self._loop = asyncio.get_running_loop()
         self._transport: asyncio.Transport
-        self._exchange: tuple[Reader | Tls, asyncio.Future[None]] | None = None
-        self._deadline = self._alarm = math.inf
+        self._exchange: tuple[ResponseParser | Tls, asyncio.Future[None]] | None = None
+        self._deadline = self._timer_due = math.inf
         self._timer: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
 
-    async def start_tls(self, context: ssl.SSLContext, host: str) -> None:
-        tls = Tls(context, host, self._writer())
-        done = self._expect(tls)
-        tls.feed(b"")
-        await done
-        self.certificate = tls.certificate()
+    async def start_tls(self, context: Context, server: Origin) -> None:
+        try:
+            tls = Tls(context, server, self._writer())
+            done = self._expect(tls)
+            self._feed(b"")
+            await done
+        except (OSError, ValueError) as error:
+            raise HandshakeFailed(f"TLS with {server.text} failed: {str(error) or type(error).__name__}") from error
 
-    def exchange(self, message: bytes, reader: Reader, deadline: float = math.inf) -> asyncio.Future[None]:
+    def exchange(self, request: bytes, parser: ResponseParser, deadline: float = math.inf) -> asyncio.Future[None]:
         """Writes a request. The future ends when the response does, or with TimeoutError."""
-        done = self._expect(reader)
+        done = self._expect(parser)
         self.close_at(deadline)
-        self._writer()(message)
+        self._writer()(request)
         return done
 
     def data_received(self, data: bytes) -> None:
@@ -69,7 +70,7 @@ class Connection(asyncio.Protocol):
         """False if the server answered before it had read the whole request."""
         return not self._transport.get_write_buffer_size()
 
-    def is_quiet(self, now: float) -> bool:
+    def is_usable(self, now: float) -> bool:
         """Whether an idle connection can take a request. The loop may not have seen it close yet."""
         try:
             self._socket.recv(1, socket.MSG_PEEK)
@@ -78,12 +79,12 @@ class Connection(asyncio.Protocol):
         return False
 
     def close_at(self, deadline: float) -> None:
-        """One timer serves many requests: it is set again only when it rings early or would ring late."""
+        """Timers are slow to set, so the running one is kept unless it would fire too late."""
         self._deadline = deadline
-        if deadline < self._alarm:
+        if deadline < self._timer_due:
             if self._timer:
                 self._timer.cancel()
-            self._alarm, self._timer = deadline, self._loop.call_at(deadline, self._ring)
+            self._timer_due, self._timer = deadline, self._loop.call_at(deadline, self._on_timer)
 
     def close(self, error: Exception | None = None) -> None:
         """Closes at once. An exchange under way ends with `error`."""
@@ -98,30 +99,30 @@ class Connection(asyncio.Protocol):
     def _writer(self) -> Callable[[bytes], None]:
         return self.layers[-1].write if self.layers else self._transport.write
 
-    def _expect(self, reader: Reader | Tls) -> asyncio.Future[None]:
+    def _expect(self, parser: ResponseParser | Tls) -> asyncio.Future[None]:
         if self.closed:
             raise HandshakeFailed("The server closed the connection as soon as it was made.")
-        self._exchange = reader, self._loop.create_future()
+        self._exchange = parser, self._loop.create_future()
         return self._exchange[1]
 
     def _feed(self, data: bytes) -> None:
         if self._exchange is None or self._exchange[1].done():
             self.close()  # Nobody asked for these bytes.
             return
-        reader = self._exchange[0]
+        parser = self._exchange[0]
         try:
-            if reader.feed(data):
-                if isinstance(reader, Tls):
-                    self.layers.append(reader)
+            if parser.feed(data):
+                if isinstance(parser, Tls):
+                    self.layers.append(parser)
                 self._end()
         except Exception as error:
             self.close(error)
 
-    def _ring(self) -> None:
-        if self._deadline <= self._alarm:
+    def _on_timer(self) -> None:
+        if self._deadline <= self._timer_due:
             self.close(TimeoutError())
         else:
-            self._alarm = math.inf
+            self._timer_due = math.inf
             self.close_at(self._deadline)
 
     def _end(self, error: Exception | None = None) -> None:

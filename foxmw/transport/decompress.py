@@ -1,14 +1,18 @@
-"""Content encodings, undone within a bound."""
+"""Decodes compressed bodies, up to a size. As in a crawl, one that is cut short gives what it holds."""
 
 import asyncio
 import sys
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
+from gzip import GzipFile
+from io import BytesIO
 from typing import Any
 
 import brotli  # type: ignore[import-untyped]
-from scrapy.exceptions import DecompressionError
+
+from foxmw.compat import DecompressionError
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -34,7 +38,27 @@ def _frames(start: Callable[[], Any], magic: tuple[bytes, ...], data: bytes, roo
             return b"".join(pieces)
         if decoder.eof:
             decoder = start()
-    raise EOFError("the data ends early")
+    return _not_empty(b"".join(pieces))
+
+
+def _not_empty(part: bytes) -> bytes:
+    if not part:
+        raise EOFError("the data ends early")
+    return part
+
+
+def _gzip(data: bytes, room: int) -> bytes:
+    try:
+        return _frames(partial(zlib.decompressobj, 31), (b"\x1f\x8b",), data, room)
+    except zlib.error:
+        # On a wrong checksum zlib drops its output, which the slower GzipFile hands over first.
+        body = BytesIO()
+        with GzipFile(fileobj=BytesIO(data)) as file, suppress(OSError, EOFError):
+            while piece := file.read1(min(_SLICE, room - body.tell())):
+                body.write(piece)
+        if not body.tell():
+            raise
+        return body.getvalue()
 
 
 def _deflate(data: bytes, room: int) -> bytes:
@@ -46,12 +70,14 @@ def _deflate(data: bytes, room: int) -> bytes:
 def _brotli(data: bytes, room: int) -> bytes:
     decoder = brotli.Decompressor()
     body: bytes = decoder.process(data, output_buffer_limit=room)
-    if len(body) < room and not decoder.is_finished():
-        raise EOFError("the data ends early")
-    return body
+    if decoder.is_finished():
+        return body
+    rest = bytearray(body)  # Of data that is cut short, it hands over one block at a time.
+    while len(rest) < room and (piece := decoder.process(b"", output_buffer_limit=room - len(rest))):
+        rest += piece
+    return _not_empty(bytes(rest))
 
 
-_gzip = partial(_frames, partial(zlib.decompressobj, 31), (b"\x1f\x8b",))
 _DECODERS: dict[bytes, Callable[[bytes, int], bytes]] = {
     b"gzip": _gzip,
     b"x-gzip": _gzip,
@@ -61,13 +87,17 @@ _DECODERS: dict[bytes, Callable[[bytes, int], bytes]] = {
 }
 
 
-def known_codings(values: list[bytes]) -> list[bytes]:
-    """Those of a Content-Encoding header, in the order to undo them. Empty if any is unknown."""
-    codings = [part.strip() for part in b",".join(values).lower().split(b",")]
-    codings = [coding for coding in reversed(codings) if coding not in (b"", b"identity")]
-    if len(codings) > MAX_CODINGS:
+def split_codings(values: list[bytes]) -> tuple[list[bytes], list[bytes]]:
+    """Of a Content-Encoding header: the codings to undo, last first, and those left from the first unknown one."""
+    left = [
+        coding for part in b",".join(values).lower().split(b",") if (coding := part.strip()) not in (b"", b"identity")
+    ]
+    known = []
+    while left and left[-1] in _DECODERS:
+        known.append(left.pop())
+    if len(known) > MAX_CODINGS:
         raise DecompressionError(f"The response has more than {MAX_CODINGS} content encodings.")
-    return codings if all(coding in _DECODERS for coding in codings) else []
+    return known, left
 
 
 async def decompress(data: bytes, coding: bytes, max_size: int) -> bytes:

@@ -2,23 +2,26 @@
 
 import asyncio
 from contextlib import nullcontext
+from io import BytesIO
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from scrapy import Request
-from scrapy.exceptions import DownloadCancelledError, DownloadTimeoutError, ResponseDataLossError
-from scrapy.http import BodyFileResponse, Response
+from scrapy.exceptions import DownloadCancelledError, DownloadFailedError, DownloadTimeoutError, ResponseDataLossError
+from scrapy.http import Response
 from scrapy.responsetypes import responsetypes
 
-from foxmw.job import HeaderValues, Job, Vet
+from foxmw.compat import BodyFileResponse, body_file
+from foxmw.job import HeaderValues, Job
 from foxmw.transport.connection import Connection
-from foxmw.transport.errors import ConnectTimeout
-from foxmw.transport.head import Head
-from foxmw.transport.message import encode, spelled
+from foxmw.transport.errors import StaleConnection
 from foxmw.transport.pool import Pool
-from foxmw.transport.reader import Reader
-from foxmw.transport.route import Bind, Route, route_for
+from foxmw.transport.request import Bind, encode, route_for, wire_headers
+from foxmw.transport.response import Head, ResponseParser
 from foxmw.urls import redact, split
+
+# What Scrapy's own handler sends again when a reused connection dies.
+_SAFE_TO_REPEAT = ("GET", "HEAD", "OPTIONS", "DELETE", "TRACE")
 
 
 class Defaults(NamedTuple):
@@ -30,7 +33,7 @@ class Defaults(NamedTuple):
     bind: str | Bind | None = None
 
 
-class Download(Reader):
+class Download(ResponseParser):
     """Sends a request once, and gathers the body within the limits of size and time."""
 
     connection: Connection
@@ -42,16 +45,16 @@ class Download(Reader):
         self.origin, self._path = split(self.url)
         authority = self.url.removesuffix(self._path).partition("://")[2]
         self.userinfo, _, self._host_as_written = authority.rpartition("@")
-        self.headers: HeaderValues = spelled(request.headers)
+        self.headers: HeaderValues = wire_headers(request.headers)
         """What will be sent. Changes do not reach the request."""
         self.proxy: str | None = meta.get("proxy")
         self.timeout: float = meta.get("download_timeout") or defaults.timeout
         self.max_size: int = meta.get("download_maxsize", defaults.max_size)
-        self.body_file: str | Path | None = meta.get("body_file") or None
+        self.body_file: str | Path | None = body_file(request) if "body_file" in meta else None
         self.flags: list[str] = []
         self._defaults = defaults
-        self._pieces: list[bytes] = []
-        self._write: Any = self._pieces.append
+        self._buffer = BytesIO()  # Unlike a list of pieces, it hands over the whole body without a copy.
+        self._output: BinaryIO = self._buffer
         self._loop = asyncio.get_running_loop()
         self._started = self._loop.time()
         self.deadline = self._started + self.timeout
@@ -61,16 +64,25 @@ class Download(Reader):
         route = route_for(self.request, self.origin, self.proxy, bind)
         if not pool.keep_alive:
             self.headers[b"Connection"] = [b"close"]
-        message = self._message(route)
+        message = encode(self.request, route, self._authority(), self._path, self.headers)
         vet = job.vet if job and not route.proxied else None
         with Path(self.body_file).open("wb") if self.body_file else nullcontext() as file:  # noqa: ASYNC230
-            if file:
-                self._write = file.write
-            self.connection = pool.take(route, vet, self._started) or await self._dial(pool, route, vet, job)
+            self._output = file or self._buffer
+            reused = pool.take(route, self.url, vet, self._started)
+            try:
+                self.connection = reused or await pool.connect(route, vet, self.deadline, self.too_slow)
+            finally:
+                if job and not reused:
+                    job.connect_time = self._loop.time() - self._started
             try:
                 await self.connection.exchange(message, self, self.deadline)
             except (TimeoutError, ResponseDataLossError) as error:
-                self._cut_short(error)
+                self._accept_part_or_raise(error)
+            except DownloadFailedError as error:
+                if self.started or not reused or self.method not in _SAFE_TO_REPEAT:
+                    raise
+                pool.report_stale(route, self.url)
+                raise StaleConnection("A reused connection closed before a response came.") from error
             finally:
                 last = b"close" in self.headers.get(b"Connection", ())
                 pool.give_back(self.connection, 0 if last else self.keep_for, self._loop.time())
@@ -79,19 +91,19 @@ class Download(Reader):
 
     def on_head(self, head: Head) -> None:
         self.request.meta["download_latency"] = self._loop.time() - self._started
-        self.announce(head)
+        self.before_body(head)
         self.check_size(head.length or 0, "Expected to receive")
 
-    def announce(self, head: Head) -> None:
-        """Sees the head before its length is checked."""
+    def before_body(self, head: Head) -> None:
+        """For subclasses. It runs before the declared length is checked."""
 
     def on_body(self, data: bytes) -> None:
         self.check_size(self.size, "Received")
-        self._write(data)
+        self._output.write(data)
 
     def check_size(self, size: int, verb: str) -> None:
         if self.max_size and size > self.max_size:
-            self._pieces.clear()
+            self._buffer.truncate(0)
             raise DownloadCancelledError(self.too_large(verb, size, "max", self.max_size))
 
     def too_large(self, verb: str, size: int, kind: str, limit: int) -> str:
@@ -102,7 +114,7 @@ class Download(Reader):
         return f"Getting {redact(self.url)} took longer than {self.timeout} seconds."
 
     def body(self) -> bytes:
-        return b"".join(self._pieces)
+        return self._buffer.getvalue()
 
     def response(self, body: bytes) -> Response:
         head = self.head
@@ -115,33 +127,19 @@ class Download(Reader):
             cls = _declared_class(head.fields) or responsetypes.from_args(headers, self.url, body=body)
             response = cls(self.url, body=body)
         response.status, response.headers, response.protocol = head.status, headers, head.protocol
-        response.certificate, response.ip_address = self.connection.certificate, self.connection.address
-        response.flags = self.flags
+        response.ip_address, response.flags = self.connection.address, self.flags
+        if self.connection.layers:
+            response.certificate = self.connection.layers[-1].certificate
         return response
 
-    def _message(self, route: Route) -> bytes:
-        target, extra = self._path if self._path.startswith("/") else f"/{self._path}", b""
+    def _authority(self) -> str:
         authority, host = self.origin.authority, self.origin.host
-        if f"{host}." in self._host_as_written:
-            authority = authority.replace(host, f"{host}.", 1)  # Servers tell the two spellings apart.
-        if route.forwards:
-            target, extra = f"http://{authority}{target}", route.proxy_lines
-        return encode(self.request, authority, target, self.headers, extra)
+        # A trailing dot stays, since servers tell the two spellings apart.
+        return authority.replace(host, f"{host}.", 1) if f"{host}." in self._host_as_written else authority
 
-    async def _dial(self, pool: Pool, route: Route, vet: Vet | None, job: Job | None) -> Connection:
-        try:
-            async with asyncio.timeout_at(self.deadline):
-                return await pool.dial(route, vet)
-        except TimeoutError:
-            raise ConnectTimeout(self.too_slow()) from None
-        finally:
-            if job:
-                job.connect_time = self._loop.time() - self._started
-
-    def _cut_short(self, error: Exception) -> None:
-        """Raises, unless the request accepts part of a body."""
+    def _accept_part_or_raise(self, error: Exception) -> None:
         strict = self.request.meta.get("download_fail_on_dataloss", self._defaults.fail_on_dataloss)
-        if strict or self.head is None:
+        if self.head is None or (strict and not self.head.is_redirect):
             if isinstance(error, TimeoutError):
                 raise DownloadTimeoutError(self.too_slow()) from None
             raise error

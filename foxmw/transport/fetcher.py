@@ -2,19 +2,23 @@
 
 import asyncio
 import ssl
+import sys
 from urllib.request import getproxies, proxy_bypass_environment  # type: ignore[attr-defined]
 
-from scrapy.exceptions import DecompressionError, DownloadTimeoutError
+from scrapy.exceptions import DownloadTimeoutError
 from scrapy.http import Response
+from scrapy.settings import BaseSettings
 
+from foxmw.compat import DecompressionError
 from foxmw.config.schema import ClientOptions
 from foxmw.job import Job
-from foxmw.transport.decompress import ACCEPT_ENCODING, decompress, known_codings
-from foxmw.transport.dialer import Dialer
+from foxmw.meta import IS_ROBOTS
+from foxmw.transport.decompress import ACCEPT_ENCODING, decompress, split_codings
 from foxmw.transport.download import Defaults, Download
 from foxmw.transport.pool import Pool
+from foxmw.transport.request import basic_auth
 from foxmw.transport.resolver import Lookup, Resolver
-from foxmw.transport.route import basic_auth
+from foxmw.transport.tls import Context, context_for
 from foxmw.urls import Origin
 
 MAX_CONNECTIONS = 128
@@ -33,8 +37,7 @@ class WebFetcher:
         self._defaults = Defaults(options.timeout, options.max_size)
         self._proxies = getproxies()
         names = Resolver(size=10_000, ttl=60, timeout=options.timeout, threads=32, lookup=resolver)
-        dialer = Dialer(names, tls or ssl.create_default_context())
-        self._pool = Pool(dialer, limit=MAX_CONNECTIONS, keep_alive=KEEP_ALIVE)
+        self._pool = Pool(names, tls or _default_tls(), limit=MAX_CONNECTIONS, keep_alive=KEEP_ALIVE)
 
     async def __call__(self, job: Job) -> Response:
         download = Download(job.request, self._defaults)
@@ -56,6 +59,12 @@ class WebFetcher:
         return None if bypass else self._proxies.get(origin.scheme)
 
 
+def _default_tls() -> Context:
+    if sys.platform == "win32":
+        return ssl.create_default_context()  # pyOpenSSL cannot read the Windows certificate store.
+    return context_for(BaseSettings({"DOWNLOAD_VERIFY_CERTIFICATES": True, "DOWNLOADER_CLIENT_TLS_CIPHERS": "DEFAULT"}))
+
+
 async def _decoded_body(download: Download) -> bytes:
     assert download.head
     body, fields = download.body(), download.head.fields
@@ -63,14 +72,18 @@ async def _decoded_body(download: Download) -> bytes:
         return body
     try:
         async with asyncio.timeout_at(download.deadline):
-            for coding in known_codings(fields[b"Content-Encoding"]):
+            known, unknown = split_codings(fields[b"Content-Encoding"])
+            for coding in known:
                 body = await decompress(body, coding, download.max_size)
                 download.check_size(len(body), "Decompressed")
-                fields.pop(b"Content-Encoding", None)
+        if not unknown:
+            del fields[b"Content-Encoding"]
+        elif known:
+            fields[b"Content-Encoding"] = unknown
     except TimeoutError:
         raise DownloadTimeoutError(download.too_slow()) from None
     except DecompressionError:
-        # Browsers never read the body of a redirect, so servers get away with mislabelling it.
-        if not (300 <= download.head.status < 400 and b"Location" in fields):
+        # Nobody needs the body of a redirect, or of an error in place of robots.txt.
+        if not (download.head.is_redirect or (download.head.status >= 300 and download.request.meta.get(IS_ROBOTS))):
             raise
     return body

@@ -1,16 +1,24 @@
-"""Keeps connections for their next request."""
+"""Opens connections, and keeps them for their next request."""
 
 import asyncio
+import socket
 from collections import OrderedDict
+from collections.abc import Callable, Sequence
 
-from scrapy.exceptions import DownloadCancelledError
+from aiohappyeyeballs import AddrInfoType, start_connection
+from scrapy.exceptions import CannotResolveHostError, DownloadCancelledError, DownloadConnectionRefusedError
 
 from foxmw.errors import PrivateAddress
 from foxmw.job import Vet
 from foxmw.transport.connection import Connection
-from foxmw.transport.dialer import Dialer
-from foxmw.transport.route import Route
+from foxmw.transport.errors import ConnectTimeout, HandshakeFailed, ProxyTimeout, ProxyUnreachable
+from foxmw.transport.request import Route
+from foxmw.transport.resolver import Resolver
+from foxmw.transport.tls import Context
+from foxmw.urls import Address
 
+NEXT_ADDRESS_AFTER = 0.25  # Seconds, as RFC 8305 advises.
+MAX_STALE_URLS = 10_000
 _CLOSED = "The HTTP client was closed."
 
 
@@ -20,43 +28,76 @@ class Pool:
     A connection stays idle for at most `keep_alive` seconds.
     """
 
-    def __init__(self, dialer: Dialer, *, limit: int, keep_alive: float) -> None:
+    def __init__(self, resolver: Resolver, tls: Context, *, limit: int, keep_alive: float) -> None:
         self.keep_alive = keep_alive
-        self._dialer, self._limit = dialer, limit
+        self._resolver, self._tls, self._limit = resolver, tls, limit
         self._open: set[Connection] = set()
         self._idle: OrderedDict[Connection, None] = OrderedDict()
         self._by_route: dict[Route, dict[Connection, None]] = {}
-        self._dialing = 0
+        self._stale_urls: OrderedDict[str, bool] = OrderedDict()
+        self._connecting = 0
         self._closed = False
 
-    def take(self, route: Route, vet: Vet | None, now: float) -> Connection | None:
+    def take(self, route: Route, url: str, vet: Vet | None, now: float) -> Connection | None:
         """The route's most recently used connection that is fit for a request."""
+        if self._stale_urls and self._stale_urls.pop(url, False):
+            return None
         while idle := self._by_route.get(route):
             connection = next(reversed(idle))
-            if not connection.is_quiet(now):
+            if not connection.is_usable(now):
                 connection.close()
                 continue
             if vet:
                 try:
                     vet(connection.address)
                 except PrivateAddress:
-                    return None  # A request with more rights opened it. Another address may pass.
-            self._wake(connection)
+                    return None  # This request may not use the address, but the name may have another.
+            self._remove_idle(connection)
             return connection
         return None
 
-    async def dial(self, route: Route, vet: Vet | None) -> Connection:
+    def report_stale(self, route: Route, url: str) -> None:
+        """A reused connection died unanswered. The next request for the URL gets a new one."""
+        self._stale_urls[url] = True
+        if len(self._stale_urls) > MAX_STALE_URLS:
+            self._stale_urls.popitem(last=False)
+        # The others have been idle about as long, so the server is likely to close them too.
+        for connection in list(self._by_route.get(route, ())):
+            connection.close()
+
+    async def connect(self, route: Route, vet: Vet | None, deadline: float, too_slow: Callable[[], str]) -> Connection:
+        """A new connection, through any proxy and with any TLS."""
         if self._closed:
             raise DownloadCancelledError(_CLOSED)
-        self._dialing += 1
+        self._connecting += 1
+        connection, at_proxy = None, route.proxied
         try:
             self._make_room()
-            connection = await self._dialer.dial(route, vet, self._forget)
+            async with asyncio.timeout_at(deadline):
+                connection = await self._connect_socket(route, vet)
+                if route.peer.scheme == "https":
+                    await connection.start_tls(self._tls, route.peer)
+                if route.tunnel and not route.is_socks:
+                    from foxmw.transport.tunnel import open_http_tunnel
+
+                    await open_http_tunnel(connection, route.tunnel)
+                at_proxy = False
+                if route.tunnel and route.tunnel.scheme == "https":
+                    await connection.start_tls(self._tls, route.tunnel)
+            if self._closed:
+                raise DownloadCancelledError(_CLOSED)
+        except BaseException as error:
+            if connection:
+                connection.close()
+            if isinstance(error, TimeoutError):
+                raise (ProxyTimeout if at_proxy else ConnectTimeout)(too_slow()) from None
+            if at_proxy and isinstance(
+                error, CannotResolveHostError | DownloadConnectionRefusedError | HandshakeFailed
+            ):
+                raise ProxyUnreachable(f"The proxy failed. {error}") from error
+            raise
         finally:
-            self._dialing -= 1
-        if self._closed:
-            connection.close()
-            raise DownloadCancelledError(_CLOSED)
+            self._connecting -= 1
         if not connection.closed:
             self._open.add(connection)
         return connection
@@ -75,14 +116,36 @@ class Pool:
         self._closed = True
         for connection in list(self._open):
             connection.close(DownloadCancelledError(_CLOSED))
-        self._dialer.resolver.close()
+        self._resolver.close()
         await asyncio.sleep(0)  # Transports close their sockets in the loop's next turn.
 
+    async def _connect_socket(self, route: Route, vet: Vet | None) -> Connection:
+        peer, bind = route.peer, route.bind
+        addresses = [peer.address] if peer.address else await self._resolver.resolve(peer.host)
+        try:
+            if route.is_socks:
+                from foxmw.transport.tunnel import open_socks_tunnel
+
+                sock = await open_socks_tunnel(route, addresses)
+            else:
+                remote = _socket_addresses(_allowed(addresses, vet) if vet else addresses, peer.port)
+                local = _socket_addresses(await self._resolver.resolve(bind[0] or "0.0.0.0"), bind[1]) if bind else None
+                sock = await start_connection(remote, local_addr_infos=local, happy_eyeballs_delay=NEXT_ADDRESS_AFTER)
+            try:
+                connection = Connection(sock, route, self._forget)
+            except OSError:
+                sock.close()
+                raise
+            await asyncio.get_running_loop().create_connection(lambda: connection, sock=sock)
+        except (OSError, OverflowError) as error:
+            raise DownloadConnectionRefusedError(f"Could not connect to {peer.text}: {error}") from error
+        return connection
+
     def _make_room(self) -> None:
-        while 0 < self._limit < len(self._open) + self._dialing and self._idle:
+        while 0 < self._limit < len(self._open) + self._connecting and self._idle:
             next(iter(self._idle)).close()
 
-    def _wake(self, connection: Connection) -> None:
+    def _remove_idle(self, connection: Connection) -> None:
         del self._idle[connection]
         idle = self._by_route[connection.route]
         del idle[connection]
@@ -92,4 +155,22 @@ class Pool:
     def _forget(self, connection: Connection) -> None:
         self._open.discard(connection)
         if connection in self._idle:
-            self._wake(connection)
+            self._remove_idle(connection)
+
+
+def _allowed(addresses: Sequence[Address], vet: Vet) -> list[Address]:
+    allowed, refusals = [], []
+    for address in addresses:
+        try:
+            vet(address)
+            allowed.append(address)
+        except PrivateAddress as refusal:
+            refusals.append(refusal)
+    if not allowed:
+        raise refusals[0]
+    return allowed
+
+
+def _socket_addresses(addresses: Sequence[Address], port: int) -> list[AddrInfoType]:
+    family = {4: socket.AF_INET, 6: socket.AF_INET6}
+    return [(family[a.version], socket.SOCK_STREAM, socket.IPPROTO_TCP, "", (str(a), port)) for a in addresses]

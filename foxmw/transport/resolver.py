@@ -67,4 +67,6 @@ class Resolver:
     async def _ask_system(self, host: str) -> list[Address]:
         ask = partial(socket.getaddrinfo, host, None, type=socket.SOCK_STREAM)
         answers = await asyncio.get_running_loop().run_in_executor(self._threads, ask)
-        return [ip_address(address) for address in dict.fromkeys(answer[4][0] for answer in answers)]
+        addresses = map(ip_address, dict.fromkeys(answer[4][0] for answer in answers))
+        # IPv4 first: it is all that Scrapy uses, and a site's IPv6 address is more often left broken.
+        return sorted(addresses, key=lambda address: address.version)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.wire import CLOSE, Proxy, Wire, endless, ok
+from tests.support.wire import CLOSE, Proxy, Socks, Wire, endless
 from tests.transport import spider
 from tests.transport.replies import CHUNKED, HELLO, OTHERS, START
 
@@ -63,6 +63,7 @@ def all_cases(plain, secure, proxy, secure_proxy, refusing):
         case("head", url("/head"), method="HEAD"),
         case("post", url("/post"), method="POST", body="abc", headers={"x-ODD-case": ["1", "2"], "dnt": "1"}),
         case("empty post", url("/empty-post"), method="POST", headers={"Host": "other.test", "Accept": None}),
+        case("line breaks", url("/token"), headers={"X-Token": "abc\n", "X-A": "1\r\n2\0"}),
         case("fragment", url("/plain#part")),
         case("verbatim", url("/a|b/../{c}"), {"verbatim_url": True}),
         case("file", url("/chunked"), {"body_file": "body.bin"}),
@@ -74,6 +75,7 @@ def all_cases(plain, secure, proxy, secure_proxy, refusing):
         case("lenient timeout", url("/stalls"), {"download_timeout": 4, **lenient}),
         case("refused", refusing),
         case("proxy", "http://site.test/a", through),
+        case("bare proxy", "http://site.test/c", {"proxy": f"ann:pw@127.0.0.1:{proxy.port}\n"}),
         case("tunnel", secure.url("/tunnel", host="site.test"), through),
         case("tls proxy", "http://site.test/b", {"proxy": secure_proxy.url()}),
         case("tls tunnel", secure.url("/tls-tunnel", host="site.test"), {"proxy": secure_proxy.url()}),
@@ -146,8 +148,16 @@ def test_the_connection_limit_and_tls_logging_follow_their_settings(detail, serv
     assert "SSL connection to 127.0.0.1 using protocol TLSv1" in crawl.log and "site.test" in crawl.log
 
 
-def test_a_dropped_keep_alive_connection_is_left_to_retry(crawl):
-    with Wire({"/": ok(b'<a href="/drop">'), "/drop": CLOSE}) as server:
-        done = crawl([server.url()], "middleware: {retry: {max_retries: 1, base_delay: 1ms}}")
-    assert len(server.requests) == done.stats["downloader/request_count"] == 3
-    assert "DownloadFailedError" in done.error_types
+def test_a_crawl_uses_socks_and_the_names_pinned_in_scrapys_dns_cache(detail, servers):
+    plain = servers[0]
+    with Socks(login=b"ann:pw") as proxy:
+        through = {"proxy": f"socks5://ann:pw@pinned.test:{proxy.port}"}
+        cases = [case("pinned", plain.url(host="pinned.test")), case("socks", plain.url(host="site.test"), through)]
+        crawl = detail(cases, PINNED={"pinned.test": "127.0.0.1"}).wait()
+    assert len(crawl.pages) == 2 and proxy.requests == [(b"site.test", plain.port)], crawl.log
+
+
+def test_a_redirect_with_a_broken_body_is_followed(crawl):
+    moved = b"HTTP/1.1 302 Found\r\nLocation: %b\r\nContent-Encoding: gzip\r\nContent-Length: %d\r\n\r\nMoved"
+    with Wire({"/": moved % (b"/cut", 5), "/cut": [moved % (b"/end", 99), CLOSE]}) as server:
+        assert crawl([server.url()]).paths == ["/end"]

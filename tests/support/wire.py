@@ -95,11 +95,41 @@ class Proxy(Wire):
             return super().answer(sock, request)
         with socket.create_connection(("127.0.0.1", int(target.rpartition(":")[2]))) as server:
             sock.sendall(b"HTTP/1.0 200 Connection established\r\n\r\n")
-            while True:
-                source = select.select([sock, server], [], [])[0][0]
-                if not (data := source.recv(65536)):
-                    return False
-                (server if source is sock else sock).sendall(data)
+            relay(sock, server)
+        return False
+
+
+class Socks(Wire):
+    """A SOCKS5 proxy to a port of 127.0.0.1, whatever the name. `login` is the `user:password` that it demands."""
+
+    def __init__(self, login=None):
+        self.login = login
+        super().__init__()
+
+    def finish_request(self, sock, peer):
+        with contextlib.suppress(OSError), sock.makefile("rb") as file:
+
+            def field():
+                return file.read(file.read(1)[0])
+
+            file.read(1), field()
+            sock.sendall(b"\5\2" if self.login else b"\5\0")
+            if self.login:
+                file.read(1)
+                if field() + b":" + field() != self.login:
+                    sock.sendall(b"\1\1")
+                    return
+                sock.sendall(b"\1\0")
+            assert file.read(4) == b"\5\1\0\3"  # Connect, to a name.
+            self.requests.append((field(), port := int.from_bytes(file.read(2))))
+            with socket.create_connection(("127.0.0.1", port)) as server:
+                sock.sendall(b"\5\0\0\1" + bytes(6))
+                relay(sock, server)
+
+
+def relay(client, server):
+    while data := (source := select.select([client, server], [], [])[0][0]).recv(65536):
+        (server if source is client else client).sendall(data)
 
 
 class Authority:

@@ -26,6 +26,9 @@ HELLO = {
     "/garbage": ok() + b"and more",
     "/chunked": CHUNKED + CHUNKS,
     "/chunk-extras": CHUNKED + b"5;a=b\r\nhello\r\n0\r\nX-Trailer: 1\r\n\r\n",
+    "/chunk-oddities": CHUNKED + b"5; a=b\r\nhello\r\n0;\r\nContent-Length: 5\r\n\r\n",
+    "/bom": b"\xef\xbb\xbf" + ok(),
+    "/big-head": ok(b"hello", *(b"X-%d: %b" % (n, b"a" * 10_000) for n in range(30))),
     "/chunked-garbage": CHUNKED + CHUNKS + b"and more",
     "/chunked-and-length": START + b"Content-Length: 2\r\nTransfer-Encoding: Chunked\r\n\r\n" + CHUNKS,
 }
@@ -34,6 +37,10 @@ HELLO_BEYOND_SCRAPY = {
     "/spaced-name": ok(b"hello", b"X Odd Name: 1", b"X-A : 2"),
     "/blank-first": b"\r\n" + ok(),
     "/identity": ok(b"hello", b"Transfer-Encoding: identity"),
+    "/no-version": b"HTTP 200OK\r\nContent-Length: 5\r\n\r\nhello",
+    "/no-status": b" HTTP/1.1\r\nContent-Length: 5\r\n\r\nhello",
+    "/chunked-twice": CHUNKED.replace(b"chunked", b"chunked, chunked") + CHUNKS,
+    "/chunk-bare-lf": CHUNKED + CHUNKS.replace(b"\r", b""),
     "/chunk-spaces": CHUNKED + b"5  \r\nhello\r\n0\r\n\r\n",
 }
 OTHERS = {
@@ -45,7 +52,6 @@ OTHERS = {
     "/short-chunks": [CHUNKED + b"5\r\nhello\r\n", CLOSE],
     "/bad-chunk": [CHUNKED + b"5\r\nhello\r\nzz\r\n", CLOSE],
     "/two-lengths": [ok(b"hello", b"Content-Length: 4"), CLOSE],
-    "/negative-length": [START + b"Content-Length: -5\r\n\r\nhello", CLOSE],
     "/not-http": b"SSH-2.0-Server\r\n",
     "/half-a-head": [START + b"X-A", CLOSE],
     "/nothing": CLOSE,

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from scrapy import signals
 from scrapy.exceptions import StopDownload
+from scrapy.resolver import dnscache
 
 from tests.support import spider
 
@@ -14,6 +15,7 @@ class DetailSpider(spider.PlanSpider):
         self = super().from_crawler(crawler, *args, **kwargs)
         crawler.signals.connect(self.on_headers, signals.headers_received)
         crawler.signals.connect(self.on_bytes, signals.bytes_received)
+        dnscache.update(crawler.settings.getdict("PINNED"))
         return self
 
     def on_headers(self, headers, body_length, request):

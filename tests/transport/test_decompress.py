@@ -5,9 +5,9 @@ import zlib
 
 import brotli
 import pytest
-from scrapy.exceptions import DecompressionError
 
-from foxmw.transport.decompress import decompress, known_codings, zstd
+from foxmw.compat import DecompressionError
+from foxmw.transport.decompress import decompress, split_codings, zstd
 
 CODINGS = pytest.mark.parametrize(
     ("coding", "compress"),
@@ -38,8 +38,8 @@ def test_decoding_stops_near_the_limit(coding, compress):
 
 
 @CODINGS
-def test_cut_or_corrupt_data_is_an_error(coding, compress):
-    for data in (compress(TEXT)[:-20], b"\xff" * 50):
+def test_data_that_gives_nothing_is_an_error(coding, compress):
+    for data in (compress(TEXT)[:2], b"\xff" * 50):
         with pytest.raises(DecompressionError):
             undo(data, coding)
 
@@ -49,8 +49,19 @@ def test_frames_are_joined_and_padding_is_ignored(coding, compress):
     assert undo(compress(TEXT) + compress(b"end") + b"\0\0\n", coding) == TEXT + b"end"
 
 
-def test_codings_are_undone_last_first_and_only_if_all_are_known():
-    assert known_codings([b"GZIP, identity", b"br"]) == [b"br", b"gzip"]
-    assert known_codings([b"utf-8, gzip"]) == []
+@CODINGS
+def test_cut_data_gives_what_it_holds_as_in_a_crawl(coding, compress):
+    part = undo(compress(TEXT)[:-20], coding)
+    assert len(part) > len(TEXT) / 2 and TEXT.startswith(part)
+
+
+def test_a_wrong_gzip_checksum_is_passed_over_within_the_limit():
+    data = gzip.compress(b"hello")[:-8] + bytes(8)
+    assert (undo(data, b"gzip"), undo(data, b"gzip", 2)) == (b"hello", b"hel")
+
+
+def test_codings_are_undone_last_first_until_one_is_unknown():
+    assert split_codings([b"GZIP, identity", b"br"]) == ([b"br", b"gzip"], [])
+    assert split_codings([b"br, utf-8, gzip"]) == ([b"gzip"], [b"br", b"utf-8"])
     with pytest.raises(DecompressionError):
-        known_codings([b"gzip"] * 4)
+        split_codings([b"gzip"] * 4)

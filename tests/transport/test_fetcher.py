@@ -1,12 +1,12 @@
 import asyncio
 import gzip
 import time
+import tracemalloc
 from base64 import b64encode
 
 import brotli
 import pytest
 from scrapy.exceptions import (
-    DecompressionError,
     DownloadCancelledError,
     DownloadFailedError,
     DownloadTimeoutError,
@@ -15,8 +15,10 @@ from scrapy.exceptions import (
 )
 from scrapy.http import HtmlResponse
 
+from foxmw.compat import DecompressionError
+from foxmw.meta import IS_ROBOTS
 from foxmw.transport.errors import NotSent
-from tests.support.wire import endless, fetching, ok
+from tests.support.wire import CLOSE, endless, fetching, ok
 from tests.transport.replies import CHUNKED, OTHERS, START
 
 
@@ -48,6 +50,41 @@ def test_a_redirect_survives_a_mislabelled_body(wire):
     assert fetch_once(server.url()).headers["Location"] == b"/new"
 
 
+@pytest.mark.parametrize("rest", [b"Content-Length: 9\r\n\r\nMoved", b"Transfer-Encoding: chunked\r\n\r\n", b""])
+def test_a_redirect_survives_being_cut_short(wire, rest):
+    server = wire({"/": [b"HTTP/1.1 302 Found\r\nLocation: /new\r\n" + rest, CLOSE]})
+    assert fetch_once(server.url()).headers["Location"] == b"/new"
+
+
+@pytest.mark.parametrize(
+    "reply", [START + b"Content-Length: -5\r\n\r\nhello", CHUNKED + b"5\r\nhello\r\n0\r\n"], ids=["length", "chunks"]
+)
+def test_a_whole_body_survives_a_flaw_in_its_framing(wire, reply):
+    assert fetch_once(wire({"/": [reply, CLOSE]}).url()).body == b"hello"
+
+
+def test_the_status_of_robots_txt_survives_a_mislabelled_body(wire):
+    server = wire({"/": ok(b"Not gzip", b"Content-Encoding: gzip").replace(b"200 OK", b"403 No")})
+    assert fetch_once(server.url(), meta={IS_ROBOTS: True}).status == 403
+
+
+def test_a_line_break_in_a_header_becomes_a_space(wire):
+    server = wire()
+    fetch_once(server.url(), headers={"X-Token": "abc\n", "X-A": "1\r\nX-B: 2\r3"})
+    assert b"\r\nX-Token: abc\r\nX-A: 1 X-B: 2 3\r\n" in server.requests[0]
+
+
+def test_a_large_body_is_held_once(wire):
+    size = 20_000_000
+    server = wire({"/": ok(bytes(size))})
+    tracemalloc.start()
+    try:
+        assert len(fetch_once(server.url(), {"max_size": size}).body) == size
+        assert tracemalloc.get_traced_memory()[1] < 1.3 * size
+    finally:
+        tracemalloc.stop()
+
+
 def test_a_host_keeps_its_trailing_dot(wire):
     server = wire()
     fetch_once(server.url(host="site.test."))
@@ -65,8 +102,6 @@ def test_a_user_in_the_url_becomes_basic_auth(wire):
 @pytest.mark.parametrize(
     ("path", "fields"),
     [
-        ("/", {"headers": {"X-A": "secret\r\nX-B: 2"}}),
-        ("/", {"headers": {"X-A": "secret\0"}}),
         ("/", {"headers": {"X-A\nX-B": "1"}}),
         ("/", {"method": "GET /\r\n"}),
         ("/a\r\nX-B:2", {"meta": {"verbatim_url": True}}),

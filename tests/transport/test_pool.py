@@ -8,6 +8,7 @@ from scrapy.exceptions import DownloadCancelledError, DownloadFailedError, Downl
 
 from foxmw.transport import fetcher
 from foxmw.transport.connection import Connection
+from foxmw.transport.errors import StaleConnection
 from tests.support.origin import wait_until
 from tests.support.wire import CLOSE, Names, fetching, ok
 
@@ -39,16 +40,34 @@ def test_connections_are_reused_and_all_closed_at_the_end(wire):
     assert len(server.peers) == 4
 
 
-def test_a_request_on_a_connection_that_drops_is_not_sent_again(wire):
-    server = wire({"/drop": CLOSE})
+@pytest.mark.parametrize(
+    ("method", "reply", "stale"), [("GET", CLOSE, True), ("POST", CLOSE, False), ("GET", [b"HTTP/1", CLOSE], False)]
+)
+def test_a_reused_connection_is_stale_only_if_a_safe_request_got_no_byte(wire, method, reply, stale):
+    server = wire({"/drop": reply})
 
     async def scenario(fetch):
         await fetch(server.url())
-        with pytest.raises(DownloadFailedError):
-            await fetch(server.url("/drop"))
+        with pytest.raises(DownloadFailedError) as raised:
+            await fetch(server.url("/drop"), method=method)
+        assert isinstance(raised.value, StaleConnection) == stale
 
     run(scenario)
     assert (len(server.peers), len(server.requests)) == (1, 2)
+
+
+def test_the_attempt_after_a_stale_connection_gets_a_new_one(wire):
+    server = wire({"/drop": CLOSE})
+
+    async def scenario(fetch):
+        for stale in (True, False):
+            await fetch(server.url())
+            with pytest.raises(DownloadFailedError) as raised:
+                await fetch(server.url("/drop"))
+            assert isinstance(raised.value, StaleConnection) == stale
+
+    run(scenario)
+    assert len(server.peers) == 3
 
 
 @pytest.mark.parametrize("loop_sees_it", [False, True])

@@ -1,22 +1,19 @@
 import asyncio
 import os
 import socket
-from base64 import b64encode
 
 import pytest
-from scrapy.core.downloader.handlers.http11 import TunnelError
 from scrapy.exceptions import (
     CannotResolveHostError,
     DownloadConnectionRefusedError,
     DownloadFailedError,
     DownloadTimeoutError,
     ResponseDataLossError,
-    UnsupportedURLSchemeError,
 )
 
 from foxmw.errors import PrivateAddress
 from foxmw.transport.errors import NotSent
-from tests.support.wire import CLOSE, Names, Proxy, fetching, job_for
+from tests.support.wire import CLOSE, Names, fetching, job_for
 from tests.transport.replies import START
 from tests.transport.test_fetcher import fetch_once
 
@@ -121,54 +118,3 @@ def test_a_certificate_must_be_trusted_and_name_the_host(wire, authority, host, 
     with pytest.raises(DownloadFailedError, match="certificate verify failed") as raised:
         fetch_once(server.url(host=host), {"names": names, "tls": authority.client if trusted else None})
     assert isinstance(raised.value, NotSent) and not server.requests
-
-
-def test_a_proxy_gets_the_whole_url_and_its_name_is_not_looked_up_or_vetted(wire):
-    proxy, names = wire(kind=Proxy), Names()
-    meta = {"proxy": f"ann:p%40s/s@127.0.0.1:{proxy.port}", "proxy_headers": {"X-Zone": "eu"}}
-    fetch_once("http://bob:pw@site.test/a#b", {"names": names}, meta=meta, vet=refuse("127.0.0.1"))
-    [request] = proxy.requests
-    assert request.startswith(b"GET http://site.test/a HTTP/1.1\r\n") and not names.asked
-    assert b"Proxy-Authorization: Basic " + b64encode(b"ann:p@s/s") in request and b"X-Zone: eu" in request
-
-
-@pytest.mark.parametrize("secure_proxy", [False, True])
-def test_a_tunnel_is_reused_only_with_its_credentials_which_stay_with_the_proxy(wire, authority, secure_proxy):
-    server, names = wire(tls=authority.server), Names()
-    proxy = wire(kind=Proxy, tls=authority.server if secure_proxy else None)
-
-    async def main():
-        async with fetching(names, authority.client) as fetch:
-            for user in ("ann", "ann", "bob"):
-                fields = {"meta": {"proxy": proxy.url()}, "headers": {"Proxy-Authorization": user}}
-                assert (await fetch(server.url(host="site.test"), **fields)).body == b"hello"
-
-    asyncio.run(main())
-    connect = "CONNECT site.test:{0} HTTP/1.1\r\nHost: site.test:{0}\r\nProxy-Authorization: {1}\r\n\r\n"
-    assert proxy.requests == [connect.format(server.port, user).encode() for user in ("ann", "bob")]
-    assert len(server.requests) == 3 and b"Proxy" not in b"".join(server.requests) and not names.asked
-
-
-@pytest.mark.parametrize(("reply", "message"), [(b"HTTP/1.1 407 Who\r\n\r\n", "'status': 407"), (CLOSE, "closed")])
-def test_a_refused_tunnel_is_a_tunnel_error(wire, reply, message):
-    proxy = wire({"site.test:443": reply}, kind=Proxy)
-    with pytest.raises(TunnelError, match=message) as raised:
-        fetch_once("https://site.test/", meta={"proxy": proxy.url(host="ann:secret@127.0.0.1")})
-    assert "secret" not in str(raised.value)
-
-
-def test_a_socks_proxy_is_refused_and_not_passed_over(wire):
-    server = wire()
-    with pytest.raises(UnsupportedURLSchemeError, match="proxy"):
-        fetch_once(server.url(), meta={"proxy": f"socks5://127.0.0.1:{server.port}"})
-    assert not server.peers
-
-
-def test_the_environment_names_the_proxy_unless_no_proxy_or_meta_says_otherwise(wire, monkeypatch):
-    server, proxy = wire(), wire(kind=Proxy)
-    monkeypatch.setenv("http_proxy", proxy.url())
-    monkeypatch.setenv("no_proxy", "site.test")
-    fetch_once(server.url())
-    fetch_once(server.url(host="site.test"))
-    fetch_once(server.url(), meta={"proxy": None}, headers={"Proxy-Authorization": "secret"})
-    assert (len(proxy.requests), len(server.requests)) == (1, 2) and b"secret" not in server.requests[1]

@@ -5,14 +5,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scrapy.exceptions import DownloadFailedError, ResponseDataLossError
 
-from foxmw.transport.reader import MAX_HEAD, Reader
+from foxmw.transport import response
+from foxmw.transport.response import ResponseParser
 from tests.support.wire import ok
 from tests.transport.replies import CHUNKED, CHUNKS, HELLO, HELLO_BEYOND_SCRAPY, START
 
 REPLIES = {**HELLO, **HELLO_BEYOND_SCRAPY}
 
 
-class Gatherer(Reader):
+class Gatherer(ResponseParser):
     body = b""
 
     def on_body(self, data):
@@ -20,15 +21,15 @@ class Gatherer(Reader):
 
 
 def read(reply, step=None, method="GET"):
-    reader, step = Gatherer(method), step or len(reply)
-    reader.complete = any(reader.feed(reply[at : at + step]) for at in range(0, len(reply), step))
-    return reader
+    parser, step = Gatherer(method), step or len(reply)
+    parser.complete = any(parser.feed(reply[at : at + step]) for at in range(0, len(reply), step))
+    return parser
 
 
 @pytest.mark.parametrize("path", REPLIES)
 def test_a_reply_reads_the_same_however_it_is_cut(path):
     whole = read(REPLIES[path])
-    for step in (1, 2, 3, 7, 50):
+    for step in (1, 2, 3, 7, 50) if len(REPLIES[path]) < 1000 else (999,):
         cut = read(REPLIES[path], step)
         assert (cut.complete, cut.body, cut.head.fields) == (True, b"hello", whole.head.fields)
 
@@ -40,8 +41,8 @@ def test_header_bytes_are_kept_and_odd_names_are_trimmed():
 
 
 def test_the_answer_to_head_has_no_body_and_keeps_its_length():
-    reader = read(START + b"Content-Length: 500\r\n\r\n", method="HEAD")
-    assert reader.complete and reader.keep_for and reader.head.fields[b"Content-Length"] == [b"500"]
+    parser = read(START + b"Content-Length: 500\r\n\r\n", method="HEAD")
+    assert parser.complete and parser.keep_for and parser.head.fields[b"Content-Length"] == [b"500"]
 
 
 @pytest.mark.parametrize(
@@ -60,8 +61,8 @@ def test_the_answer_to_head_has_no_body_and_keeps_its_length():
     ],
 )
 def test_only_a_clean_end_leaves_the_connection_reusable(reply, reusable):
-    reader = read(reply)
-    assert reader.complete and bool(reader.keep_for) == reusable
+    parser = read(reply)
+    assert parser.complete and bool(parser.keep_for) == reusable
 
 
 @pytest.mark.parametrize(
@@ -75,16 +76,17 @@ def test_only_a_clean_end_leaves_the_connection_reusable(reply, reusable):
         (CHUNKED + b"5;", b"a"),
     ],
 )
-def test_headers_are_bounded_wherever_they_are(start, piece):
+def test_headers_are_bounded_wherever_they_are(start, piece, monkeypatch):
+    monkeypatch.setattr(response, "MAX_HEAD", 50_000)
     with pytest.raises(DownloadFailedError, match="bytes of headers"):
-        read(start + piece * (2 * MAX_HEAD // len(piece)), step=4096)
+        read(start + piece * (100_000 // len(piece)), step=4096)
 
 
 @settings(max_examples=500)
 @given(st.sampled_from(list(REPLIES.values())), st.integers(0, 99), st.integers(0, 4), st.binary(max_size=4))
 def test_a_damaged_reply_gives_a_response_or_a_typed_error(reply, at, dropped, added):
-    reader = Gatherer("GET")
+    parser = Gatherer("GET")
     with contextlib.suppress(DownloadFailedError, ResponseDataLossError):
-        if not reader.feed(reply[:at] + added + reply[at + dropped :]):
-            reader.feed_end()
-        assert reader.head.length in (None, len(reader.body))
+        if not parser.feed(reply[:at] + added + reply[at + dropped :]):
+            parser.feed_end()
+        assert parser.head.length in (None, len(parser.body))

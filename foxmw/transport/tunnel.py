@@ -1,0 +1,66 @@
+"""Tunnels through a proxy, by CONNECT or SOCKS5. It is imported only when one is needed, since that is slow."""
+
+import math
+import socket
+from base64 import b64decode
+from collections.abc import Sequence
+
+from scrapy.core.downloader.handlers.http11 import TunnelError
+from scrapy.exceptions import DownloadFailedError
+
+from foxmw.transport.connection import Connection
+from foxmw.transport.errors import ProxyFailed
+from foxmw.transport.request import Route
+from foxmw.transport.response import ResponseParser
+from foxmw.urls import Address, Origin
+
+
+class TunnelRefused(ProxyFailed, TunnelError):
+    """The proxy refused the credentials or the server, or hung up."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        """Of the answer to CONNECT, such as 407."""
+
+
+async def open_http_tunnel(connection: Connection, server: Origin) -> None:
+    parser, route = ResponseParser("CONNECT"), connection.route
+    host = f"[{server.host}]" if ":" in server.host else server.host
+    authority = f"{host}:{server.port}".encode()
+    request = b"CONNECT %b HTTP/1.1\r\nHost: %b\r\n%b\r\n" % (authority, authority, route.proxy_headers)
+    try:
+        await connection.exchange(request, parser)
+    except DownloadFailedError as error:
+        raise TunnelRefused(_message("CONNECT", route, str(error))) from error
+    assert parser.head
+    if not 200 <= (status := parser.head.status) < 300:
+        detail = {"status": status, "reason": parser.head.reason.strip()[:1000]}
+        raise TunnelRefused(_message("CONNECT", route, detail), status)
+
+
+async def open_socks_tunnel(route: Route, addresses: Sequence[Address]) -> socket.socket:
+    """Tries the proxy's addresses in turn. The proxy looks up the server's name."""
+    from python_socks import ProxyConnectionError, ProxyError, ProxyType
+    from python_socks.async_.asyncio import Proxy
+
+    assert route.tunnel
+    # Scrapy's proxy middleware has moved the credentials from the URL to this header.
+    login = b64decode((route.proxy_auth or b"").removeprefix(b"Basic "))
+    if not login.isascii():
+        raise TunnelRefused(_message("SOCKS5", route, "The user and the password must be ASCII."))
+    user, _, password = login.decode().partition(":")
+    proxy = Proxy(ProxyType.SOCKS5, str(addresses[0]), route.peer.port, user or None, password, rdns=True)
+    try:
+        return await proxy.connect(route.tunnel.host, route.tunnel.port, math.inf, local_addr=route.bind)
+    except ProxyConnectionError:
+        if len(addresses) == 1:
+            raise
+    except ProxyError as error:
+        raise TunnelRefused(_message("SOCKS5", route, str(error))) from error
+    return await open_socks_tunnel(route, addresses[1:])
+
+
+def _message(kind: str, route: Route, detail: object) -> str:
+    # In Scrapy's words, which proxy plugins match.
+    return f"Could not open {kind} tunnel with proxy {route.peer.host}:{route.peer.port} [{detail!r}]"
