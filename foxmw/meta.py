@@ -11,11 +11,11 @@ from foxmw.errors import ConfigError
 IS_ROBOTS = "is_robotstxt_request"
 """Scrapy's own key for the request of a robots.txt."""
 
-# A stored format: a change of meaning needs a new key.
+# JOBDIR stores these, so a change of meaning needs a new key.
 SOURCE = "_foxmw_source"
 """What led to the request; see `Source`."""
 NAMED = "_foxmw_named"
-"""The `host:port` of the request, if the user named it."""
+"""The `host:port` of the request, if the user chose that host, which lets it be a private address."""
 NOT_BEFORE = "_foxmw_not_before"
 """Wall-clock times: when the wait was set, and when it ends."""
 REVISIT = "_foxmw_revisit"
@@ -29,9 +29,7 @@ REDIRECT_POLICY = "_foxmw_referrer_policy"
 COOKIES_GIVEN = "_foxmw_cookies_given"
 """The request's own cookies are already in the jar."""
 COOKIES_SENT = "_foxmw_cookies_sent"
-"""A digest of the Cookie header that was added, for queues whose serializer loses `Added`."""
-TRAIL = "_foxmw_trail"
-"""DeltaFetch's first key of a redirect chain in hex, whether the page moved, and the URL that this is true of."""
+"""A digest of the Cookie header that foxmw built, to tell it from the user's after a queue has stored it."""
 ATTEMPT_KEYS = (NOT_BEFORE, REVISIT, FREE_RETRIES, BLOCK_RETRIES, REDIRECT_POLICY, COOKIES_GIVEN)
 """What a new request must not inherit when a spider copies a response's meta."""
 
@@ -53,7 +51,7 @@ def options_of(request: Request) -> RequestOptions:
 
 
 def lenient_options_of(request: Request) -> RequestOptions:
-    """For use before the request is sent, where an error could not reach its errback."""
+    """As `options_of`, but ignores bad options. For use while queueing, where an error could not reach its errback."""
     try:
         return options_of(request)
     except ConfigError:

@@ -142,3 +142,25 @@ def test_parsing_one_group_at_a_time_agrees_with_protego_on_the_whole_file(lines
     for agent in ("ant", "bee", "cat"):
         assert rules.allowed(f"http://shop.test{path}", agent) == whole.can_fetch(path, agent)
         assert rules.crawl_delay(agent) == (whole.crawl_delay(agent) or 0)
+
+
+PATHS = st.lists(st.sampled_from(["/", "a", "%61", "b", "%2F", "*", "$", "?", "é", "/index.html"]), max_size=4).map(
+    "".join
+)
+RULE = st.tuples(st.sampled_from(["Allow: /", "Disallow: /", "disallow ", "Disallow:"]), PATHS).map("".join)
+
+
+@given(st.lists(st.sampled_from(LINES) | RULE, max_size=15), PATHS)
+def test_the_index_of_a_large_file_changes_no_verdict(lines, path):
+    text = "\n".join(["User-agent: *", *lines])
+    small, large = Rules(text.encode()), Rules(f"{text}\n{'#' * 10_000}".encode())
+    for agent in ("ant", "cat"):
+        assert large.allowed(f"http://shop.test/{path}", agent) == small.allowed(f"http://shop.test/{path}", agent)
+        assert large.crawl_delay(agent) == small.crawl_delay(agent)
+
+
+@pytest.mark.parametrize(("pattern", "is_slow"), [("/item/{}/*.json$", False), ("/*{}/*.json$", True)])
+def test_only_many_rules_for_one_url_make_a_look_up_slow(pattern, is_slow):
+    rules = Rules("\nDisallow: ".join(["User-agent: *", *map(pattern.format, range(6000))]).encode())
+    url = "http://shop.test/item/77/a.json"
+    assert not rules.allowed(url, "ant") and rules.is_slow(url, "ant") is is_slow

@@ -59,8 +59,9 @@ def _layers(config: Config, settings: BaseSettings) -> Iterator[tuple[str, str]]
         yield "circuit_breaker", "a failing host's requests wait"
     if layers.cookies.enabled and layers.cookies.persist:
         yield "cookies", "kept between runs"
-    if layers.referer.enabled and layers.referer.first == "search":
-        yield "referer", "a host's first request names a search page"
+    if layers.referer.enabled and layers.referer.first != "none":
+        only = ", if its User-Agent is a browser's" * (layers.referer.first == "auto")
+        yield "referer", f"a host's first request names a search page{only}"
     if layers.block_detector.enabled:
         yield "block_detector", "block pages are retried, and never reach a callback as pages"
     hops = settings.getint("REDIRECT_MAX_TIMES")

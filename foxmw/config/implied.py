@@ -17,6 +17,9 @@ def implied_options(layers: Entries, settings: BaseSettings | None, own_slots: b
         if name in Layers.model_fields and not getattr(DEFAULTS, name).enabled:
             implied |= under((name,), switch_on(options))
     implied |= under(("ratelimit",), _implied_pacing(sections.get("ratelimit", {}), settings))
+    if (throttle := layers.get(("autothrottle", "enabled"))) and throttle.from_scrapy and throttle.value:
+        implied["autothrottle", "from_scrapy"] = throttle
+    implied |= _implied_by_retry_times(layers)
     if own_slots and "concurrency" not in sections:
         implied["concurrency", "enabled"] = Entry(False, "use_scrapy")
     elif settings is not None:
@@ -26,6 +29,17 @@ def implied_options(layers: Entries, settings: BaseSettings | None, own_slots: b
         if cap and cap.from_scrapy:
             implied["concurrency", "from_scrapy"] = cap._replace(value=True)
     return implied
+
+
+def _implied_by_retry_times(layers: Entries) -> Entries:
+    """A project that asks Scrapy for many retries expects them to be quick, and to cover block pages too."""
+    times = layers.get(("retry", "max_retries"))
+    if not (times and times.from_scrapy and times.value > DEFAULTS.retry.max_retries):
+        return {}
+    implied: Entries = {("block_detector", "max_retries"): times}
+    if ("retry", "base_delay") not in layers:
+        implied["retry", "max_delay"] = times._replace(value=2.0)
+    return {key: entry for key, entry in implied.items() if key not in layers}
 
 
 def switch_on(options: Entries) -> Entries:

@@ -99,7 +99,10 @@ class Scope(Pacing):
 class RobotsOptions(OptInOptions):
     user_agent: str | None = Field(None, description="The product token to match; else the request's User-Agent.")
     crawl_delay: Literal["obey", "clamp", "ignore"] = Field("obey", description="What Crawl-delay does.")
-    max_crawl_delay: Duration = Field(60.0, description="Above this, `obey` fails requests and `clamp` uses this.")
+    max_crawl_delay: Duration | None = Field(
+        None, description="Above this, `obey` fails requests and `clamp` uses this. 5m in a crawl, 1m in a Client."
+    )
+    timeout: Annotated[Duration, Field(gt=0)] = Field(30.0, description="The longest time for one robots.txt download.")
     unreachable_wait: Duration = Field(60.0, description="How long a failing robots.txt is asked for again.")
     on_unreachable: Literal["refuse", "allow"] = Field("refuse", description="What happens after that.")
     ttl: Duration = Field(86400.0, description="How long the rules are used before they are fetched again.")
@@ -126,6 +129,8 @@ class AutoThrottleOptions(OptInOptions):
     initial_delay: Duration = Field(1.0, description="The delay before any latency is known.")
     min_delay: Duration = Field(0.5, description="The shortest delay.")
     max_delay: Duration = Field(30.0, description="The longest delay, and the one after a 429 or 503.")
+    from_scrapy: SkipJsonSchema[bool] = False
+    """Switched on by AUTOTHROTTLE_ENABLED, so it counts by download slot and does not jump to `max_delay`."""
 
 
 class CircuitBreakerOptions(OptInOptions):
@@ -141,7 +146,9 @@ class CookiesOptions(LayerOptions):
 
 
 class RefererOptions(LayerOptions):
-    first: Literal["search", "none"] = Field("search", description="The Referer of a host's first request.")
+    first: Literal["auto", "search", "none"] = Field(
+        "auto", description="A host's first Referer. `auto` is `search` for a browser's User-Agent, and else as Scrapy."
+    )
 
 
 class BlockPattern(Section):

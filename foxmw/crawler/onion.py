@@ -19,7 +19,6 @@ from foxmw.crawler.wire import LATE_SLOTS, Wire
 from foxmw.driver import Driver
 from foxmw.job import Job
 from foxmw.middleware import Redirect, Retry
-from foxmw.middleware.hops import prepare_hop
 
 
 class Onion:
@@ -71,8 +70,7 @@ class Onion:
         if isinstance(getattr(hook, "__self__", None), MetaRefreshMiddleware) and (
             redirect := self._driver.chain.find(Redirect)
         ):
-            options = redirect.options_for(job.lane.host) or redirect.options
-            prepare_hop(job.request, request, response, options.keep_headers, self._driver.context.settings)
+            redirect.prepare(job, request, response)
 
     async def _download(self, request: Request, scheduled: bool) -> Response | Request:
         if scheduled:

@@ -1,28 +1,28 @@
-"""Follows redirects as a browser does, one hop an attempt."""
+"""Follows redirects as a browser does, one hop for each attempt."""
 
 import logging
+import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from scrapy import Request
-from scrapy.http import Response
+from scrapy.http import HtmlResponse, Response
 
 from foxmw.compat import SETTING_DEFAULTS, BodyFileResponse
 from foxmw.config.schema import DEFAULTS, RedirectOptions
 from foxmw.context import Context
-from foxmw.errors import ConfigError, InvalidRedirect, TooManyRedirects
+from foxmw.errors import ConfigError, TooManyRedirects
 from foxmw.job import Cause, Fetcher, FollowUp, Job
-from foxmw.meta import IS_ROBOTS
-from foxmw.middleware.hops import STANDARD_STATUSES, prepare_hop, resolve
+from foxmw.middleware.hops import STANDARD_STATUSES, Hops, invalid_redirect, leads_to_web, location_of, resolve
 from foxmw.middleware.layer import Layer
-from foxmw.middleware.robots_txt.request import ROBOTS_HOPS
 from foxmw.urls import canonical, redact
 
 logger = logging.getLogger(__name__)
 
-_BODY_HEADERS = (
-    b"Content-Type", b"Content-Length", b"Content-Encoding", b"Content-Language", b"Content-Location"
-)  # fmt: skip
+_REFRESH = re.compile(rb"""\s*(\d{1,9})(?:\.\d*)?[;,\s]+(?:url\s*=\s*)?(?:'([^']*)|"([^"]*)|(.*))""", re.IGNORECASE)
+# A page that stays for longer than this many seconds is meant to be read, so its Refresh header is not followed.
+LONGEST_REFRESH = 5
 
 
 class Redirect(Layer[RedirectOptions]):
@@ -35,6 +35,7 @@ class Redirect(Layer[RedirectOptions]):
 
     def open(self, context: Context) -> None:
         super().open(context)
+        self._hops = Hops(context.settings)
         try:
             codes = context.settings.getlist("REDIRECT_HTTP_CODES", SETTING_DEFAULTS["REDIRECT_HTTP_CODES"])
             self._statuses = frozenset(map(int, codes))
@@ -44,14 +45,27 @@ class Redirect(Layer[RedirectOptions]):
 
     async def handle(self, job: Job, fetch: Fetcher, options: RedirectOptions) -> Response:
         response = await fetch(job)
-        if self.follows(job, response):
-            hop = _hop(job, response)
-            prepare_hop(job.request, hop, response, options.keep_headers, self.context.settings)
-            self._record(job.request, hop, response.status, options)
-            job.follow(FollowUp(hop, Cause.REDIRECT))
+        if self._is_redirect(job, response):
+            location = location_of(response)
+            if leads_to_web(location):
+                self._follow(job, response, location, options)
+            else:
+                # As in Scrapy, the spider gets the response, and may have a use for a link such as `app://done`.
+                job.fault = job.fault or invalid_redirect(job.request, location, "it is not an http or https URL")
+        elif b"Refresh" in response.headers and (location := self._refresh_target(job, response, options)):
+            self._follow(job, response, location, options)
         return response
 
     def follows(self, job: Job, response: Response) -> bool:
+        """Whether `handle` is going to follow the response's Location."""
+        return self._is_redirect(job, response) and leads_to_web(location_of(response))
+
+    def prepare(self, job: Job, hop: Request, response: Response) -> None:
+        """Applies the header rules to a hop that another middleware made, such as a meta refresh."""
+        options = self.options_for(job.lane.host) or self.options
+        self._hops.prepare(job.request, hop, response, options.keep_headers)
+
+    def _is_redirect(self, job: Job, response: Response) -> bool:
         meta, status = job.request.meta, response.status
         own_statuses = meta.get("redirect_http_codes")
         if status not in (self._statuses if own_statuses is None else map(int, own_statuses)):
@@ -59,40 +73,56 @@ class Redirect(Layer[RedirectOptions]):
         if job.follow_up and job.follow_up.cause > Cause.REDIRECT:
             return False
         # With other statuses, such as 201, a body may be the resource that Location names.
-        if not _locations(response) or (status not in STANDARD_STATUSES and _has_body(response)):
+        if not location_of(response) or (status not in STANDARD_STATUSES and _has_body(response)):
             return False
-        return bool(meta.get(IS_ROBOTS)) or not (
+        return not (
             meta.get("dont_redirect")
             or meta.get("handle_httpstatus_all")
             or status in meta.get("handle_httpstatus_list", ())
             or status in getattr(self.context.spider, "handle_httpstatus_list", ())
         )
 
-    def _record(self, source: Request, hop: Request, status: int, options: RedirectOptions) -> None:
-        """Counts the hop in Scrapy's meta keys, which its meta refresh shares."""
-        meta = source.meta
-        most = ROBOTS_HOPS if meta.get(IS_ROBOTS) else options.max_hops
-        urls = [*meta.get("redirect_urls", ()), source.url]
-        done, left = meta.get("redirect_times", 0), meta.get("redirect_ttl", most)
-        if not left or done >= most:
+    def _refresh_target(self, job: Job, response: Response, options: RedirectOptions) -> bytes:
+        """Where a Refresh header leads. Empty if the page itself is the better result, as when it reloads itself."""
+        request, settings = job.request, self.context.settings
+        refresh = _REFRESH.match(response.headers.get(b"Refresh") or b"")
+        if (
+            not refresh
+            or response.status != 200
+            or job.follow_up
+            or request.method == "HEAD"
+            or request.meta.get("dont_redirect")
+            or not _hops_left(request, options)
+            or not settings.getbool("METAREFRESH_ENABLED")
+            or int(refresh[1]) >= settings.getint("METAREFRESH_MAXDELAY")
+            or (_has_body(response) and (int(refresh[1]) > LONGEST_REFRESH or not isinstance(response, HtmlResponse)))
+        ):
+            return b""
+        location = (refresh[2] or refresh[3] or refresh[4] or b"").strip()
+        with suppress(ValueError):
+            urls = [*request.meta.get("redirect_urls", ()), request.url]
+            if canonical(resolve(location, request.url)) not in map(canonical, urls):
+                return location
+        return b""
+
+    def _follow(self, job: Job, response: Response, location: bytes, options: RedirectOptions) -> None:
+        source, hop = job.request, self._hops.build(job, response, location, options.keep_headers)
+        urls, left = hop.meta["redirect_urls"], _hops_left(source, options)
+        if not left:
             raise TooManyRedirects(
-                f"{redact(urls[0])} still redirects after {done} hops (middleware.redirect.max_hops)"
+                f"{redact(urls[0])} still redirects after {len(urls) - 1} hops (middleware.redirect.max_hops)"
             )
-        hop.meta.update(
-            redirect_times=done + 1,
-            redirect_ttl=left - 1,
-            redirect_urls=urls,
-            redirect_reasons=[*meta.get("redirect_reasons", ()), status],
-        )
+        hop.meta["redirect_ttl"] = left - 1
         hop.priority += self._priority_adjust
         hop.meta.pop("skip_dupefilter_once", None)
         if self._returns_to(urls, hop):
             hop.meta["skip_dupefilter_once"] = True
         if logger.isEnabledFor(logging.DEBUG):
-            logger.debug("Redirecting (%d) to %s from %s", status, redact(hop.url), redact(source.url))
+            logger.debug("Redirecting (%d) to %s from %s", response.status, redact(hop.url), redact(source.url))
+        job.follow(FollowUp(hop, Cause.REDIRECT))
 
     def _returns_to(self, urls: list[str], hop: Request) -> bool:
-        """Whether the duplicate filter would take the hop for a page that its own chain asked for."""
+        """Whether the duplicate filter would drop the hop as a repeat of one of `urls`, which led to it."""
         if fingerprint := self.context.fingerprint:
             return fingerprint(hop) in (fingerprint(hop.replace(url=url)) for url in urls)
         config = self.context.config
@@ -101,33 +131,13 @@ class Redirect(Layer[RedirectOptions]):
         return canonical(hop.url, ignored) in (canonical(url, ignored) for url in urls)
 
 
-def _locations(response: Response) -> set[bytes]:
-    return {location.strip() for location in response.headers.getlist(b"Location")} - {b""}
+def _hops_left(request: Request, options: RedirectOptions) -> int:
+    """By Scrapy's meta keys, in which its meta refresh counts too."""
+    left: int = options.max_hops - request.meta.get("redirect_times", 0)
+    return max(0, min(left, int(request.meta.get("redirect_ttl", left))))
 
 
 def _has_body(response: Response) -> bool:
     if isinstance(response, BodyFileResponse):
         return Path(response.body_file).stat().st_size > 0
     return bool(response.body)
-
-
-def _hop(job: Job, response: Response) -> Request:
-    request, (location, *others) = job.request, _locations(response)
-    changes = {"method": "GET", "body": b""} if _becomes_get(request.method, response.status) else {}
-    try:
-        if others:
-            raise ValueError("there are several that differ")
-        hop = job.copy(url=resolve(location, request.url), **changes)
-    except ValueError as error:
-        shown = redact(location[:200].decode("latin-1"))
-        raise InvalidRedirect(f"{redact(request.url)} has the bad Location {shown!a}: {error}") from None
-    if changes:
-        for name in _BODY_HEADERS:
-            hop.headers.pop(name, None)
-    return hop
-
-
-def _becomes_get(method: str, status: int) -> bool:
-    if status in (301, 302):
-        return method == "POST"
-    return status not in (307, 308) and method not in ("GET", "HEAD")

@@ -1,6 +1,8 @@
 """A Referer for requests that no page led to."""
 
+import re
 from collections.abc import Awaitable, Hashable
+from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
@@ -15,23 +17,29 @@ from foxmw.job import Cause, Fetcher, Job
 from foxmw.meta import IS_ROBOTS, REDIRECT_POLICY, source_of
 from foxmw.middleware.layer import Layer
 from foxmw.middleware.referrers import Policies, referer_under, referer_within_origin
-from foxmw.urls import WEB_SCHEMES, origin_of
+from foxmw.urls import WEB_SCHEMES, origin_of, redact
 
 SEARCH = b"https://www.google.com/search?q="
 PAGES_PER_HOST = 1000
+_BROWSER = re.compile(rb"Mozilla/\d\.\d \(.*(?:Gecko|AppleWebKit|Trident|MSIE)")
+# Bots often add their name or address to a browser's User-Agent. Cubot makes phones.
+_BOT = re.compile(rb"(?<!cu)bot|crawl|spider|scrap|compatible; (?!MSIE)|https?:|www\.|@", re.IGNORECASE)
 
 
-class Page(NamedTuple):
+class LastPage(NamedTuple):
     url: str
     policy: str | None
 
 
-LastPages = dict[tuple[str, Hashable], Page]
+LastPages = dict[tuple[str, Hashable], LastPage]
 """By origin and cookie jar, the most recent last."""
 
 
 class Referer(Layer[RefererOptions]):
-    """A host's first request comes from a search, and later ones from the last page on their origin."""
+    """A host's first request comes from a search, and later ones from the last page on their origin.
+
+    By default this is only for a browser's User-Agent, and a bot sends what Scrapy would.
+    """
 
     section = "referer"
 
@@ -44,7 +52,7 @@ class Referer(Layer[RefererOptions]):
 
     def wrap(self, fetch: Fetcher) -> Fetcher:
         def run(job: Job) -> Awaitable[Response]:
-            # Even where the layer is off, a reused request may not keep a Referer made for another.
+            # A spider may have copied the headers of an earlier request, so this is done even where the layer is off.
             if isinstance(job.request.headers.get(b"Referer"), Added):
                 del job.request.headers[b"Referer"]
             options = self.options_for(job.lane.host, job.lane.skip)
@@ -60,19 +68,21 @@ class Referer(Layer[RefererOptions]):
         key = job.origin.text, request.meta.get("cookiejar")
         unlinked = source_of(request) in ("user", "hop")
         if unlinked and request.method == "GET" and b"Referer" not in request.headers:
-            if page := pages.get(key):
+            if options.first == "auto" and not _is_browser(request.headers.get(b"User-Agent") or b""):
+                self._add(job, self._redirecting_url(job))
+            elif page := pages.get(key):
                 policy = self._policies.for_request(request, page.policy)
                 self._add(job, referer_within_origin(policy, page.url, request))
-            elif not pages and options.first == "search":
+            elif not pages and options.first != "none":
                 self._add(job, self._search(job))
         response = await fetch(job)
         if job.follow_up:
             if job.follow_up.cause is Cause.REDIRECT and (page := pages.get(key)):
                 self._keep_page_policy(job, job.follow_up.request, page)
-        # What is linked but not scheduled is media.
+        # A request that a page led to but that skipped the scheduler is for media, which is not a page.
         elif (unlinked or job.scheduled) and response.status < 400 and not job.fault:
             pages.pop(key, None)
-            pages[key] = Page(request.url, self._policies.of_page(response))
+            pages[key] = LastPage(request.url, self._policies.of_page(response))
             if len(pages) > PAGES_PER_HOST:
                 del pages[next(iter(pages))]
         return response
@@ -84,15 +94,28 @@ class Referer(Layer[RefererOptions]):
         if referer:
             request.headers[b"Referer"] = added(referer, job.origin)
 
+    def _redirecting_url(self, job: Job) -> bytes | None:
+        """What Scrapy sends on a redirect, unless that would show another origin a secret."""
+        if not (urls := job.request.meta.get("redirect_urls")):
+            return None
+        if origin_of(urls[-1]) != job.origin and redact(urls[-1]) != urls[-1]:
+            return None
+        return referer_under(self._policies.for_request(job.request), urls[-1].encode(), job.request)
+
     def _search(self, job: Job) -> bytes | None:
         search, policy = SEARCH + quote(job.origin.host).encode(), self._policies.for_request(job.request)
-        # Scrapy's default hides https addresses from http sites, but this one holds only their own name.
+        # Scrapy's default policy hides https URLs from http sites, but this URL tells a site only its own name.
         if type(policy) is DefaultReferrerPolicy:
             return search
         return referer_under(policy, search, job.request)
 
-    def _keep_page_policy(self, job: Job, hop: Request, page: Page) -> None:
-        """A link within a site may redirect out of it. The last page's policy stands in for its page's."""
+    def _keep_page_policy(self, job: Job, hop: Request, page: LastPage) -> None:
+        """A link may redirect out of its site. The linking page's policy is unknown, so the last page's is used."""
         referer = hop.headers.get(b"Referer")
         if page.policy and referer and origin_of(referer.decode("latin-1")) == job.origin:
             self._policies.recheck(hop, page.policy)
+
+
+@lru_cache(maxsize=256)
+def _is_browser(user_agent: bytes) -> bool:
+    return bool(_BROWSER.match(user_agent)) and not _BOT.search(user_agent)

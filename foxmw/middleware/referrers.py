@@ -18,7 +18,7 @@ from foxmw.urls import split
 
 _LONGEST_REFERRER = 4096
 _HEAD_SIZE = 4096
-_OPEN_TO_OWN_ORIGIN = (DefaultReferrerPolicy, StrictOriginWhenCrossOriginPolicy)
+_FULL_URL_WITHIN_ORIGIN = (DefaultReferrerPolicy, StrictOriginWhenCrossOriginPolicy)
 _META_TAG = re.compile(rb"""<meta(?=[^<>]*\sname=["']?referrer\b)[^<>]*\scontent=["']?([a-z-]+)""", re.IGNORECASE)
 _LEGACY_NAMES = {
     "never": "no-referrer",
@@ -37,7 +37,7 @@ class Policies:
             raise ConfigError(f"REFERRER_POLICY or REFERRER_POLICIES is wrong: {error}") from error
 
     def in_header(self, response: Response) -> str | None:
-        """The last known name in Referrer-Policy. A site never gets to name an import path."""
+        """The last known name in Referrer-Policy. Unlike Scrapy's settings, a site cannot name an import path."""
         if b"Referrer-Policy" not in response.headers:
             return None
         names = b",".join(response.headers.getlist(b"Referrer-Policy")).split(b",")
@@ -82,8 +82,8 @@ def referer_under(policy: ReferrerPolicy, page: bytes, request: Request) -> byte
 
 
 def referer_within_origin(policy: ReferrerPolicy, page: str, request: Request) -> bytes | None:
-    """The same for a page on the request's own origin, in the usual case without the cost of parsing both URLs."""
-    if type(policy) in _OPEN_TO_OWN_ORIGIN and len(page) <= _LONGEST_REFERRER and "#" not in page:
+    """A quicker `referer_under` for a page on the request's own origin: it seldom has to parse the URLs."""
+    if type(policy) in _FULL_URL_WITHIN_ORIGIN and len(page) <= _LONGEST_REFERRER and "#" not in page:
         origin, rest = split(page)
         if page == origin.text + rest:
             return page.encode()

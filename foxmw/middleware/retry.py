@@ -6,7 +6,6 @@ from functools import lru_cache
 from socket import gaierror
 from typing import Any
 
-from scrapy import Request
 from scrapy.core.downloader.handlers.http11 import TunnelError
 from scrapy.exceptions import CannotResolveHostError, DownloadConnectionRefusedError
 from scrapy.http import Response
@@ -22,17 +21,16 @@ from foxmw.errors import FoxmwError, StatusError
 from foxmw.job import Cause, Fetcher, FollowUp, Job
 from foxmw.limits import Limits
 from foxmw.meta import FREE_RETRIES
-from foxmw.middleware.backoff import backoff
 from foxmw.middleware.layer import Layer
 from foxmw.pacing.pushback import retry_after
+from foxmw.retry_policy import RetryPolicy
 from foxmw.transport.errors import NotSent
 from foxmw.urls import redact
 
 logger = logging.getLogger(__name__)
 
-IDEMPOTENT = frozenset({"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"})
-# With these, the server turned the request away without acting on it.
-NOT_ACTED_ON = frozenset({403, 407, 408, 429})
+# foxmw retries these by default and Scrapy does not, so a spider that handles them expects the first answer.
+EXTRA_STATUSES = frozenset({403, 407})
 UNKNOWN_NAME = (CannotResolveHostError, DNSLookupError, gaierror)
 NOT_CONNECTED = (
     *UNKNOWN_NAME,
@@ -46,22 +44,10 @@ NOT_CONNECTED = (
 # Under stock Scrapy, Twisted resends after these by itself.
 STALE_CONNECTION = (RequestNotSent, RequestTransmissionFailed)
 MAX_FREE_RETRIES = 10
-# At a request's first 429, a host counts as serving others if it did so within this many seconds.
+# A request's first 429 is free if the host served another request within this many seconds.
 RECENTLY = 30.0
 
 _load_when: Callable[[Any], Callable[[Response], bool | None]] = lru_cache(maxsize=64)(load_object)
-
-
-def may_repeat(request: Request, status: int, options: RetryOptions, in_crawl: bool) -> bool:
-    """Whether sending the request again cannot do its work twice."""
-    if options.methods is None:
-        return in_crawl or status in NOT_ACTED_ON or request.method in IDEMPOTENT
-    return status in NOT_ACTED_ON or request.method in map(str.upper, options.methods)
-
-
-def allowed_retries(request: Request, default: int) -> int:
-    own: int | None = request.meta.get("max_retry_times")
-    return default if own is None else own
 
 
 class Retry(Layer[RetryOptions]):
@@ -81,6 +67,10 @@ class Retry(Layer[RetryOptions]):
         super().open(context)
         listed = map(load_object, context.settings.getlist("RETRY_EXCEPTIONS"))
         self._errors: tuple[type[Exception], ...] = (*listed, *STALE_CONNECTION)
+        self._extra_statuses = EXTRA_STATUSES - set(map(int, context.settings.getlist("RETRY_HTTP_CODES")))
+
+    def _policy(self, options: RetryOptions) -> RetryPolicy:
+        return RetryPolicy(options, self.context.settings, self.context.spider)
 
     def limit(self, limits: Limits, options: RetryOptions) -> None:
         limits.max_hold = options.max_retry_after
@@ -106,7 +96,7 @@ class Retry(Layer[RetryOptions]):
             options is not None
             and self._has_failed(job, outcome, options)
             and self._may_resend(job, outcome, options)
-            and _has_retries(job, options, self._is_free(job, outcome))
+            and self._has_retries(job, options, self._is_free(job, outcome))
         )
 
     def _has_failed(self, job: Job, outcome: Response | Exception, options: RetryOptions) -> bool:
@@ -120,43 +110,36 @@ class Retry(Layer[RetryOptions]):
                 return verdict
         if outcome.status not in options.statuses:
             return False
-        return outcome.status not in (403, 407) or not self._spider_handles(job.request, outcome.status)
+        is_extra = outcome.status in self._extra_statuses
+        return not (is_extra and self._policy(options).spider_handles(job.request, outcome.status))
 
     def _may_resend(self, job: Job, outcome: Response | Exception, options: RetryOptions) -> bool:
-        if job.request.meta.get("dont_retry"):
-            return False
         # Twisted's TimeoutError is a ConnectError, but handlers also raise it for a slow answer.
-        if isinstance(outcome, NOT_CONNECTED) and not isinstance(outcome, UserError):
-            return True
-        return may_repeat(job.request, _status(outcome), options, self.context.in_crawl)
+        was_sent = not isinstance(outcome, NOT_CONNECTED) or isinstance(outcome, UserError)
+        return self._policy(options).may_repeat(job.request, _status(outcome), was_sent=was_sent)
+
+    def _has_retries(self, job: Job, options: RetryOptions, is_free: bool) -> bool:
+        """A free retry is granted even when the others are used up, unless the limit is 0."""
+        used: int = 0 if is_free else job.original.meta.get("retry_times", 0)
+        return used < self._policy(options).max_retries(job.original)
 
     def _is_free(self, job: Job, outcome: Response | Exception) -> bool:
-        """Whether the host is to blame for the failure, and not the request."""
+        """Whether the retry is not counted, because the host is to blame for the failure and not the request."""
         if job.latency is None:
             return False
         if job.host.down and "circuit_breaker" not in job.lane.skip:
             return True
         clock = self.context.clock
         free, last = job.original.meta.get(FREE_RETRIES, (0, clock.wall() - RECENTLY))
-        # A backoff can be shorter than the downloads that are under way.
+        # Downloads that are still under way have had no chance to succeed since the last 429, so look further back.
         span = max(clock.wall() - last, RECENTLY if job.host.in_flight else 0)
         serves_others = clock.now() - job.host.last_served <= span
         return _status(outcome) == 429 and serves_others and free < MAX_FREE_RETRIES
 
-    def _spider_handles(self, request: Request, status: int) -> bool:
-        """Mirrors Scrapy's HttpErrorMiddleware."""
-        meta, settings = request.meta, self.context.settings
-        if meta.get("handle_httpstatus_all"):
-            return True
-        if "handle_httpstatus_list" in meta:
-            return status in meta["handle_httpstatus_list"]
-        listed = getattr(self.context.spider, "handle_httpstatus_list", settings.getlist("HTTPERROR_ALLOWED_CODES"))
-        return settings.getbool("HTTPERROR_ALLOW_ALL") or status in listed
-
     def _retry_response(self, job: Job, response: Response, options: RetryOptions) -> None:
         if self._may_resend(job, response, options):
             wall, is_free = self.context.clock.wall(), self._is_free(job, response)
-            after = min(retry_after(response, wall), options.max_retry_after)
+            after = self._policy(options).obeyed(retry_after(response, wall))
             self.schedule(job, options, response_status_message(response.status), after=after, is_free=is_free)
             if job.follow_up and response.status == 429:
                 free, _ = job.original.meta.get(FREE_RETRIES, (0, wall))
@@ -177,13 +160,13 @@ class Retry(Layer[RetryOptions]):
         """Gives the job a follow-up, no sooner than `after` seconds from now, unless its retries are used up."""
         meta, context = job.original.meta, self.context
         used = meta.get("retry_times", 0)
-        if not _has_retries(job, options, is_free):
+        if not self._has_retries(job, options, is_free):
             self._give_up(job, used + 1, reason)
             return
         request = job.again()
         request.meta["retry_times"] = used + (not is_free)
         request.priority += meta.get("priority_adjust", context.settings.getint("RETRY_PRIORITY_ADJUST"))
-        delay = max(backoff(options.base_delay, used, options.max_delay, context.random), after)
+        delay = self._policy(options).delay(used, context.random, at_least=after)
         logger.debug("Retrying %s in %.2f s: %s", redact(request.url), delay, reason)
         job.follow(FollowUp(request, Cause.RETRY, delay, reason, error))
 
@@ -200,12 +183,6 @@ class Retry(Layer[RetryOptions]):
             attempts,
             reason,
         )
-
-
-def _has_retries(job: Job, options: RetryOptions, is_free: bool) -> bool:
-    """A free retry needs none left, but a request that is allowed none gets none."""
-    used: int = 0 if is_free else job.original.meta.get("retry_times", 0)
-    return used < allowed_retries(job.original, options.max_retries)
 
 
 def _status(outcome: Response | Exception) -> int:

@@ -83,13 +83,6 @@ ROWS = {
         lambda url: {"/": redirect("/1")} | {f"/{n}": redirect(f"/{n + 1}") for n in range(1, 15)},
         *(ends, ["/15"], ["TooManyRedirects"], {"REDIRECT_MAX_TIMES": 20}),
     ),
-    "bad location": Row(
-        lambda url: {"/": redirect(url().replace("http", "ftp"))},
-        ends,
-        ["HttpError"],
-        ["InvalidRedirect"],
-        use_scrapy("redirect"),
-    ),
     "redirect to itself": Row(lambda url: {"/": [redirect("/"), page()]}, ends, [], ["/"], use_scrapy("redirect")),
     "custom header": Row(
         lambda url: {"/": redirect(url("/far", 1))},
@@ -112,6 +105,7 @@ ROWS = {
             f"https://www.google.com/search?q={address(0)}",
             layers(referer={"enabled": False}),
         ),
+        settings={"USER_AGENT": "Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.0"},
     ),
     "cookie header": Row(
         lambda url: {}, last_header("cookie"), "", "a=1", use_scrapy("cookies"), start=[{"headers": {"Cookie": "a=1"}}]

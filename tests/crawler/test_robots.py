@@ -22,3 +22,9 @@ def test_a_refresh_waits_for_crawl_delay_like_a_page(serve, crawl):
     result = crawl([origin.url(f"/{n}") for n in range(3)], "middleware: {robots_txt: {ttl: 0}}")
     assert len(result.pages) == 3 and len(origin.seen("/robots.txt")) > 1
     assert origin.hits[-1].time - origin.hits[0].time > 0.25 * (len(origin.hits) - 1)
+
+
+def test_a_crawl_accepts_a_longer_delay_than_a_client_and_says_what_it_costs(serve, crawl):
+    origin = serve(site({}), robots="User-agent: *\nCrawl-delay: 120")
+    result = crawl([origin.url()], "middleware: {robots_txt: {enabled: true}, ratelimit: {max_wait: 1s}}")
+    assert "33.3 hours" in result.log and "more than robots_txt.max_crawl_delay" not in result.log

@@ -157,7 +157,7 @@ def test_in_a_crawl_a_lasting_2xx_block_reaches_the_errback_and_another_goes_on(
     origin = serve(answer)
     start = [{"url": origin.url(path), "meta": {"handle_httpstatus_all": True}} for path in ("/200", "/403")]
     result = crawl(start, "middleware: {block_detector: {max_retries: 1, base_delay: 10ms}}")
-    assert (result.paths, len(origin.seen())) == (["/403"], 4)
+    assert (result.paths, len(origin.seen())) == (["/403"], 3)
     assert {"Blocked", "HttpError"} <= result.error_types
 
 
@@ -165,3 +165,20 @@ def test_close_stops_the_spider(serve, crawl):
     origin = serve(lambda hit: Reply(200, CHALLENGE) if hit.path == "/wall" else page("/wall"))
     result = crawl([origin.url()], "middleware: {block_detector: {patterns: [{name: cloudflare, action: close}]}}")
     assert (result.report["reason"], result.paths) == ("blocked:cloudflare", ["/"])
+
+
+def test_a_status_that_the_spider_handles_is_flagged_and_not_retried():
+    request = Request(URL, meta={"handle_httpstatus_list": [403]})
+    response, fetcher = run([BlockDetector(), Retry()], reply(403, CHALLENGE), request)
+    assert (response.flags, len(fetcher.requests)) == (["blocked:cloudflare"], 1)
+
+
+@pytest.mark.parametrize(("status", "attempts"), [(403, 1), (503, 4), (200, 4)])
+def test_an_error_status_that_the_project_leaves_out_is_not_retried(status, attempts):
+    error, fetcher = run({"middleware": {"retry": {"statuses": [503]}}}, reply(status, CHALLENGE))
+    assert (type(error), len(fetcher.requests)) == (Blocked, attempts)
+
+
+def test_the_first_block_is_logged_with_the_key_that_lifts_it(caplog):
+    run(BlockDetector(), WALL)
+    assert sum("block_detector.disable" in message for message in caplog.messages) == 1

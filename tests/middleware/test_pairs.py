@@ -103,7 +103,7 @@ def test_a_page_that_was_too_deep_is_not_seen():
 
 def test_a_retry_sends_the_cookie_that_the_failure_set_and_nothing_piles_up():
     failures = [reply(503, headers={"Set-Cookie": f"try={n}"}) for n in (1, 2)]
-    _, fetcher = run({"/": [*failures, reply()]}, ["/"])
+    _, fetcher = run({"/": [*failures, reply()]}, ["/"], referer={"first": "search"})
     assert sent(fetcher, "Cookie") == [[], [b"try=1"], [b"try=2"]]
     assert [len(values) for values in sent(fetcher, "Referer")] == [1, 1, 1]
 

@@ -10,6 +10,7 @@ from foxmw.job import Cause, FollowUp
 from foxmw.middleware import Redirect
 from foxmw.testing import ScriptedFetcher, reply
 from foxmw.urls import origin_of
+from tests.support.origin import redirect
 from tests.support.virtual import fetch_all, to
 
 START = "https://shop.test/a/b?q"
@@ -37,7 +38,7 @@ def hop(location, url=START, layer=None, **fields):
         ("https:c", "https://shop.test/a/c"),
         ("//bücher.test/é ?é", "https://xn--bcher-kva.test/%C3%A9%20?%C3%A9"),
         (b"/caf\xe9?\xff", "https://shop.test/caf%E9?%FF"),
-        (["/same", "/same"], "https://shop.test/same"),
+        (["/first", "/last", ""], "https://shop.test/last"),
     ],
 )
 def test_a_location_is_resolved_as_in_a_browser(location, url):
@@ -51,8 +52,8 @@ def test_a_fragment_is_inherited(location, end):
 
 @pytest.mark.parametrize(
     "location",
-    ["http://[bad/", "http://x.test:99999/", "file:///x", "javascript:1", "/" + "x" * 70_000, ["/a", "/b"]],
-    ids=range(6),
+    ["http://[bad/", "http://x.test:99999/", "file:///x", "javascript:1", "/" + "x" * 70_000],
+    ids=range(5),
 )
 def test_a_bad_location_is_an_error(location):
     assert isinstance(follow(to(location)), InvalidRedirect)
@@ -130,7 +131,7 @@ def test_hops_are_recorded_in_scrapys_keys():
 
 @pytest.mark.parametrize(
     ("meta", "hops"),
-    [({}, 3), ({"redirect_ttl": 1}, 1), ({"is_robotstxt_request": True, "handle_httpstatus_all": True}, 5)],
+    [({}, 3), ({"redirect_ttl": 1}, 1)],
 )
 def test_a_loop_ends(meta, hops):
     fetcher = ScriptedFetcher(default=to("/loop"))
@@ -176,7 +177,11 @@ SECRET = {"Host", "Cookie", "Authorization", "X-Api-Key", "x-csrf-token"}
         ("http://shop.test/", START, ORDINARY | CUSTOM | SECRET),
         ("http://shop.test/", "https://shop.test:8443/", ORDINARY | CUSTOM),
         (START, "http://shop.test/", ORDINARY | CUSTOM),
-        (START, "https://www.shop.test/", ORDINARY | CUSTOM),
+        (START, "https://www.shop.test/", ORDINARY | CUSTOM | SECRET),
+        ("http://www.shop.test/", START, ORDINARY | CUSTOM | SECRET),
+        (START, "http://www.shop.test/", ORDINARY | CUSTOM),
+        (START, "https://api.shop.test/", ORDINARY | CUSTOM),
+        ("https://github.io/", "https://www.github.io/", ORDINARY),
         (START, "https://other.test/", ORDINARY),
         ("https://a.github.io/", "https://b.github.io/", ORDINARY),
         ("http://one/", "http://two/", ORDINARY),
@@ -229,3 +234,36 @@ def test_a_hop_keeps_the_referer_that_its_policy_allows(target, declared, meta, 
     request = Request(START, headers={"Referer": "https://from.test/page"}, meta=meta)
     answer = to(target, **{"Referrer-Policy": declared})
     assert follow(answer, request).request.headers.get("Referer") == referer
+
+
+def test_a_host_header_follows_the_url_to_www():
+    assert hop("https://www.shop.test/", headers={"Host": "shop.test"}).headers["Host"] == b"www.shop.test"
+
+
+def test_a_dropped_header_is_named_once_and_its_value_never(caplog):
+    requests = [Request(START, headers={"X-Api-Key": "hunter2"}) for _ in range(2)]
+    fetch_all(Redirect(), ScriptedFetcher({START: to("https://other.test/")}), requests)
+    (warning,) = (each.getMessage() for each in caplog.records if each.levelname == "WARNING")
+    assert "X-Api-Key" in warning and "keep_headers" in warning and "hunter2" not in warning
+
+
+@pytest.mark.parametrize("refresh", ["0; url=/c", "3;URL='/c'", '0.5, url = "/c"', "1 /c"])
+def test_a_prompt_refresh_header_is_followed(refresh):
+    assert follow(reply(headers={"Refresh": refresh})).url == "https://shop.test/c"
+
+
+@pytest.mark.parametrize(
+    "refresh", ["30; url=/c", "1", "1;", "0; url=?q", "0; url=app://done", "0; url=http://[bad/", "soon"]
+)
+def test_any_other_refresh_header_leaves_the_page(refresh):
+    assert follow(reply(headers={"Refresh": refresh})).url == START
+
+
+def test_pages_that_refresh_to_each_other_end_in_a_page():
+    script = {"/a/b": reply(headers={"Refresh": "0; url=/c"}), "/c": reply(headers={"Refresh": f"0; url={START}"})}
+    assert fetch_all(Redirect(), ScriptedFetcher(script), [START])[0].url == "https://shop.test/c"
+
+
+def test_a_crawl_gets_the_response_whose_location_is_not_http(serve, crawl):
+    origin = serve(lambda hit: redirect("app://done?code=1"))
+    assert crawl([origin.url()], settings={"HTTPERROR_ALLOWED_CODES": [302]}).paths == ["/"]

@@ -126,3 +126,27 @@ def test_reused_headers_do_not_keep_an_added_one(skip, referer):
 def test_an_unknown_policy_in_the_settings_is_a_config_error():
     with pytest.raises(ConfigError, match="REFERRER_POLICY"):
         Policies(Settings({"REFERRER_POLICY": "no-referer"}))
+
+
+FIREFOX = "Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.0"
+
+
+@pytest.mark.parametrize(
+    ("agent", "is_browser"),
+    [
+        (FIREFOX, True),
+        ("Mozilla/5.0 (Linux; Android 10; CUBOT X30) AppleWebKit/537.36 Chrome/120.0 Mobile Safari/537.36", True),
+        (FIREFOX + " (+https://example.org/about)", False),
+        ("Mozilla/5.0 (compatible; Googlebot/2.1)", False),
+        ("Scrapy/2.20", False),
+    ],
+)
+def test_by_default_only_a_browser_claims_a_search_or_a_last_page(agent, is_browser):
+    referers = sent(*[Request(SHOP + path, headers={"User-Agent": agent}) for path in "12"], first="auto")
+    assert referers == ([SEARCH + "shop.test", SHOP + "1"] if is_browser else [None, None])
+
+
+@pytest.mark.parametrize(("path", "referer"), [("out", SHOP + "out"), ("out?token=1", None)])
+def test_a_bots_hop_names_the_redirecting_url_unless_it_holds_a_secret(path, referer):
+    script = {"/out": reply(302, headers={"Location": "https://other.test/"})}
+    assert sent(SHOP + path, script=script, first="auto") == [None, referer]

@@ -3,10 +3,12 @@ import logging
 import pytest
 from scrapy import Request
 from scrapy import exceptions as scrapy_errors
+from scrapy.settings import Settings
 from twisted.internet import error as twisted_errors
 from twisted.web.client import RequestNotSent, RequestTransmissionFailed
 
 from foxmw import StatusError
+from foxmw.config.load import load_config
 from foxmw.middleware import Retry
 from foxmw.testing import FakeClock, ScriptedFetcher, reply
 from foxmw.transport.errors import ConnectTimeout
@@ -210,3 +212,17 @@ def test_retries_and_giving_up_are_told_without_secrets(caplog):
     ]
     assert [record.levelname for record in caplog.records if "Gave up" in record.message] == ["WARNING"]
     assert "hush" not in caplog.text
+
+
+def test_a_project_that_lists_403_gets_its_many_retries_quickly_even_if_the_spider_handles_it():
+    class Project(Retry):
+        def open(self, context):
+            context.settings.setdict(settings)
+            super().open(context)
+
+    settings = Settings({"RETRY_TIMES": 10, "RETRY_HTTP_CODES": [403]})
+    config, layer, fetcher = load_config({}, settings=settings), Project(), ScriptedFetcher(default=reply(403))
+    layer.configure(config)
+    fetch_all(layer, fetcher, [Request("https://shop.test/", meta={"handle_httpstatus_list": [403]})])
+    assert len(fetcher.times) == 11 and fetcher.times[-1] < 20
+    assert config.middleware.block_detector.max_retries == 10

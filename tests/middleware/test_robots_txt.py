@@ -7,7 +7,6 @@ from scrapy.exceptions import CannotResolveHostError
 
 from foxmw import Client, Interrupted, RobotsDisallowed, RobotsUnreachable, WaitBudgetExceeded
 from foxmw.middleware import Redirect, Retry, RobotsTxt
-from foxmw.middleware.robots_txt.layer import LARGE_FILE
 from foxmw.testing import FakeClock, ScriptedFetcher, reply
 from tests.support.virtual import ending, fetch_all
 
@@ -44,9 +43,9 @@ def fetch_at(layer, fetcher, schedule):
     return outcomes(clock.run(main()))
 
 
-@pytest.mark.parametrize("padding", [0, LARGE_FILE // 2, LARGE_FILE], ids=["small", "medium", "large"])
+@pytest.mark.parametrize("padding", ["", "#" * 5000, "Allow: /x\n" * 6000, "Allow: /*x\n" * 6000], ids=len)
 def test_one_fetch_serves_all_the_pages_that_wait(padding):
-    fetcher = site(reply(200, RULES + "#" * padding, delay=1))
+    fetcher = site(reply(200, RULES + padding, delay=1))
     results = fetch_all(RobotsTxt(), fetcher, [OPEN, PRIVATE] * 20, together=True)
     assert outcomes(results) == [200, RobotsDisallowed] * 20
     assert fetcher.urls == [ROBOTS] + [OPEN] * 20
@@ -229,3 +228,48 @@ def test_closing_interrupts_a_page_that_waits_for_the_file():
     with pytest.raises(Interrupted):
         clock.run(main())
     assert clock.now() == 1
+
+
+def test_unreachable_wait_counts_from_the_first_send():
+    fetcher = site(reply(504, delay=30))
+    fetch_all(RobotsTxt(on_unreachable="allow", unreachable_wait=20), fetcher, [OPEN])
+    assert fetcher.urls == [ROBOTS, OPEN] and fetcher.times == pytest.approx([0, 30])
+
+
+def test_the_file_has_its_own_timeout():
+    fetcher = site(reply(404))
+    fetch_all(RobotsTxt(), fetcher, [Request(OPEN, meta={"download_timeout": 600})])
+    assert fetcher.requests[0].meta["download_timeout"] == 30
+
+
+def through(proxy, url=OPEN):
+    return Request(url, meta={"proxy": f"http://{proxy}.test"})
+
+
+@pytest.mark.parametrize("failure", [ConnectionRefusedError(), reply(407), reply(502)])
+@pytest.mark.parametrize("together", [False, True])
+def test_a_failing_proxy_says_nothing_about_the_site(failure, together):
+    fetcher = site(lambda request: failure if "dead" in request.meta["proxy"] else reply(200, RULES))
+    pages = [through("dead"), through("good"), through("good", PRIVATE)]
+    results = fetch_all(RobotsTxt(), fetcher, pages, together=together)
+    assert outcomes(results)[1:] == [200, RobotsDisallowed]
+    assert times(fetcher, OPEN)[0] == pytest.approx(0 if together else 60)
+
+
+def test_a_site_that_fails_through_every_proxy_is_not_asked_once_for_each():
+    fetcher = site(reply(500))
+    results = fetch_all(RobotsTxt(), fetcher, [through(f"p{n}") for n in range(100)], together=True)
+    assert set(outcomes(results)) == {RobotsUnreachable} and len(fetcher.urls) < 30
+
+
+@pytest.mark.parametrize("urls", [[ROBOTS, OPEN], [OPEN, ROBOTS]])
+def test_a_request_for_the_file_itself_shares_the_download(urls):
+    fetcher = site(reply(200, RULES, delay=1))
+    response = fetch_all(RobotsTxt(), fetcher, urls, together=True)[urls.index(ROBOTS)]
+    assert fetcher.urls == [ROBOTS, OPEN] and response.text == RULES and "is_robotstxt_request" not in response.meta
+
+
+def test_a_long_delay_and_a_failing_file_are_each_logged_once_with_their_key(caplog):
+    fetch_all(RobotsTxt(), site([reply(500), reply(500), reply(200, RULES + "Crawl-delay: 36")]), [OPEN] * 3)
+    failing, slow = (each.getMessage() for each in caplog.records if each.levelname == "WARNING")
+    assert "unreachable_wait" in failing and "10.0 hours" in slow and "crawl_delay" in slow

@@ -8,10 +8,10 @@ from math import ceil, inf
 from random import Random
 
 from foxmw.limits import Limit
-from foxmw.middleware.backoff import backoff
 from foxmw.pacing.backend import Outcome, Pace, Permit
 from foxmw.pacing.learner import learn
 from foxmw.pacing.memory import MemoryBackend
+from foxmw.retry_policy import backoff
 from foxmw.testing import FakeClock
 
 RETRIES, FREE_RETRIES = 3, 10

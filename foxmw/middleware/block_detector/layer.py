@@ -1,5 +1,6 @@
 """Backs off from challenge and denial pages, and keeps them from the spider."""
 
+import logging
 from typing import Any
 
 from scrapy.exceptions import CloseSpider
@@ -11,13 +12,14 @@ from foxmw.context import Context
 from foxmw.errors import BLOCKED, Blocked
 from foxmw.job import Cause, Fetcher, FollowUp, Job
 from foxmw.meta import BLOCK_RETRIES
-from foxmw.middleware.backoff import backoff
 from foxmw.middleware.block_detector.matcher import Matcher
 from foxmw.middleware.block_detector.signature import Signature
 from foxmw.middleware.layer import Layer
-from foxmw.middleware.retry import allowed_retries, may_repeat
 from foxmw.pacing.pushback import retry_after
+from foxmw.retry_policy import RetryPolicy
 from foxmw.urls import DomainMap
+
+logger = logging.getLogger(__name__)
 
 
 class BlockDetector(Layer[BlockDetectorOptions]):
@@ -53,8 +55,13 @@ class BlockDetector(Layer[BlockDetectorOptions]):
         return response
 
     def _act(self, job: Job, response: Response, signature: Signature, options: BlockDetectorOptions) -> None:
-        name, action = signature.name, signature.action
-        self.context.events.about(job, "block", status=response.status, reason=name, detail=action)
+        context, name, status = self.context, signature.name, response.status
+        policy = RetryPolicy(context.config.layers_for(job.lane.host).retry, context.settings, context.spider)
+        action = signature.action
+        # Every spider takes a 200, so listing that status says nothing about blocks.
+        if action == "retry" and status != 200 and policy.spider_handles(job.request, status):
+            action = "flag"
+        context.events.about(job, "block", status=status, reason=name, detail=action)
         response.flags.append(BLOCKED + name)
         if action == "flag" or (signature.passive and (job.follow_up or job.fault)):
             return
@@ -62,33 +69,43 @@ class BlockDetector(Layer[BlockDetectorOptions]):
         if signature.passive:
             return
         if action == "close":
-            raise CloseSpider(BLOCKED + name) if self.context.in_crawl else job.fault
+            raise CloseSpider(BLOCKED + name) if context.in_crawl else job.fault
+        if policy.excludes(status):
+            return
+        self._warn_once(job, name)
         if job.latency is not None:
-            # The request's own wait doubles, but not the host's: one blocked URL may not stall the rest.
-            self.context.hold(job.host, options.base_delay)
+            # The request's own wait doubles, but not the host's: one blocked URL must not stall the rest.
+            context.hold(job.host, options.base_delay)
         if job.follow_up and job.follow_up.cause is Cause.HOOK:
             return
-        # This replaces a follow-up of Retry or Redirect even with none, or their attempts would add to ours.
-        job.follow_up = self._retry(job, response, name, options)
-        if job.follow_up is None and 200 <= response.status < 300:
+        # A follow-up from Retry or Redirect is discarded, or their attempts would add to those for the block.
+        job.follow_up = self._retry(job, response, name, options, policy)
+        if job.follow_up is None and 200 <= status < 300:
             response.request = response.request or job.request
             raise job.fault
 
-    def _retry(self, job: Job, response: Response, name: str, options: BlockDetectorOptions) -> FollowUp | None:
-        context, meta = self.context, job.request.meta
-        retry = context.config.layers_for(job.lane.host).retry
-        retries = meta.get(BLOCK_RETRIES, 0)
-        if (
-            meta.get("dont_retry")
-            or retries >= allowed_retries(job.request, options.max_retries)
-            or not may_repeat(job.request, response.status, retry, context.in_crawl)
-        ):
+    def _warn_once(self, job: Job, name: str) -> None:
+        warned: set[str] = job.host.state.setdefault(self.section, set())
+        if name not in warned:
+            warned.add(name)
+            logger.warning(
+                "%s answered with a block page (%s). Such pages slow the host and are kept from the callback. "
+                "If it is an ordinary page, list the pattern in block_detector.disable.",
+                job.origin.text,
+                name,
+            )
+
+    def _retry(
+        self, job: Job, response: Response, name: str, options: BlockDetectorOptions, policy: RetryPolicy
+    ) -> FollowUp | None:
+        used, allowed = job.request.meta.get(BLOCK_RETRIES, 0), policy.max_retries(job.request, options.max_retries)
+        if used >= allowed or not policy.may_repeat(job.request, response.status):
             return None
         request = job.again()
-        request.meta[BLOCK_RETRIES] = retries + 1
-        delay = backoff(options.base_delay, retries, max(retry.max_delay, options.base_delay), context.random)
-        asked = min(retry_after(response, context.clock.wall()), retry.max_retry_after)
-        return FollowUp(request, Cause.BLOCK, max(delay, asked), BLOCKED + name)
+        request.meta[BLOCK_RETRIES] = used + 1
+        asked = policy.obeyed(retry_after(response, self.context.clock.wall()))
+        delay = policy.delay(used, self.context.random, base=options.base_delay, at_least=asked)
+        return FollowUp(request, Cause.BLOCK, delay, BLOCKED + name)
 
 
 def _body_of(job: Job, response: Response) -> bytes | None:

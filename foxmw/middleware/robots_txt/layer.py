@@ -1,7 +1,9 @@
 """Obeys robots.txt."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
 from functools import lru_cache
@@ -18,19 +20,26 @@ from foxmw.context import Context
 from foxmw.job import Cause, Fetcher, FollowUp, Job
 from foxmw.limits import Limits
 from foxmw.meta import IS_ROBOTS
-from foxmw.middleware.backoff import backoff
+from foxmw.middleware.hops import STANDARD_STATUSES, Hops, location_of
 from foxmw.middleware.layer import Layer
 from foxmw.middleware.retry import UNKNOWN_NAME
-from foxmw.middleware.robots_txt.request import next_hop, robots_request
+from foxmw.middleware.robots_txt.request import asks_for_robots, robots_request
 from foxmw.middleware.robots_txt.rules import Rules
+from foxmw.retry_policy import backoff
 from foxmw.tasks import Tasks
 from foxmw.urls import WEB_SCHEMES, redact
+
+logger = logging.getLogger(__name__)
 
 NO_RULES = Rules(b"")
 # Larger files are parsed off the event loop. Smaller ones are often the same on many hosts.
 SMALL_FILE = 4096
-# In a larger file, one look-up can take milliseconds, so that leaves the event loop too.
-LARGE_FILE = 64 * 1024
+MAX_HOPS = 5
+# When robots.txt has failed through this many proxies, the site is to blame.
+MAX_PROXIES = 20
+CRAWL_MAX_DELAY, CLIENT_MAX_DELAY = 300.0, 60.0
+# A Crawl-delay above this many seconds is logged as a warning.
+LONG_DELAY = 10.0
 LONGEST_BACKOFF = 30.0
 # A postponed page waits by the wall clock, and may come back a moment early.
 SLACK = 0.001
@@ -46,14 +55,28 @@ class _Site:
 
     rules: Rules | None = None
     expires: float = -inf
-    fetching: "asyncio.Task[Exception | None] | None" = None
+    """When to ask for the file again."""
+    fetching: "asyncio.Task[Response | Exception | None] | None" = None
     max_wait: float | None = None
-    """That of the page which began the fetch."""
+    """The `max_wait` of the page that began the fetch."""
     failures: int = 0
-    failing_since: float = 0.0
+    first_sent: float | None = None
+    """When the file was first asked for, since the last success or the last time that it was given up on."""
+    failed_proxies: tuple[str | None, ...] = ()
+    """The proxies through which it failed. None stands for a direct connection."""
     unreachable: str = ""
-    """Once the asking has ended without rules: why."""
+    """Why the file was given up on, if it was."""
     delay: float = 0.0
+    logged_delay: float = 0.0
+
+    @property
+    def is_to_blame(self) -> bool:
+        """Whether the failures are the site's own, and not just those of some proxies."""
+        return None in self.failed_proxies or len(self.failed_proxies) >= MAX_PROXIES
+
+    def is_worth_trying(self, proxy: str | None) -> bool:
+        """Whether a file that failed so far may still be reached through this proxy."""
+        return self.rules is None and proxy not in self.failed_proxies and len(self.failed_proxies) < MAX_PROXIES
 
 
 class RobotsTxt(Layer[RobotsOptions]):
@@ -67,7 +90,7 @@ class RobotsTxt(Layer[RobotsOptions]):
 
     def open(self, context: Context) -> None:
         super().open(context)
-        self._tasks = Tasks()
+        self._tasks, self._hops = Tasks(), Hops(context.settings)
 
     async def close(self) -> None:
         for task in self._tasks:
@@ -76,7 +99,7 @@ class RobotsTxt(Layer[RobotsOptions]):
 
     def wrap(self, fetch: Fetcher) -> Fetcher:
         obey = super().wrap(fetch)
-        return lambda job: _send_robots(job, fetch, self.context) if job.request.meta.get(IS_ROBOTS) else obey(job)
+        return lambda job: self._send_robots(job, fetch) if job.request.meta.get(IS_ROBOTS) else obey(job)
 
     def limit(self, limits: Limits, options: RobotsOptions) -> None:
         for site in limits.host.state.get(self.section, {}).values():
@@ -87,22 +110,31 @@ class RobotsTxt(Layer[RobotsOptions]):
 
     def _limit_without_rules(self, limits: Limits, site: _Site, options: RobotsOptions) -> None:
         now = self.context.clock.now()
-        if not site.unreachable and (site.fetching or site.failures):
-            # The rest of the host's requests are better off waiting in the queue.
+        if not (site.is_to_blame or limits.host.held_until > now):
+            # A page with another proxy must get its turn, so only a fetch in progress keeps pages in the queue.
+            if site.fetching:
+                limits.wait(0, self.section, single=True)
+        elif not site.unreachable and (site.fetching or site.failures):
+            # In the queue, the host's other requests take up none of CONCURRENT_REQUESTS while they wait.
             limits.wait(max(site.expires - now, 0), self.section, single=bool(site.fetching))
         elif options.on_unreachable == "refuse" and all(
             each.rules is None and each.unreachable and now < each.expires
             for each in limits.host.state[self.section].values()
         ):
-            # The queue lets them out to be refused. Behind a Retry-After, they would outlast each verdict.
+            # Release the queued pages now, to be refused. If they waited out a Retry-After, the file would be
+            # due again by then, and they would never end.
             limits.max_wait = 0
 
     async def handle(self, job: Job, fetch: Fetcher, options: RobotsOptions) -> Response:
         if job.origin.scheme in WEB_SCHEMES and job.origin.host:
             sites: dict[str, _Site] = job.host.state.setdefault(self.section, {})
             site = sites.get(job.origin.text) or sites.setdefault(job.origin.text, _Site())
-            if self.context.clock.now() + SLACK >= site.expires:
-                await self._refresh(job, site, options)
+            is_due = self.context.clock.now() + SLACK >= site.expires
+            while is_due or site.is_worth_trying(job.request.meta.get("proxy")):
+                response, is_due = await self._refresh(job, site, options), False
+                # After any other status, the spider's own headers or retries may do better.
+                if response is not None and response.status in (200, 404) and asks_for_robots(job):
+                    return response.replace(request=job.request)
             if site.rules is None:
                 self._go_without_rules(job, site, options)
             elif site.rules is not NO_RULES:
@@ -114,19 +146,32 @@ class RobotsTxt(Layer[RobotsOptions]):
 
     async def _check(self, job: Job, site: _Site, rules: Rules, options: RobotsOptions) -> None:
         url, agent = job.request.url, self._agent(job, options)
-        is_large = rules.size > LARGE_FILE
-        if not (await asyncio.to_thread(rules.allowed, url, agent) if is_large else rules.allowed(url, agent)):
+        is_slow = rules.is_slow(url, agent)
+        if not (await asyncio.to_thread(rules.allowed, url, agent) if is_slow else rules.allowed(url, agent)):
             raise errors.RobotsDisallowed(
                 f"Forbidden by robots.txt: {redact(url)}. robots_txt.enabled switches the check off."
             )
         if asked := rules.crawl_delay(agent):
-            if (delay := _delay_to_keep(asked, options)) is None:
+            if (delay := self._delay_to_keep(asked, options)) is None:
                 raise errors.WaitBudgetExceeded(
-                    f"{job.origin.text} asks for a Crawl-delay of {asked:g} s, more than robots_txt.max_crawl_delay.",
+                    f"{job.origin.text} asks for a Crawl-delay of {asked:g} s, more than robots_txt.max_crawl_delay. "
+                    "robots_txt.crawl_delay: clamp or ignore would go on.",
                     asked,
                 )
+            if delay > site.logged_delay:
+                site.logged_delay = delay
+                _log_delay(job, asked, delay)
             site.delay = max(site.delay, delay)
             job.host.keep(self.context.clock.now() + 2 * site.delay)
+
+    def _delay_to_keep(self, asked: float, options: RobotsOptions) -> float | None:
+        """None if the site asks for too much."""
+        if options.crawl_delay == "ignore":
+            return 0.0
+        longest = options.max_crawl_delay
+        if longest is None:
+            longest = CRAWL_MAX_DELAY if self.context.in_crawl else CLIENT_MAX_DELAY
+        return None if asked > longest and options.crawl_delay == "obey" else min(asked, longest)
 
     def _go_without_rules(self, job: Job, site: _Site, options: RobotsOptions) -> None:
         if not site.unreachable:
@@ -142,7 +187,8 @@ class RobotsTxt(Layer[RobotsOptions]):
                 "robots_txt.on_unreachable: allow would go on without it."
             )
 
-    async def _refresh(self, job: Job, site: _Site, options: RobotsOptions) -> None:
+    async def _refresh(self, job: Job, site: _Site, options: RobotsOptions) -> Response | None:
+        """Starts a fetch of the file or joins the one in progress. Returns its response, unless it failed."""
         if site.fetching is None:
             # Its own task, so that cancelling one page does not fail the others that wait.
             site.fetching, site.max_wait = self._tasks.spawn(self._fetch(job, site, options)), job.meta.max_wait
@@ -150,23 +196,28 @@ class RobotsTxt(Layer[RobotsOptions]):
         await asyncio.wait([task])
         if task.cancelled():
             raise errors.Interrupted(f"Closed while waiting for {job.origin.text}/robots.txt")
-        # One page's impatience may not fail another.
-        if (error := task.result()) and max_wait == job.meta.max_wait:
-            raise copy(error)
+        outcome = task.result()
+        if not isinstance(outcome, Exception):
+            return outcome
+        # The fetch ran under the first page's max_wait, which must not fail a page that has another.
+        if max_wait == job.meta.max_wait:
+            raise copy(outcome)
+        return None
 
-    async def _fetch(self, job: Job, site: _Site, options: RobotsOptions) -> Exception | None:
-        """Updates the site. Returns an error that the waiting pages must raise."""
+    async def _fetch(self, job: Job, site: _Site, options: RobotsOptions) -> Response | Exception | None:
+        """Updates the site. Returns the response if it is usable, or an error that the waiting pages must raise."""
         try:
-            response = await self.context.send(robots_request(job))
+            response = await self.context.send(robots_request(job, options.timeout))
             self.context.events.about(job, "robots", status=response.status)
-            if _is_failure(response):
-                self._failed(job, site, options, f"status {response.status}")
+            if why := self._failure_in(response):
+                self._failed(job, site, options, why)
             else:
                 await self._adopt(job, site, options, response)
+                return response
         except PACING_ERRORS as error:
             return error
         except IgnoreRequest:
-            # Too many redirects, or one that may not be followed: RFC 9309 counts that as no file.
+            # Such as a redirect that the guard refuses. RFC 9309 counts a file that is unavailable as no rules.
             self._succeeded(site, NO_RULES, 0.0, options)
         except Exception as error:
             self.context.events.about(job, "robots", reason=str(type(error)))
@@ -185,37 +236,68 @@ class RobotsTxt(Layer[RobotsOptions]):
             asked = await asyncio.to_thread(rules.crawl_delay, agent)
         if self.on_parsed:
             await self.on_parsed(rules, job.request, response)
-        self._succeeded(site, rules, _delay_to_keep(asked, options) or 0.0, options)
+        self._succeeded(site, rules, self._delay_to_keep(asked, options) or 0.0, options)
 
     def _succeeded(self, site: _Site, rules: Rules, delay: float, options: RobotsOptions) -> None:
         site.rules, site.expires = rules, self.context.clock.now() + options.ttl
         site.failures, site.unreachable, site.delay = 0, "", delay
+        site.first_sent, site.failed_proxies = None, ()
 
     def _failed(self, job: Job, site: _Site, options: RobotsOptions, why: str, *, unknown_name: bool = False) -> None:
         now, retry = self.context.clock.now(), self.context.config.layers_for(job.lane.host).retry
-        if not site.failures:
-            site.failing_since, site.unreachable = now, ""
+        if not site.failures and now + SLACK >= site.expires:
+            site.unreachable, site.failed_proxies = "", ()
+        if (proxy := job.request.meta.get("proxy")) not in site.failed_proxies:
+            site.failed_proxies = (*site.failed_proxies, proxy)[-MAX_PROXIES:]
+        if site.unreachable:
+            site.first_sent = None
+            return  # One more proxy has failed since the file was given up on.
+        if site.first_sent is None:
+            site.first_sent = now
         site.failures += 1
-        deadline = site.failing_since + options.unreachable_wait
+        deadline = site.first_sent + options.unreachable_wait
         out_of_retries = unknown_name and site.failures > (retry.max_retries if retry.enabled else 0)
         if site.rules is not None or now + SLACK >= deadline or out_of_retries:
             site.failures, site.unreachable, site.expires = 0, why, now + options.unreachable_wait
+            site.first_sent = None
         else:
+            if site.failures == 1 and not unknown_name:
+                message = "%s/robots.txt failed (%s). Its pages wait for up to %g s (robots_txt.unreachable_wait)."
+                logger.warning(message, job.origin.text, why, options.unreachable_wait)
             # A floor, so that a short retry.base_delay does not hammer a failing host for the whole wait.
             base = retry.base_delay if unknown_name else max(retry.base_delay, DEFAULTS.retry.base_delay)
             site.expires = min(now + backoff(base, site.failures - 1, LONGEST_BACKOFF, self.context.random), deadline)
         job.host.keep(site.expires + options.unreachable_wait)
 
+    async def _send_robots(self, job: Job, fetch: Fetcher) -> Response:
+        """Handles the layer's own request on its way through the chain."""
+        job.limits.append(_keep_delays)
+        job.before_send.append(self._note_send)
+        response = await fetch(job)
+        if self._failure_in(response):
+            job.fault = errors.StatusError(response)  # Or the HTTP cache would store the failure.
+        elif (
+            job.follow_up is None
+            and response.status in STANDARD_STATUSES
+            and job.request.meta.get("redirect_times", 0) < MAX_HOPS
+            and (location := location_of(response))
+        ):
+            # RFC 9309 asks for this even of a crawler that follows no other redirect.
+            with suppress(errors.InvalidRedirect):
+                job.follow(FollowUp(self._hops.build(job, response, location), Cause.REDIRECT))
+        return response
 
-async def _send_robots(job: Job, fetch: Fetcher, context: Context) -> Response:
-    """The layer's own request, on its way through the chain."""
-    job.limits.append(_keep_delays)
-    response = await fetch(job)
-    if _is_failure(response):
-        job.fault = errors.StatusError(response)  # Or the HTTP cache would repeat it for good.
-    elif job.follow_up is None and (hop := next_hop(job, response, context.settings)):
-        job.follow(FollowUp(hop, Cause.REDIRECT))
-    return response
+    def _note_send(self, job: Job) -> None:
+        site = job.host.state.get(self.section, {}).get(job.origin.text)
+        if site and site.fetching and site.first_sent is None:
+            site.first_sent = self.context.clock.now()
+
+    def _failure_in(self, response: Response) -> str:
+        """Why the response leaves the rules unknown, if it does. A 407 comes from a proxy, not from the site."""
+        if response.status >= 500 or response.status in (407, 429):
+            return f"status {response.status}"
+        is_partial = response.status < 300 and "dataloss" in response.flags
+        return "cut short" if is_partial and self.context.settings.getbool("DOWNLOAD_FAIL_ON_DATALOSS") else ""
 
 
 def _keep_delays(limits: Limits) -> None:
@@ -223,14 +305,13 @@ def _keep_delays(limits: Limits) -> None:
         limits.own.space(site.delay)
 
 
-def _is_failure(response: Response) -> bool:
-    return response.status >= 500 or response.status == 429
-
-
-def _delay_to_keep(asked: float, options: RobotsOptions) -> float | None:
-    """None if the site asks for too much."""
-    if options.crawl_delay == "ignore":
-        return 0.0
-    if asked > options.max_crawl_delay and options.crawl_delay == "obey":
-        return None
-    return min(asked, options.max_crawl_delay)
+def _log_delay(job: Job, asked: float, kept: float) -> None:
+    logger.log(
+        logging.WARNING if kept > LONG_DELAY else logging.INFO,
+        "%s asks for a Crawl-delay of %g s. At %g s a page, 1,000 pages take %s. "
+        "robots_txt.crawl_delay: ignore lifts it.",
+        job.origin.text,
+        asked,
+        kept,
+        f"{kept / 3.6:.1f} hours" if kept >= 3.6 else f"{kept / 0.06:.1f} minutes",
+    )

@@ -1,44 +1,36 @@
-"""The request for a robots.txt, and its redirects."""
-
-from contextlib import suppress
+"""The request for a robots.txt."""
 
 from scrapy import Request
-from scrapy.http import Response
 from scrapy.http.request import NO_CALLBACK
-from scrapy.settings import BaseSettings
 
 from foxmw.job import Job
 from foxmw.meta import IS_ROBOTS, SOURCE
-from foxmw.middleware.hops import STANDARD_STATUSES, prepare_hop, resolve
 
 MAX_DOWNLOAD = 32 * 1024 * 1024
-ROBOTS_HOPS = 5
-# robots.txt takes the page's route.
-_ROUTE_KEYS = ("proxy", "proxy_headers", "bindaddress", "download_handler", "download_timeout", "impersonate")
+# Copied from the page, so that robots.txt is reached in the same way.
+_ROUTE_KEYS = ("proxy", "proxy_headers", "bindaddress", "download_handler", "impersonate")
 _ROUTE_HEADERS = (b"Host", b"User-Agent", b"Proxy-Authorization")
-_SKIPPED_LAYERS = ("dedup", "deltafetch", "circuit_breaker", "referer", "block_detector", "retry")
+_SKIPPED_LAYERS = ("dedup", "deltafetch", "circuit_breaker", "referer", "block_detector", "redirect", "retry")
 
 
-def robots_request(job: Job) -> Request:
+def robots_request(job: Job, timeout: float) -> Request:
     """Asks for the robots.txt that governs a page."""
     page = job.request
     meta = {key: page.meta[key] for key in _ROUTE_KEYS if key in page.meta}
     meta |= dict.fromkeys((IS_ROBOTS, "dont_obey_robotstxt", "dont_retry", "allow_offsite"), True)
-    meta |= {"download_maxsize": MAX_DOWNLOAD, SOURCE: "page"}
+    meta |= {"download_maxsize": MAX_DOWNLOAD, "download_timeout": timeout, SOURCE: "page"}
+    # An error page that is cut short still has its status.
+    meta["download_fail_on_dataloss"] = False
     meta["foxmw"] = {"skip": _SKIPPED_LAYERS, "max_wait": job.meta.max_wait}
     headers = {name: page.headers[name] for name in _ROUTE_HEADERS if name in page.headers}
-    # What is withheld from the page, such as a default header's secret after a redirect, is withheld here too.
+    # A header without a value keeps Scrapy from adding its default, which after a redirect may be a secret.
     headers |= {name: None for name, values in page.headers.items() if not values}
     return Request(f"{job.origin.text}/robots.txt", NO_CALLBACK, headers=headers, meta=meta)
 
 
-def next_hop(job: Job, response: Response, settings: BaseSettings) -> Request | None:
-    """Where a robots.txt has moved. RFC 9309 asks for this even of a crawler that follows no other redirect."""
-    done = job.request.meta.get("redirect_times", 0)
-    if response.status in STANDARD_STATUSES and done < ROBOTS_HOPS and (location := response.headers.get(b"Location")):
-        with suppress(ValueError):
-            url = resolve(location, job.request.url)
-            hop = job.copy(url=url, meta={**job.original.meta, "redirect_times": done + 1})
-            prepare_hop(job.request, hop, response, (), settings)
-            return hop
-    return None
+def asks_for_robots(job: Job) -> bool:
+    """Whether the spider itself asks for robots.txt, as a SitemapSpider does."""
+    request = job.request
+    return (
+        request.url == f"{job.origin.text}/robots.txt" and request.method == "GET" and "body_file" not in request.meta
+    )
