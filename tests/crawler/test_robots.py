@@ -28,3 +28,9 @@ def test_a_crawl_accepts_a_longer_delay_than_a_client_and_says_what_it_costs(ser
     origin = serve(site({}), robots="User-agent: *\nCrawl-delay: 120")
     result = crawl([origin.url()], "middleware: {robots_txt: {enabled: true}, ratelimit: {max_wait: 1s}}")
     assert "33.3 hours" in result.log and "more than robots_txt.max_crawl_delay" not in result.log
+
+
+def test_a_start_request_for_robots_txt_shares_the_download(serve, crawl):
+    origin = serve(site({}), robots="User-agent: *\nDisallow: /private")
+    result = crawl([origin.url(path) for path in ("/robots.txt", "/a", "/private")], settings={"ROBOTSTXT_OBEY": True})
+    assert result.paths == ["/a", "/robots.txt"] and [hit.path for hit in origin.hits] == ["/robots.txt", "/a"]
