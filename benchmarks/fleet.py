@@ -14,7 +14,7 @@ from redis import Redis
 from foxmw.clock import Clock
 from foxmw.limits import Limit
 from foxmw.pacing.backend import Outcome
-from foxmw.pacing.redis import RedisBackend
+from foxmw.pacing.shared.redis import RedisBackend
 from tests.support.crawl import Crawl
 from tests.support.fleet import redis_config, script_calls
 from tests.support.origin import Origin, busiest, site, wait_until

@@ -17,9 +17,8 @@ from foxmw.config.watch import watch
 from foxmw.context import Context
 from foxmw.errors import Interrupted, LimiterUnavailable, Skipped, classify
 from foxmw.events import Events
-from foxmw.idle import IdleMap
 from foxmw.job import Cause, Fetcher, FollowUp, Job
-from foxmw.limits import Host
+from foxmw.limits import Host, IdleMap
 from foxmw.meta import IS_ROBOTS, NOT_BEFORE, SOURCE, source_of
 from foxmw.middleware.layer import Layer
 from foxmw.pacing.gate import Gate
@@ -126,6 +125,7 @@ class Driver:
         if follow_up.delay:
             now = self.context.clock.wall()
             request.meta[NOT_BEFORE] = (now, now + follow_up.delay)
+            self.gate.long_waits.log(job.host, "backoff", follow_up.delay)
         if follow_up.cause in (Cause.RETRY, Cause.BLOCK):
             self.events.about(job, "retry", status=status, seconds=follow_up.delay, reason=follow_up.reason)
         elif follow_up.cause is Cause.REDIRECT:

@@ -1,31 +1,81 @@
-"""The terms that decide when a request may go. Layers add them, and the gate reads them."""
+"""The limits on a request, and what is known of its host. Layers add limits, and the gate keeps them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import inf
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from scrapy import Request
 from xxhash import xxh3_64_hexdigest
 
+from foxmw.clock import Clock
 from foxmw.config.schema import Pacing, RequestOptions
+
+
+class Forgettable(Protocol):
+    def binds(self, now: float) -> bool:
+        """Whether forgetting this would change a decision."""
+
+
+V = TypeVar("V", bound=Forgettable)
+
+
+class IdleMap(Generic[V]):
+    """Creates entries on demand and forgets idle ones, so that memory stays flat over any number of hosts.
+
+    It keeps every entry that still binds, and the `keep` most recently used.
+    """
+
+    def __init__(self, create: Callable[[str], V], clock: Clock, keep: int = 10_000) -> None:
+        self._create, self._clock, self._keep = create, clock, keep
+        self._sweep_at = 2 * keep
+        self.entries: dict[str, V] = {}
+
+    def __getitem__(self, key: str) -> V:
+        # Taking the entry out and putting it back keeps the dict in order of use.
+        entry = self.entries.pop(key, None)
+        if entry is None:
+            if len(self.entries) >= self._sweep_at:
+                self._sweep()
+            entry = self._create(key)
+        self.entries[key] = entry
+        return entry
+
+    def _sweep(self) -> None:
+        now = self._clock.now()
+        for key in list(self.entries)[: -self._keep]:
+            if not self.entries[key].binds(now):
+                del self.entries[key]
+        self._sweep_at = max(2 * self._keep, len(self.entries) * 3 // 2)
 
 
 class Host:
     """What this process knows of one host. Times are `Clock.now()`."""
 
-    __slots__ = ("down", "held_until", "in_flight", "keep_until", "last_served", "name", "state", "users")
+    __slots__ = (
+        "down", "held_by", "held_until", "in_flight", "keep_until", "last_served", "name", "state", "trips", "users",
+    )  # fmt: skip
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.state: dict[str, Any] = {}
-        """Each layer's own notes, under its name. They are dropped with an idle host."""
+        """Each layer's own state, under its name. It is dropped with an idle host."""
         self.in_flight = 0
         self.down = False
         """Set while the circuit breaker is open: a failure then costs a request no retry."""
         self.users = 0
         """Jobs and queue lanes that need this state."""
         self.held_until = self.keep_until = self.last_served = -inf
+        self.held_by = ""
+        """The config key or the call that set the hold."""
+        self.trips = (0.0, 0.0)
+        """Seconds that the last two requests took from the queue to the gate, if they were slow."""
+
+    @property
+    def head_start(self) -> float:
+        """Seconds by which a request should leave the queue early, to reach the gate in time."""
+        # The shorter trip, since one alone may have waited for robots.txt.
+        return min(self.trips)
 
     def keep(self, until: float) -> None:
         """Keeps the state, however idle the host is."""
@@ -61,7 +111,7 @@ class Lane(NamedTuple):
 class Limit:
     """The terms on one budget: a host, a shared domain, a slot or a scope. Zero means no limit.
 
-    Each method only ever tightens, so terms combine by the strictest and never by their product.
+    Each method can only tighten the limit, so the strictest term wins and delays never add up.
     """
 
     budget: str
@@ -77,6 +127,8 @@ class Limit:
     rest_max: float = 0.0
     quota: int = 0
     window: float = 0.0
+    more_quotas: tuple[tuple[int, float], ...] = field(default=(), compare=False, repr=False)
+    """Quotas with shorter windows. The gate gives each a budget of its own, so a backend ignores this."""
 
     def cap(self, concurrency: int) -> None:
         if concurrency and not 0 < self.concurrency < concurrency:
@@ -85,14 +137,24 @@ class Limit:
     def space(self, least: float, most: float = 0.0) -> None:
         self.delay, self.delay_max = max(self.delay, least), max(self.delay_max, least, most)
 
+    def ration(self, requests: int, window: float) -> None:
+        """Adds a quota: at most `requests` in any `window` seconds."""
+        if not self.quota or window == self.window:
+            self.quota, self.window = min(self.quota or requests, requests), window
+        elif window < self.window:
+            self.more_quotas += ((requests, window),)
+        else:
+            # The longest window stays on this budget, so that its history outlasts an edit of the others.
+            self.more_quotas += ((self.quota, self.window),)
+            self.quota, self.window = requests, window
+
     def pace(self, pacing: Pacing, *, with_delay: bool = True) -> None:
         """Adds a config section's bucket, quota and delay."""
         if rate := pacing.rate:
             self.burst = min(self.burst or inf, pacing.burst_size)
             self.rate = min(self.rate or inf, rate)
         if quota := pacing.quota:
-            self.quota = min(self.quota or quota.requests, quota.requests)
-            self.window = max(self.window, quota.window)
+            self.ration(quota.requests, quota.window)
         if with_delay and (least := pacing.min_delay):
             most = least * (1 + pacing.jitter)
             if pacing.spacing == "send":
@@ -116,18 +178,7 @@ class Limit:
 class Limits:
     """All the terms on one request, as they stand now."""
 
-    __slots__ = (
-        "budgets",
-        "domain",
-        "host",
-        "lane",
-        "max_hold",
-        "max_wait",
-        "own",
-        "pause",
-        "paused_by",
-        "single",
-    )
+    __slots__ = ("budgets", "domain", "host", "lane", "max_hold", "max_wait", "own", "pause", "paused_by", "single")
 
     def __init__(self, lane: Lane, host: Host, domain: str | None, max_hold: float) -> None:
         self.lane, self.host, self.domain = lane, host, domain

@@ -6,6 +6,8 @@ from pathlib import Path
 from foxmw.driver import Driver
 from foxmw.errors import StateError
 from foxmw.files import write_atomically
+from foxmw.limits import Lane
+from foxmw.pacing.long_waits import HOLD_CAP
 
 VERSION = 1
 
@@ -17,16 +19,21 @@ def load_holds(path: Path, driver: Driver) -> None:
         saved = json.loads(path.read_bytes())
         if saved["version"] != VERSION:
             raise ValueError(f"version {saved['version']}")
-        holds = {name: float(until) for name, until in saved["holds"].items()}
+        # The clock may have stepped back, and a hold must not grow by that.
+        wall = max(driver.context.clock.wall(), saved.get("saved_at", 0))
+        causes = saved.get("set_by", {})
+        holds = {name: (until - wall, causes.get(name, HOLD_CAP)) for name, until in saved["holds"].items()}
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise StateError(f"{path} is damaged, or was written by a newer foxmw ({error})") from error
-    clock, longest = driver.context.clock, driver.context.config.middleware.retry.max_retry_after
-    for name, until in holds.items():
-        driver.hosts[name].held_until = clock.now() + min(until - clock.wall(), longest)
+    for name, (seconds, set_by) in holds.items():
+        host = driver.hosts[name]
+        longest = driver.gate.limits(Lane(name), host, ()).max_hold if set_by == HOLD_CAP else seconds
+        host.held_until, host.held_by = driver.context.clock.now() + min(seconds, longest), set_by
 
 
 def save_holds(path: Path, driver: Driver) -> None:
     now, wall = driver.context.clock.now(), driver.context.clock.wall()
-    hosts = driver.hosts.entries.values()
-    holds = {host.name: wall + host.held_until - now for host in hosts if host.held_until > now}
-    write_atomically(path, json.dumps({"version": VERSION, "holds": holds}).encode())
+    held = [host for host in driver.hosts.entries.values() if host.held_until > now]
+    holds = {host.name: wall + host.held_until - now for host in held}
+    saved = {"version": VERSION, "saved_at": wall, "holds": holds, "set_by": {host.name: host.held_by for host in held}}
+    write_atomically(path, json.dumps(saved).encode())

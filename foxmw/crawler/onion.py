@@ -88,7 +88,7 @@ class Onion:
             sound = not (job.fault or (isinstance(result, Request) and result.url == request.url))
             return result
         finally:
-            self._driver.gate.forecast.drop_claim(request)
+            self._driver.gate.reservations.release(request)
             if job and job.lane.slot and not had_slot:
                 job.host.state[LATE_SLOTS] = True
             if job and self._cache:

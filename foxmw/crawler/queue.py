@@ -17,19 +17,16 @@ from foxmw.crawler.wire import LATE_SLOTS
 from foxmw.errors import ConfigError
 from foxmw.events import Event
 from foxmw.limits import Host, Lane, Limits
-from foxmw.meta import lenient_options_of
+from foxmw.meta import NOT_BEFORE, lenient_options_of
 from foxmw.middleware.layer import Layer
-from foxmw.pacing.budget import EPSILON
-from foxmw.pacing.forecast import head_start
-from foxmw.pacing.waitlist import Waitlist
+from foxmw.pacing.backend import EPSILON
+from foxmw.pacing.waiting import PROMPT, WaitQueues
 from foxmw.urls import origin_of
 
-# JOBDIR stores lanes by name. A plain one has its host's, as in Scrapy; this starts any other, and is its version.
+# JOBDIR stores lanes by name. A plain lane is named after its host, as in Scrapy. Others start with this version.
 LANE_PREFIX = "1|"
 # With JOBDIR_SYNC_EVERY, copies of the delayed requests stay on disk in this lane, in case of a crash.
 SPARES = f'{LANE_PREFIX}[""]'
-# The end of a claim wakes its line. Until then, a short delay may not become a rate of polling.
-CLAIM_POLL = 0.01
 _PLAIN = Lane("")[1:]
 
 Rank = tuple[int, int, int, str]
@@ -37,9 +34,9 @@ Rank = tuple[int, int, int, str]
 
 
 @dataclass(slots=True, eq=False)
-class _Line:
+class _LaneQueue:
     name: str
-    lane: Lane
+    key: Lane
     host: Host
     requests: ScrapyPriorityQueue
     turn: int
@@ -54,7 +51,7 @@ class _Line:
 
 
 class HostQueue(LaneQueues):
-    """Each lane is either ready, in a heap, or stands in line for the budget that it waits on.
+    """Each lane is either ready, in a heap, or in the wait queue of the budget that binds it.
 
     Every step takes O(log hosts). The gate keeps the limits; this only keeps waiting requests out of its way.
     """
@@ -63,20 +60,17 @@ class HostQueue(LaneQueues):
         super().__init__(crawler, *args, **kwargs)
         runtime = Runtime.of(crawler)
         self._wake_engine, self._driver = runtime.install().wake, runtime.driver
-        self._gate, self._forecast, self._now = (
-            self._driver.gate,
-            self._driver.gate.forecast,
-            self._driver.context.clock.now,
-        )
+        self._gate, self._now = self._driver.gate, self._driver.context.clock.now
+        self._reservations = self._gate.reservations
         self._terms = [each.terms for each in self._driver.chain if isinstance(each, Layer) and each.has_terms]
-        self._lines: dict[str, _Line] = {}
+        self._lanes: dict[str, _LaneQueue] = {}
         self._ready: list[Rank] = []
-        self._waitlist: Waitlist[_Line] = Waitlist(self._call)
+        self._waiting: WaitQueues[_LaneQueue] = WaitQueues(self._wake_lane)
         self._delayed: dict[Request, asyncio.TimerHandle] = {}
         self._keeps_spares = bool(self.key) and crawler.settings.getint("JOBDIR_SYNC_EVERY") > 0
         self._turns, self._size = count(), 0
-        self._forecast.watchers.append(self._budget_changed)
-        self._driver.on_edit.append(self._waitlist.wake_lines)
+        self._reservations.watchers.append(self._budget_changed)
+        self._driver.on_edit.append(self._waiting.wake_all)
         self._resume()
 
     def _resume(self) -> None:
@@ -85,7 +79,7 @@ class HostQueue(LaneQueues):
                 self.close_lane(name)
             elif name != SPARES:
                 self._size += len(requests)
-                self._offer(self._add_line(name, _lane_named(name), requests))
+                self._offer(self._add_lane(name, _lane_named(name), requests))
         for request in self._take_spares():
             self.push(request)
 
@@ -94,40 +88,40 @@ class HostQueue(LaneQueues):
 
     def push(self, request: Request) -> None:
         host = origin_of(request.url).host
-        lane = Lane.of(request, host, lenient_options_of(request))
+        key = Lane.of(request, host, lenient_options_of(request))
         if slot := chosen_slot(request, host):
-            lane = lane._replace(slot=slot)
-        name = host if lane[1:] == _PLAIN else LANE_PREFIX + json.dumps(lane)
-        line = self._lines.get(name) or self._add_line(name, lane, self.open_lane(name))
+            key = key._replace(slot=slot)
+        name = host if key[1:] == _PLAIN else LANE_PREFIX + json.dumps(key)
+        lane = self._lanes.get(name) or self._add_lane(name, key, self.open_lane(name))
         try:
-            line.requests.push(request)
+            lane.requests.push(request)
             self._size += 1
         finally:
             # A disk queue raises for a request that it cannot store, and the new lane is then empty.
-            self._update(line)
+            self._update(lane)
 
     def pop(self) -> Request | None:
         while front := self._front():
-            line, limits = front
-            request = line.requests.pop()
+            lane, limits = front
+            request = lane.requests.pop()
             assert request
             self._size -= 1
             if limits and (delay := self._gate.delay_of(request, limits)) > EPSILON:
                 self._delay(request, delay)
-                self._update(line)
+                self._update(lane)
                 continue
             if limits:
-                self._forecast.claim(request, limits)
-            if line.waiting:
-                since, term = line.waiting
-                seconds, line.waiting = self._now() - since, None
+                self._reservations.reserve(request, limits, travelling=True)
+            if lane.waiting:
+                since, term = lane.waiting
+                seconds, lane.waiting = self._now() - since, None
                 label = lenient_options_of(request).label
                 self._driver.events.emit(
-                    Event("wait", line.lane.host, request.url, label, seconds=seconds, reason="acquired", detail=term)
+                    Event("wait", lane.key.host, request.url, label, seconds=seconds, reason="acquired", detail=term)
                 )
-            self._waitlist.leave(line)
-            line.turn = next(self._turns)
-            self._update(line)
+            self._waiting.leave(lane)
+            lane.turn = next(self._turns)
+            self._update(lane)
             return request
         return None
 
@@ -139,91 +133,99 @@ class HostQueue(LaneQueues):
         front = self._front()
         return front[0].requests.next_priority() if front else None
 
+    def drain(self) -> list[Request]:
+        """Takes out every request, ready or not."""
+        requests = self._take_delayed()
+        for lane in list(self._lanes.values()):
+            requests += iter(lane.requests.pop, None)
+            self._update(lane)
+        self._size = 0
+        return requests
+
     def close(self) -> dict[str, list[int]]:
-        self._take_spares()
-        for request, timer in self._delayed.items():
-            timer.cancel()
+        for request in self._take_delayed():
             self.push(request)
-        self._delayed.clear()
-        self._waitlist.close()
-        self._forecast.watchers.remove(self._budget_changed)
-        self._driver.on_edit.remove(self._waitlist.wake_lines)
+        self._waiting.close()
+        self._reservations.watchers.remove(self._budget_changed)
+        self._driver.on_edit.remove(self._waiting.wake_all)
         return super().close()
 
-    def _front(self) -> tuple[_Line, Limits | None] | None:
-        """The best lane that can go now. Those found waiting on the way are sent to stand in line."""
+    def _front(self) -> tuple[_LaneQueue, Limits | None] | None:
+        """The best lane that can go now. Lanes that turn out not to be ready are moved to a wait queue."""
         while self._ready:
-            line = self._lines.get(self._ready[0][3])
-            if line and line.rank is self._ready[0]:
+            lane = self._lanes.get(self._ready[0][3])
+            if lane and lane.rank is self._ready[0]:
                 try:
-                    limits = self._limits(line)
+                    limits = self._limits(lane)
                 except ConfigError:
-                    return line, None  # The gate will raise it again, where it reaches the errback.
-                wait = self._forecast.wait(limits, self._forecast.claims_on)
-                # A request that is going to fail need not wait to hear it.
+                    return lane, None  # The gate will raise it again, where it reaches the errback.
+                wait = self._reservations.expected_wait(limits, self._reservations.count)
+                # A request that would wait past its max_wait goes to the gate at once, and fails there.
                 if wait is None or (limits.max_wait is not None and wait.seconds > limits.max_wait):
-                    return line, limits
-                early = head_start(line.host) if wait.seconds else 0.0
+                    return lane, limits
+                early = lane.host.head_start if wait.seconds else 0.0
                 if early and wait.seconds <= early + EPSILON:
-                    return line, limits
-                # Before joining a line, which may call another lane into the heap.
+                    return lane, limits
+                # Popped first, since joining a wait queue may push another lane onto the heap.
                 heappop(self._ready)
-                line.rank = None
-                if line.waiting is None or wait.seconds:
-                    line.waiting = (line.waiting[0] if line.waiting else self._now()), wait.term
+                lane.rank = None
+                if lane.waiting is None or wait.seconds:
+                    lane.waiting = (lane.waiting[0] if lane.waiting else self._now()), wait.term
                 ask_in = min(wait.ask_in, wait.seconds - early) if early else wait.ask_in
-                self._waitlist.join(
-                    line, wait.budget, max(ask_in, CLAIM_POLL * (wait.budget in self._forecast.claimed))
-                )
-                self._waitlist.overtake(line, _Line.priority)
+                if self._reservations.count(wait.budget):
+                    # The end of a reservation wakes the lane anyway, so a very short delay need not be polled.
+                    ask_in = max(ask_in, PROMPT)
+                self._gate.long_waits.log(lane.host, wait.term, wait.seconds)
+                self._waiting.join(lane, wait.budget, ask_in)
+                self._waiting.overtake(lane, _LaneQueue.priority)
             else:
                 heappop(self._ready)
         return None
 
-    def _limits(self, line: _Line) -> Limits:
-        if line.lane.slot or LATE_SLOTS not in line.host.state:
-            return self._gate.limits(line.lane, line.host, self._terms)
+    def _limits(self, lane: _LaneQueue) -> Limits:
+        if lane.key.slot or LATE_SLOTS not in lane.host.state:
+            return self._gate.limits(lane.key, lane.host, self._terms)
         # The slot is not known yet, so its terms are left to the gate.
-        limits = self._gate.limits(line.lane._replace(slot="unknown"), line.host, self._terms)
+        limits = self._gate.limits(lane.key._replace(slot="unknown"), lane.host, self._terms)
         limits.budgets.remove(limits.on_slot())
         return limits
 
-    def _add_line(self, name: str, lane: Lane, requests: ScrapyPriorityQueue) -> _Line:
-        line = self._lines[name] = _Line(name, lane, self._driver.hosts[lane.host], requests, next(self._turns))
-        line.host.users += 1
-        return line
+    def _add_lane(self, name: str, key: Lane, requests: ScrapyPriorityQueue) -> _LaneQueue:
+        lane = self._lanes[name] = _LaneQueue(name, key, self._driver.hosts[key.host], requests, next(self._turns))
+        lane.host.users += 1
+        return lane
 
-    def _update(self, line: _Line) -> None:
-        self.note_change(line.requests)
-        if line.requests.next_priority() is None:
-            del self._lines[line.name]
-            line.host.users -= 1
-            self._waitlist.leave(line)
-            self.close_lane(line.name)
-        elif line.rank or line not in self._waitlist:
-            self._offer(line)
+    def _update(self, lane: _LaneQueue) -> None:
+        self.note_change(lane.requests)
+        if lane.requests.next_priority() is None:
+            del self._lanes[lane.name]
+            lane.host.users -= 1
+            self._waiting.leave(lane)
+            self.close_lane(lane.name)
+        elif lane.rank or lane not in self._waiting:
+            self._offer(lane)
         else:
-            self._waitlist.overtake(line, _Line.priority)
+            self._waiting.overtake(lane, _LaneQueue.priority)
 
-    def _offer(self, line: _Line) -> None:
-        # Only a plain lane hears when its load falls, so only it is ranked by that.
-        load = line.host.in_flight + self._forecast.claims_on(line.name) if line.name == line.lane.host else 0
-        rank = (line.priority(), load, line.turn, line.name)
-        if rank != line.rank:
-            line.rank = rank
+    def _offer(self, lane: _LaneQueue) -> None:
+        # Only a plain lane is ranked by its host's load, since only it is told when that falls.
+        load = lane.host.in_flight + self._reservations.count(lane.name) if lane.name == lane.key.host else 0
+        rank = (lane.priority(), load, lane.turn, lane.name)
+        if rank != lane.rank:
+            lane.rank = rank
             heappush(self._ready, rank)
-            if len(self._ready) > 2 * len(self._lines) + 64:
-                self._ready = [each.rank for each in self._lines.values() if each.rank]
+            if len(self._ready) > 2 * len(self._lanes) + 64:
+                self._ready = [each.rank for each in self._lanes.values() if each.rank]
                 heapify(self._ready)
 
-    def _call(self, line: _Line) -> None:
-        self._offer(line)
+    def _wake_lane(self, lane: _LaneQueue) -> None:
+        self._offer(lane)
         self._wake_engine()
 
     def _budget_changed(self, budget: str) -> None:
-        self._waitlist.wake(budget)
-        if (line := self._lines.get(budget)) and line.rank:
-            self._offer(line)
+        self._waiting.wake(budget)
+        if (lane := self._lanes.get(budget)) and lane.rank:
+            self._offer(lane)
 
     def _delay(self, request: Request, seconds: float) -> None:
         self._delayed[request] = asyncio.get_running_loop().call_later(seconds, self._due, request)
@@ -231,13 +233,20 @@ class HostQueue(LaneQueues):
             self._keep_spare(request)
 
     def _due(self, request: Request) -> None:
-        del self._delayed[request]
+        del self._delayed[request], request.meta[NOT_BEFORE]
         self.push(request)
         if len(self.pqueues.get(SPARES, ())) > 2 * len(self._delayed):
             self._take_spares()
             for waiting in self._delayed:
                 self._keep_spare(waiting)
         self._wake_engine()
+
+    def _take_delayed(self) -> list[Request]:
+        self._take_spares()
+        delayed, self._delayed = self._delayed, {}
+        for timer in delayed.values():
+            timer.cancel()
+        return list(delayed)
 
     def _keep_spare(self, request: Request) -> None:
         spares = self.pqueues[SPARES] if SPARES in self.pqueues else self.open_lane(SPARES)

@@ -142,7 +142,7 @@ class Runtime:
         if robots := driver.chain.find(RobotsTxt):
             RobotsSignals(crawler, robots)
         remember_links()
-        engine.before_closing(driver.gate.interrupt)
+        engine.before_closing(driver.gate.drain)
         driver.watch(self._reload)
         self._introduce()
         return engine

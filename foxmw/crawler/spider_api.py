@@ -44,4 +44,4 @@ def hold(crawler: Crawler, url: str, seconds: float | str) -> None:
         raise ConfigError("foxmw.hold works only in a crawl that has foxmw switched on.")
     host = origin_of(url if "://" in url else f"http://{url}").host
     driver = Runtime.of(crawler).driver
-    driver.gate.hold(driver.hosts[host], parse_duration(seconds))
+    driver.gate.hold(driver.hosts[host], parse_duration(seconds), "foxmw.hold()")

@@ -108,4 +108,5 @@ class Wire:
 
     def _stop(self) -> int:
         self._stopped = True
+        self._gate.interrupt()
         return sum(task.cancel() for task in self._sending)

@@ -14,7 +14,7 @@ from foxmw.errors import CircuitOpen, WaitBudgetExceeded, classify
 from foxmw.job import Fetcher, Job
 from foxmw.limits import Limits
 from foxmw.middleware.layer import Layer
-from foxmw.pacing.budget import EPSILON
+from foxmw.pacing.backend import EPSILON
 
 logger = logging.getLogger(__name__)
 

@@ -5,6 +5,9 @@ from typing import NamedTuple, Protocol
 
 from foxmw.limits import Limit
 
+# Waits of fewer seconds than this are rounding errors.
+EPSILON = 1e-6
+
 
 class Pace(NamedTuple):
     """What has been learned of a host's unpublished limit. A backend stores and enforces it."""
@@ -14,11 +17,14 @@ class Pace(NamedTuple):
     """Seconds between sends; 0 is no limit."""
     concurrency: int = 0
     memo: str = ""
-    """The learner's own notes."""
+    """The learner's own state, as text."""
+
+
+NO_PACE = Pace()
 
 
 class Permit(NamedTuple):
-    """Leave to send one request. All but `limits` and `lease` describe the host, across all workers."""
+    """Permission to send one request. All but `limits` and `lease` describe the host, across all workers."""
 
     limits: Sequence[Limit]
     at: float
@@ -35,7 +41,7 @@ class Permit(NamedTuple):
 
 
 class Wait(NamedTuple):
-    """A refusal, which books nothing."""
+    """The request may not go yet. Nothing was booked."""
 
     budget: str
     term: str
@@ -58,7 +64,7 @@ class Outcome(NamedTuple):
 
 
 class Tally(NamedTuple):
-    """A host's record across all workers, just after a release."""
+    """A host's counters across all workers, just after a release."""
 
     now: float
     since: float
@@ -82,7 +88,7 @@ class Backend(Protocol):
         """
 
     async def release(self, permit: Permit, outcome: Outcome) -> Tally | None:
-        """Ends a permit. Gives the host's record if it refused the request or has a pace."""
+        """Ends a permit. Gives the host's counters if it refused the request or has a pace."""
 
     async def hold(self, host: str, seconds: float, pace: Pace | None = None) -> None:
         """Slows a host. A hold only ever grows; `pace` replaces only one of a lower version."""

@@ -16,27 +16,33 @@ from foxmw.events import Event, Events
 from foxmw.job import Fetcher, Job
 from foxmw.limits import Host, Lane, Limits, Terms
 from foxmw.meta import IS_ROBOTS, NOT_BEFORE
-from foxmw.pacing.backend import Limiter, Outcome, Permit, Wait
-from foxmw.pacing.budget import EPSILON
-from foxmw.pacing.forecast import Forecast
+from foxmw.pacing.backend import EPSILON, Limiter, Outcome, Permit, Wait
 from foxmw.pacing.learner import learn
+from foxmw.pacing.long_waits import HOLD_CAP, LongWaits
 from foxmw.pacing.pushback import PUSHBACK_STATUSES, retry_after
-from foxmw.pacing.room import WaitingRoom
+from foxmw.pacing.waiting import Reservations, Waiters
 from foxmw.tasks import Tasks
+from foxmw.transport.errors import StaleConnection
 from foxmw.urls import DomainMap
 
-# At a close, a request that cannot go back to the scheduler may still wait this many seconds.
-CLOSING_GRACE = 10.0
+# Waits on these terms end by themselves at the host's usual pace, so an orderly close sits them out.
+ROUTINE_TERMS = frozenset({"concurrency", "rate", "delay", "learned", "autothrottle"})
+# For any other wait, an orderly close allows this many seconds in which the host serves nothing.
+CLOSING_GRACE = 30.0
+# Each resend uses up a dead connection, and a pool seldom holds more.
+MOST_RESENDS = 16
 
 
 class Gate:
     def __init__(self, limiter: Limiter, config: Config, clock: Clock, random: Random, events: Events) -> None:
         self.limiter, self._clock, self._random, self._events = limiter, clock, random, events
-        self.forecast = Forecast(limiter, clock)
-        self._room = WaitingRoom()
-        self.forecast.watchers.append(self._room.wake)
+        self.reservations, self.long_waits = Reservations(limiter, clock), LongWaits(clock)
+        self.terms: list[Terms] = []
+        """Applied to every request, before its own."""
+        self._waiters = Waiters()
+        self.reservations.watchers.append(self._waiters.by_budget.wake)
         self._holding = Tasks()
-        self._started, self._closed_at = clock.wall(), inf
+        self._started, self._closing_since, self._interrupted = clock.wall(), inf, False
         self._generation = 0
         self._configure(config)
 
@@ -44,10 +50,10 @@ class Gate:
         self._config, self._domains = config, DomainMap(config.domains)
 
     async def reconfigure(self, config: Config) -> None:
-        """Starts a new generation of limits, on the same history."""
+        """Applies edited limits, also to requests that already wait. Counters are not reset."""
         self._configure(config)
         self._generation += 1
-        self._room.wake_all()
+        self._waiters.wake_all()
         await self.limiter.retire(self._generation - 1)
 
     def limits(self, lane: Lane, host: Host, terms: Iterable[Terms]) -> Limits:
@@ -58,8 +64,11 @@ class Gate:
         limits = Limits(lane, host, domain if entry and entry.shared else None, max_hold)
         if lane.scope is not None:
             self._add_scope(limits, lane.scope)
-        for add in terms:
+        for add in (*self.terms, *terms):
             add(limits)
+        for limit in limits.budgets:
+            for requests, window in limit.more_quotas:
+                limits.on(f"quota:{window:g}:{limit.budget}").ration(requests, window)
         if (held := host.held_until - self._clock.now()) > 0:
             limits.wait(held, "hold")
         return limits
@@ -75,26 +84,30 @@ class Gate:
             limits.max_wait = scopes[name].max_wait
 
     def delay_of(self, request: Request, limits: Limits) -> float:
-        """Seconds until the request's own not-before time."""
+        """Seconds until the request's own not-before time. Ask once, and time the wait on a steady clock."""
         if NOT_BEFORE not in request.meta:
             return 0.0
-        set_at, due = request.meta[NOT_BEFORE]
-        if set_at is not None and set_at < self._started:
+        (set_at, due), now = request.meta[NOT_BEFORE], self._clock.wall()
+        if set_at is None:
+            return float(due - now)
+        if set_at < self._started:
             due = min(due, self._started + limits.max_hold)
-        return float(due - self._clock.wall())
+        # The wall clock may have stepped back since, or be that of another machine.
+        return float(due - max(now, set_at))
 
     async def wait_until_due(self, job: Job) -> None:
-        """Waits out the request's own not-before time. One from the host-aware queue already has."""
-        started, outcome = self._clock.now(), None
+        """Waits until the request's own not-before time. One from the host-aware queue already has."""
+        started, outcome = self._clock.now(), "canceled"
+        due = started + self.delay_of(job.request, self.limits(job.lane, job.host, ()))
         try:
-            while (delay := self.delay_of(job.request, self.limits(job.lane, job.host, ()))) > EPSILON:
-                outcome = "canceled"
-                self._time_to_close(job, Wait("", "backoff", delay, delay))
-                await self._room.sleep(delay)
-                outcome = "acquired"
+            while (left := due - self._clock.now()) > EPSILON:
+                wait = Wait("", "backoff", left, left)
+                await self._waiters.wait(job, wait, min(left, self._time_to_close(job, wait)))
+            outcome = "acquired"
             del job.request.meta[NOT_BEFORE]
         finally:
-            if outcome:
+            self._waiters.leave(job)
+            if due > started + EPSILON:
                 self._events.about(job, "wait", seconds=self._clock.now() - started, reason=outcome, detail="backoff")
 
     def check_hold(self, job: Job) -> None:
@@ -104,19 +117,26 @@ class Gate:
             self._events.about(job, "wait", reason="budget_exceeded", detail="hold")
             raise _over_budget(job, Wait(job.lane.host, "hold", held, held), max_wait)
 
-    def hold(self, host: Host, seconds: float) -> None:
+    def hold(self, host: Host, seconds: float, set_by: str = "retry.hold") -> None:
         """Holds a host: in this process at once, and for other workers as soon as the backend hears."""
-        self._hold_here(host, seconds)
+        self._hold_here(host, seconds, set_by)
         self._holding.spawn(self.limiter.hold(host.name, seconds))
 
-    def _hold_here(self, host: Host, seconds: float) -> None:
-        host.held_until = max(host.held_until, self._clock.now() + seconds)
+    def _hold_here(self, host: Host, seconds: float, set_by: str) -> None:
+        if (until := self._clock.now() + seconds) > host.held_until:
+            host.held_until, host.held_by = until, set_by
+            self.long_waits.log(host, "hold", seconds)
         self._events.emit(Event("retry-after", host.name, seconds=seconds))
+
+    def drain(self) -> None:
+        """Begins an orderly close: scheduled requests stop waiting, and others, such as an item's files, go on."""
+        self._closing_since = min(self._closing_since, self._clock.now())
+        self._waiters.wake_all()
 
     def interrupt(self) -> None:
         """Ends all waits, now and from now on."""
-        self._closed_at = min(self._closed_at, self._clock.now())
-        self._room.wake_all()
+        self._interrupted = True
+        self.drain()
 
     async def close(self) -> None:
         await asyncio.gather(*self._holding)
@@ -125,30 +145,33 @@ class Gate:
     def wrap(self, fetch: Fetcher) -> Fetcher:
         now, events = self._clock.now, self._events
 
-        async def gated(job: Job) -> Response:
+        async def gated(job: Job, resends: int = MOST_RESENDS) -> Response:
             limits, permit = await self._admit(job)
             response, started = None, now()
             job.host.in_flight += 1
             try:
-                self.forecast.drop_claim(job.original)
+                self.reservations.release(job.original)
                 for prepare in job.before_send:
                     prepare(job)
                 events.about(job, "attempt", rate=_ceiling(permit))
                 response = await fetch(job)
             except BaseException as error:
                 events.about(job, "error", seconds=now() - started, reason=classify(error))
-                raise
+                if not (resends and isinstance(error, StaleConnection)):
+                    raise
             else:
                 events.about(job, "response", status=response.status, seconds=now() - started)
                 return response
             finally:
                 job.latency = now() - started
                 await self._release(job, limits, permit, response)
+            # The server had closed an idle connection. That is nobody's failure, so no middleware hears of it.
+            return await gated(job, resends - 1)
 
         return gated
 
     async def _admit(self, job: Job) -> tuple[Limits, Permit]:
-        self.forecast.arrived(job.original)
+        self.reservations.arrive(job.original)
         limits, answer = await self._ask(job)
         if isinstance(answer, Permit):
             return limits, answer
@@ -157,8 +180,10 @@ class Gate:
         try:
             while isinstance(answer, Wait):
                 longest = max(longest, answer, key=lambda wait: wait.seconds)
-                self.forecast.claim(job.original, limits)
-                await self._room.wait(job, answer, self._patience(job, limits, answer, arrived))
+                timeout = self._patience(job, limits, answer, arrived)
+                self.long_waits.log(job.host, answer.term, answer.seconds)
+                self.reservations.reserve(job.original, limits)
+                await self._waiters.wait(job, answer, timeout)
                 limits, answer = await self._ask(job)
             outcome = "acquired"
             return limits, answer
@@ -166,9 +191,9 @@ class Gate:
             outcome = "budget_exceeded"
             raise
         finally:
-            self._room.leave(job)
+            self._waiters.leave(job)
             if outcome != "acquired":
-                self.forecast.drop_claim(job.original)
+                self.reservations.release(job.original)
             seconds = self._clock.now() - arrived
             self._events.about(job, "wait", seconds=seconds, reason=outcome, detail=longest.term)
 
@@ -176,7 +201,7 @@ class Gate:
         host = job.host
         while True:
             limits = self.limits(job.lane, host, job.limits)
-            if (self._room.waiters or limits.paused_by) and (wait := self._local_wait(job, limits)):
+            if (self._waiters.jobs or limits.paused_by) and (wait := self._local_wait(job, limits)):
                 return limits, wait
             in_flight, held_until, down = host.in_flight, host.held_until, host.down
             try:
@@ -189,21 +214,27 @@ class Gate:
                     return limits, answer
             elif host.held_until > held_until or host.down > down or (limits.single and host.in_flight):
                 await self.limiter.release(answer, Outcome())
-                self.forecast.changed(limits)
+                self.reservations.changed(limits)
             else:
                 return limits, answer
 
     def _local_wait(self, job: Job, limits: Limits) -> Wait | None:
-        """What this process can tell by itself: a pause, or others that came first."""
-        ahead = partial(self._room.ahead_of, job)
-        wait = self.forecast.wait(limits, ahead)
-        # A newcomer may take a spare place, but never the one that a line is waiting for.
+        """A wait that needs no call to the backend: a pause, or jobs that came first."""
+        ahead = partial(self._waiters.ahead_of, job)
+        wait = self.reservations.expected_wait(limits, ahead)
+        # A newcomer may take a spare place, but never one that others are waiting for.
         return wait if wait and (limits.pause > EPSILON or limits.single or ahead(wait.budget)) else None
 
     def _time_to_close(self, job: Job, wait: Wait) -> float:
-        """Seconds until a close ends the request's waiting, or an error if the wait would outlast that."""
-        patient = not (job.scheduled or job.request.meta.get(IS_ROBOTS))
-        left = self._closed_at + (CLOSING_GRACE if patient else 0) - self._clock.now()
+        """Seconds until a close cuts the request off. Raises if the wait would outlast that."""
+        if self._closing_since == inf:
+            return inf
+        left = 0.0
+        if not (self._interrupted or job.scheduled):
+            if wait.term in ROUTINE_TERMS:
+                return inf
+            if not job.request.meta.get(IS_ROBOTS):
+                left = max(self._closing_since, job.host.last_served) + CLOSING_GRACE - self._clock.now()
         if wait.seconds >= left - EPSILON:
             raise Interrupted(f"Closed while a request to {job.lane.host} waited on {wait.term}")
         return left
@@ -223,7 +254,7 @@ class Gate:
         if response is not None and status in PUSHBACK_STATUSES:
             hold = min(retry_after(response, self._clock.wall()), limits.max_hold)
             if hold:
-                self._hold_here(host, hold)
+                self._hold_here(host, hold, HOLD_CAP)
         outcome = Outcome(0 < status < 500 and status != 429, status == 429, hold, job.connect_time)
         if outcome.served:
             host.last_served = self._clock.now()
@@ -235,7 +266,7 @@ class Gate:
                     self._events.about(job, "rate", rate=1 / gap if gap else 0.0, reason=lesson.reason)
         finally:
             host.in_flight -= 1
-            self.forecast.changed(limits)
+            self.reservations.changed(limits)
 
 
 def _over_budget(job: Job, wait: Wait, max_wait: float) -> WaitBudgetExceeded:

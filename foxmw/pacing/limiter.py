@@ -11,9 +11,9 @@ from foxmw.config.schema import Config
 from foxmw.errors import ConfigError, StateError
 from foxmw.events import Events
 from foxmw.pacing.backend import Backend, Limiter
-from foxmw.pacing.failover import Failover
-from foxmw.pacing.fleet import FleetBackend
 from foxmw.pacing.memory import MemoryBackend
+from foxmw.pacing.shared.failover import Failover
+from foxmw.pacing.shared.fleet import FleetBackend
 from foxmw.urls import redact
 
 logger = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ def open_limiter(config: Config, clock: Clock, events: Events) -> Limiter:
         from foxmw import redis_client
 
         redis_client.check(config.redis)
-        path, name = "foxmw.pacing.redis.RedisBackend", f"Redis at {redis_client.address(config.redis)}"
+        path, name = "foxmw.pacing.shared.redis.RedisBackend", f"Redis at {redis_client.address(config.redis)}"
     # Connections belong to the event loop that made them, so the check gets its own instance.
     trial = _build(path, config, clock)
     try:
@@ -41,7 +41,7 @@ def open_limiter(config: Config, clock: Clock, events: Events) -> Limiter:
         raise StateError(f"{name} is not ready: {redact(str(error)) or type(error).__name__}") from None
     backend = _build(path, config, clock)
     if isinstance(backend, FleetBackend) and isinstance(trial, FleetBackend):
-        backend.seat = trial.seat
+        backend.membership = trial.membership
     elif options.failure_mode == "local" and options.workers is None:
         logger.warning("%s does not count workers: set limiter.workers, or `local` takes whole limits.", name)
     return Failover(backend, options, clock, events)

@@ -12,6 +12,7 @@ from scrapy.squeues import FifoMemoryQueue, PickleFifoDiskQueue
 
 from foxmw.builder import build_chain
 from foxmw.config.load import load_config
+from foxmw.crawler.holds import load_holds, save_holds
 from foxmw.crawler.queue import HostQueue
 from foxmw.driver import Driver
 from foxmw.events import Events
@@ -55,7 +56,7 @@ class Rig:
             result = await self.driver.attempt(self.driver.job(request, scheduled=True), self.fetch)
         except Exception as error:
             result = error
-        self.driver.gate.forecast.drop_claim(request)
+        self.driver.gate.reservations.release(request)
         self.push(result) if isinstance(result, Request) else self.ended.append(result)
         self.running.remove(asyncio.current_task())
         self.awake.set()
@@ -114,7 +115,23 @@ def test_time_in_a_slow_middleware_is_not_added_to_a_delay(delay):
 
     rig.fetch = slow
     sent = rig.push(*pages("a.test", 23)).crawl().times
-    assert sent[-1] - sent[2] == pytest.approx(20 * delay)
+    assert sent[-1] - sent[8] == pytest.approx(14 * delay)
+
+
+@pytest.mark.parametrize(
+    ("limit", "last"), [({"concurrency": {"per_domain": 2}}, 0.1), ({"ratelimit": {"min_delay": 1}}, 14)]
+)
+def test_requests_asleep_in_a_middleware_hold_none_of_their_hosts_places(limit, last):
+    rig = Rig({"middleware": limit})
+    fetch = rig.fetch
+
+    async def nap(job):
+        await asyncio.sleep(60 * job.request.priority)
+        return await fetch(job)
+
+    rig.fetch = nap
+    sent = rig.push(*pages("a.test", 4, priority=1), *(f"http://a.test/awake/{n}" for n in range(10))).crawl().times
+    assert sent[9] <= last and len(sent) == 14 and not rig.driver.gate.reservations.counts
 
 
 def test_a_429_costs_no_retry_while_slow_pages_are_being_served():
@@ -166,7 +183,7 @@ def test_every_request_ends_and_none_waits_at_the_gate(seed):
 
     rig.queue.pop = timed_pop
     fetcher = rig.crawl()
-    assert len(rig.ended) == 60 and not rig.driver.gate.forecast.claimed
+    assert len(rig.ended) == 60 and not rig.driver.gate.reservations.counts
     assert all(host.users == 0 for host in rig.driver.hosts.entries.values())
     assert [popped[request] for request in fetcher.requests] == pytest.approx(fetcher.times, abs=1e-4)
 
@@ -209,3 +226,34 @@ def test_a_saved_wait_is_capped_by_max_retry_after(tmp_path):
     state = first.push(delayed(first, "http://a.test/", 1000)).queue.close()
     config, later = {"middleware": {"retry": {"max_retry_after": 7}}}, FakeClock(first.clock.wall() + 1)
     assert Rig(config, folder=tmp_path, state=state, clock=later).crawl().times == pytest.approx([7])
+
+
+def test_a_backward_step_of_the_wall_clock_freezes_no_retry():
+    rig = Rig()
+    rig.push(delayed(rig, "http://a.test/", 5))
+    rig.clock._epoch -= 3600
+    assert rig.crawl().times == pytest.approx([5])
+
+
+def test_draining_takes_out_waiting_and_delayed_requests():
+    rig = Rig()
+    assert rig.clock.run(pop(rig.push(delayed(rig, "http://a.test/late", 100)))) is None
+    assert len(rig.push(*pages("b.test", 2)).queue.drain()) == 3 and len(rig.queue) == 0 and rig.queue.pop() is None
+
+
+@pytest.mark.parametrize(
+    ("config", "set_by", "left"),
+    [
+        ({"domains": {"a.test": {"retry": {"max_retry_after": "1h"}}}}, "retry.max_retry_after", 3500),
+        ({}, "retry.hold", 3500),
+        ({}, "retry.max_retry_after", 300),
+    ],
+)
+def test_a_resumed_hold_is_cut_only_by_its_own_hosts_cap(tmp_path, config, set_by, left):
+    first = Rig()
+    host = first.driver.hosts["a.test"]
+    host.held_until, host.held_by = 3600, set_by
+    save_holds(tmp_path / "holds.json", first.driver)
+    second = Rig(config, clock=FakeClock(first.clock.wall() + 100))
+    load_holds(tmp_path / "holds.json", second.driver)
+    assert second.push("http://a.test/").crawl().times == pytest.approx([left])

@@ -14,12 +14,12 @@ from foxmw.clock import Clock
 from foxmw.config.schema import DEFAULT_CONFIG
 from foxmw.events import Events
 from foxmw.limits import Limit
-from foxmw.pacing import redis as redis_module
-from foxmw.pacing import scripts
 from foxmw.pacing.backend import Outcome, Pace, Permit
-from foxmw.pacing.failover import Failover
 from foxmw.pacing.memory import MemoryBackend
-from foxmw.pacing.redis import RedisBackend
+from foxmw.pacing.shared import redis as redis_module
+from foxmw.pacing.shared import scripts
+from foxmw.pacing.shared.failover import Failover
+from foxmw.pacing.shared.redis import RedisBackend
 from foxmw.testing import BackendContract, FakeClock, SharedBackendContract
 from tests.support.fleet import Plugin, redis_config
 from tests.support.redis_server import RedisServer

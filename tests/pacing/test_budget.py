@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from foxmw.limits import Limit
-from foxmw.pacing.budget import Budget
+from foxmw.pacing.memory import Budget
 
 LIMITS = [
     Limit("a", rate=0.5, burst=1),

@@ -13,10 +13,10 @@ from foxmw.errors import ConfigError, GenerationRetired, LimiterUnavailable, Sta
 from foxmw.events import Events
 from foxmw.limits import Limit
 from foxmw.pacing.backend import Outcome, Pace, Permit, Wait
-from foxmw.pacing.failover import Failover
-from foxmw.pacing.fleet import Seat
 from foxmw.pacing.limiter import open_limiter
 from foxmw.pacing.memory import MemoryBackend
+from foxmw.pacing.shared.failover import Failover
+from foxmw.pacing.shared.fleet import Membership
 from foxmw.testing import FakeClock, ScriptedFetcher
 from tests.support.fleet import Plugin
 from tests.support.virtual import fetch_all
@@ -193,7 +193,7 @@ class Member(Plugin):
 
     def __init__(self, clock, store, rank, workers):
         super().__init__(None, clock)
-        self.budgets, self.seat = store.budgets, Seat(rank, workers, 12345.678)
+        self.budgets, self.membership = store.budgets, Membership(rank, workers, 12345.678)
 
     renew = Plugin.health
 
@@ -252,6 +252,23 @@ def test_local_breaks_no_limit_and_starves_no_worker(workers, cap, rate, delay, 
     assert min(b - a for a, b in pairwise(starts)) >= max(delay, rate and 1 / rate) - 1e-5
     assert not quota or all(b - a >= 3 - 1e-5 for a, b in zip(starts, starts[quota:], strict=False))
     assert not cap or all(b[0] >= a[1] - 1e-5 for a, b in zip(spans, spans[cap:], strict=False))
+
+
+def test_local_starts_no_download_that_would_outlast_its_turn():
+    spans = sorted(
+        span for sends in crawl_through_an_outage(Limit("a.example", concurrency=1), 2, 3.5, 9) for span in sends
+    )
+    assert len(spans) > 10 and all(b[0] >= a[1] - 1e-5 for a, b in pairwise(spans))
+
+
+def test_local_gives_no_share_to_a_worker_that_the_others_have_not_counted():
+    clock = FakeClock()
+    newcomer = Member(clock, MemoryBackend(clock), 1, 2)
+    newcomer.membership, newcomer.fault = newcomer.membership._replace(known=False), "error"
+    worker = Worker(clock, newcomer, failure_mode="local", give_up_after=5)
+    with pytest.raises(LimiterUnavailable):
+        clock.run(worker.permit())
+    assert worker.changes == ["closed", "gave_up"]
 
 
 def test_local_uses_most_of_each_share_and_what_is_left_of_a_long_quota():

@@ -12,9 +12,10 @@ from foxmw import Chain, Client
 from foxmw.config.load import load_config
 from foxmw.errors import Interrupted, WaitBudgetExceeded
 from foxmw.middleware import CircuitBreaker, Concurrency, RateLimit, Retry
-from foxmw.pacing.gate import CLOSING_GRACE, Gate
+from foxmw.pacing.gate import CLOSING_GRACE, MOST_RESENDS, Gate
 from foxmw.pacing.memory import MemoryBackend
 from foxmw.testing import FakeClock, ScriptedFetcher, reply
+from foxmw.transport.errors import StaleConnection
 from tests.support.virtual import fetch_all
 
 A, B = "http://a.test/", "http://b.test/"
@@ -104,16 +105,61 @@ def test_a_cancelled_waiter_takes_no_token_and_passes_its_turn_on():
     assert fetcher.times == approx([0, 1])
 
 
-def test_closing_ends_at_once_the_waits_that_would_outlast_its_grace():
+def test_closing_a_client_ends_its_waits_at_once():
     clock = FakeClock()
 
     async def main():
-        async with Client(RateLimit(min_delay=CLOSING_GRACE + 5), ScriptedFetcher(), clock=clock) as client:
+        async with Client(RateLimit(min_delay=5), ScriptedFetcher(), clock=clock) as client:
             results = asyncio.gather(*(client.fetch(A) for _ in range(4)), return_exceptions=True)
             await asyncio.sleep(1)
         return await results
 
     assert [type(result) for result in clock.run(main())[1:]] == [Interrupted] * 3 and clock.now() == 1
+
+
+@pytest.mark.parametrize(("hold", "finished"), [(CLOSING_GRACE - 21, 9), (CLOSING_GRACE + 1, 5)])
+def test_an_orderly_close_finishes_unscheduled_requests_unless_a_hold_outlasts_it(hold, finished):
+    clock, fetcher = FakeClock(), ScriptedFetcher(default=[*[reply()] * 4, pushback(hold, 503), reply()])
+
+    async def main():
+        async with Client(RateLimit(min_delay=8), fetcher, clock=clock) as client:
+            client._running[0].gate.drain()
+            return await asyncio.gather(*(client.fetch(A) for _ in range(9)), return_exceptions=True)
+
+    assert [type(result) is Interrupted for result in clock.run(main())] == [False] * finished + [True] * (9 - finished)
+
+
+def test_a_request_on_a_dead_connection_goes_again_through_the_gate_unseen():
+    seen = []
+
+    async def watch(job, fetch):
+        seen.append(await fetch(job))
+        return seen[-1]
+
+    assert times([watch, RateLimit(1)], [StaleConnection(), reply()], [A]) == approx([0, 1]) and len(seen) == 1
+    assert len(times([], [StaleConnection()], [A])) == 1 + MOST_RESENDS
+
+
+def test_two_quotas_on_one_host_are_kept_apart():
+    minute, day = RateLimit(quota={"requests": 2, "window": 60}), RateLimit(quota={"requests": 5, "window": 86400})
+    for chain in [minute, day], [day, minute]:
+        assert times(chain, [reply()], [A] * 6) == approx([0, 0, 60, 60, 120, 86400])
+
+
+@pytest.mark.parametrize(
+    ("chain", "answer", "key"),
+    [
+        ([], pushback(60), "retry.max_retry_after"),
+        (Retry(0, hold={403: 60}), reply(403), "retry.hold"),
+        (RateLimit(quota={"requests": 1, "window": 60}), reply(), "ratelimit.quota"),
+        (RateLimit(min_delay=60), reply(), "DOWNLOAD_DELAY"),
+    ],
+)
+def test_a_long_wait_is_logged_once_with_the_key_that_lifts_it(chain, answer, key, caplog):
+    caplog.set_level("INFO")
+    times(chain, [answer, reply()], [A, A])
+    [line] = [message for message in caplog.messages if "must wait" in message]
+    assert "a.test must wait 60 s" in line and key in line
 
 
 def sends_around_an_edit(before, after, count=8):

@@ -7,12 +7,12 @@ from pytest import approx
 
 from benchmarks.hosts import CONFIG, answer
 from foxmw import Chain, Client
-from foxmw.idle import IdleMap
+from foxmw.limits import IdleMap
 from foxmw.middleware import AutoThrottle, CircuitBreaker, Concurrency, RateLimit
 from foxmw.testing import FakeClock, ScriptedFetcher, reply
 
 KEEP, A = 10, "http://a.test/a"
-PACING = ("foxmw.limits", "foxmw.job", "foxmw.pacing.budget", "foxmw.middleware.autothrottle")
+PACING = ("foxmw.limits", "foxmw.job", "foxmw.pacing.memory", "foxmw.middleware.autothrottle")
 
 
 @pytest.fixture(autouse=True)

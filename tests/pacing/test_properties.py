@@ -109,9 +109,9 @@ class World:
         """With mixed costs, a cheap request rightly leaves the bucket to a dear one that came first."""
         while self.costs == [1] and self.clock.now() < 60:
             await asyncio.sleep(0.5 * self.random.random())
-            for job in gate._room.waiters:
+            for job in gate._waiters.jobs:
                 limits = gate.limits(job.lane, job.host, job.limits)
-                if gate.delay_of(job.request, limits) <= 0 and not gate.forecast.wait(limits, lambda _: 0):
+                if gate.delay_of(job.request, limits) <= 0 and not gate.reservations.expected_wait(limits, lambda _: 0):
                     self.faults.append(f"{job.lane} could go at {self.clock.now()}")
 
     async def run(self):
@@ -150,6 +150,8 @@ def test_no_limit_is_broken_nothing_leaks_nobody_idles_and_every_request_ends(se
     for sends in world.sends.values():
         check(sends)
     gate = world.driver.gate
-    assert not (gate.forecast.claimed or gate._room.waiters or gate._room._groups or gate._room._lines.lines)
+    assert not (
+        gate.reservations.counts or gate._waiters.jobs or gate._waiters._groups or gate._waiters.by_budget.queues
+    )
     assert not any(budget.in_flight for budget in gate.limiter.budgets.entries.values())
     assert not any(host.in_flight or host.users for host in world.driver.hosts.entries.values())

@@ -5,20 +5,22 @@ import contextlib
 import json
 import traceback
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 import trustme
-from redis import Redis
+from redis import Redis, RedisError
 
+from foxmw import redis_client
 from foxmw.clock import Clock
 from foxmw.errors import ConfigError, StateError
 from foxmw.events import Events
 from foxmw.limits import Limit
-from foxmw.pacing import redis as redis_module
 from foxmw.pacing.backend import Outcome, Pace, Permit, Wait
 from foxmw.pacing.limiter import open_limiter
-from foxmw.pacing.redis import LAYOUT, RedisBackend
-from tests.support.fleet import redis_config, script_calls
+from foxmw.pacing.shared import redis as redis_module
+from foxmw.pacing.shared.redis import LAYOUT, RedisBackend
+from tests.support.fleet import Wire, redis_config, script_calls
 from tests.support.redis_server import RedisServer
 
 HOST = Limit("a.example")
@@ -104,6 +106,51 @@ def test_a_bad_url_or_an_account_without_scripts_stops_the_start(redis, control)
     assert "evalsha" in refusal(redis.url)
 
 
+@pytest.mark.parametrize(
+    "options", ["decode_responses=True", "encoding=utf-16", "protocol=3", "retry_on_timeout=1&timeout=3"]
+)
+def test_options_that_other_clients_put_in_the_url_do_no_harm(redis, options):
+    assert isinstance(first_answer(f"{redis.url}?{options}"), Permit)
+
+
+def test_a_replica_stops_the_start(redis, control, refusing):
+    control.replicaof("127.0.0.1", urlsplit(refusing).port)
+    assert "must name the primary" in refusal(redis.url)
+
+
+def test_after_a_failover_both_the_limiter_and_plain_clients_reach_the_new_primary(redis, control, tmp_path):
+    async def main(new):
+        async with Wire(redis) as wire:
+            config = redis_config(wire.url, cooldown=0.2)
+            limiter = await asyncio.to_thread(open_limiter, config, Clock(), Events())
+            client = redis_client.connect(config.redis)
+            await client.set("key", 1)
+            await limiter.admit([HOST], 0, 0.0)
+            wire.redis = new
+            control.replicaof("127.0.0.1", new.port)
+            with pytest.raises(RedisError, match="has become a replica"):
+                await client.set("key", 2)
+            assert await client.set("key", 3)
+            async with asyncio.timeout(10):
+                while isinstance(answer := await limiter.admit([HOST], 0, 0.0), Wait):  # noqa: ASYNC110
+                    await asyncio.sleep(answer.ask_in)
+            await asyncio.gather(limiter.close(), client.aclose())
+
+    with running(RedisServer(tmp_path)) as new:
+        asyncio.run(main(new))
+
+
+def test_a_worker_is_known_once_all_others_have_heard_from_redis(redis):
+    async def check(first, second):
+        known = []
+        for backend in first, second, first, second:
+            await backend.admit([HOST], 0, 0.0)
+            known.append(backend.membership.known)
+        assert known == [True, False, True, True]
+
+    run(redis.url, check, 2)
+
+
 def test_a_page_costs_one_call_to_admit_and_one_to_release(redis, control):
     async def check(backend):
         limits = [Limit("a.example", concurrency=2, rate=100, burst=20), Limit("scope:s", quota=99, window=9)]
@@ -181,9 +228,9 @@ def test_workers_know_the_fleets_size_and_leave_it_when_they_close(redis):
     async def check(*fleet):
         for backend in fleet * 2:
             await backend.admit([HOST], 0, 0.0)
-        assert sorted(backend.seat[:2] for backend in fleet) == [(0, 3), (1, 3), (2, 3)]
+        assert sorted(backend.membership[:2] for backend in fleet) == [(0, 3), (1, 3), (2, 3)]
         await fleet[0].close()
         await fleet[1].renew()
-        assert fleet[1].seat.workers == 2
+        assert fleet[1].membership.workers == 2
 
     run(redis.url, check, 3)

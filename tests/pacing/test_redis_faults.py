@@ -11,7 +11,7 @@ from redis import Redis
 
 from foxmw import Client
 from foxmw.clock import Clock
-from foxmw.pacing import redis as redis_module
+from foxmw.pacing.shared import redis as redis_module
 from tests.support.fleet import Wire, script_calls
 from tests.support.origin import Bucket, Reply, busiest, page, peak_in_flight, site
 

@@ -1,4 +1,4 @@
-"""This worker's own record, kept beside a shared backend so that neither side of an outage forgets."""
+"""A local mirror of this worker's use of a shared backend. It serves during an outage, and is written back after."""
 
 import asyncio
 from collections import defaultdict
@@ -10,13 +10,12 @@ from itertools import count
 from typing import Any
 
 from foxmw.clock import Clock
-from foxmw.idle import IdleMap
-from foxmw.limits import Limit
-from foxmw.pacing.answers import Answers
+from foxmw.limits import IdleMap, Limit
 from foxmw.pacing.backend import Backend, Outcome, Permit, Tally
-from foxmw.pacing.fleet import FleetBackend
-from foxmw.pacing.link import Link, Unreachable
 from foxmw.pacing.memory import MemoryBackend
+from foxmw.pacing.shared.fleet import FleetBackend
+from foxmw.pacing.shared.health import Health, Unreachable
+from foxmw.pacing.shared.replies import Replies
 
 _BATCH = 100
 _Call = Callable[[], Coroutine[Any, Any, object]]
@@ -29,10 +28,10 @@ class _Flight:
     overdue: float
 
 
-class Ledger:
-    def __init__(self, backend: Backend, link: Link, clock: Clock) -> None:
-        self._backend, self._link, self._now = backend, link, clock.now
-        self.own, self.answers = MemoryBackend(clock), IdleMap(Answers, clock)
+class Mirror:
+    def __init__(self, backend: Backend, health: Health, clock: Clock) -> None:
+        self._backend, self._health, self._now = backend, health, clock.now
+        self.own, self.replies = MemoryBackend(clock), IdleMap(Replies, clock)
         self._flights: dict[str, _Flight] = {}
         self._numbers = count()
         self._owed: list[_Call] = []
@@ -45,36 +44,36 @@ class Ledger:
         self._flights[lease] = _Flight(own, shared, overdue)
         if shared is None:
             return own._replace(at=own.at + self._offset, lease=lease)
-        # The learner's notes hold the backend's counts and times, so an outage must carry on from them.
+        # The learner's state refers to the backend's counts and times, so the mirror continues from those.
         host.pace, host.admitted, self._offset = shared.pace, shared.number, shared.at - own.at
         return shared._replace(lease=lease)
 
     async def release(self, permit: Permit, outcome: Outcome) -> Tally | None:
         """Ends a permit on both sides."""
         flight, tally = self._flights.pop(permit.lease), None
-        own, shared, link = flight.own, flight.shared, self._link
+        own, shared, health = flight.own, flight.shared, self._health
         with suppress(Unreachable):
-            if shared and link.reachable:
+            if shared and health.reachable:
                 late = outcome._replace(late=outcome.late + flight.overdue)
-                tally = await link.call(self._backend.release(shared, late))
+                tally = await health.call(self._backend.release(shared, late))
             elif shared:
                 self._owed.append(partial(self._backend.release, shared, outcome._replace(hold=0.0)))
-            elif outcome.hold and link.reachable:
-                await link.call(self._backend.hold(own.limits[0].budget, outcome.hold))
+            elif outcome.hold and health.reachable:
+                await health.call(self._backend.hold(own.limits[0].budget, outcome.hold))
         for limit in own.limits:
-            self.answers[limit.budget].released(self._now() - own.at)
+            self.replies[limit.budget].released(self._now() - own.at)
         own_tally = await self.own.release(own, outcome)
         if tally:
             host = self.own.budgets[own.limits[0].budget]
             host.served, host.refused = tally.served, tally.refused
-        elif own_tally and not link.reachable:
+        elif own_tally and not health.reachable:
             return own_tally._replace(now=own_tally.now + self._offset, since=own_tally.since + self._offset)
         return tally
 
     async def restore(self, *, drain: bool) -> None:
         """Tells the backend what it has missed or lost. Raises `Unreachable`."""
         while self._owed:
-            await self._link.call(self._owed.pop()())
+            await self._health.call(self._owed.pop()())
         now = self._now()
         calls: list[_Call] = [
             partial(self._backend.hold, name, max(budget.held_until - now, 0), budget.pace)
@@ -84,7 +83,7 @@ class Ledger:
         if isinstance(self._backend, FleetBackend):
             calls += self._restore_budgets(self._backend, drain)
         for start in range(0, len(calls), _BATCH):
-            batch = [self._link.call(call()) for call in calls[start : start + _BATCH]]
+            batch = [self._health.call(call()) for call in calls[start : start + _BATCH]]
             if any(await asyncio.gather(*batch, return_exceptions=True)):
                 raise Unreachable
 
@@ -96,7 +95,9 @@ class Ledger:
 
         def shared(lease: str) -> Permit:
             flight = self._flights[lease]
-            flight.shared = flight.shared or flight.own._replace(at=flight.own.at + fleet.seat.offset, lease=lease)
+            flight.shared = flight.shared or flight.own._replace(
+                at=flight.own.at + fleet.membership.offset, lease=lease
+            )
             return flight.shared
 
         async def restore(limit: Limit) -> None:
@@ -105,7 +106,7 @@ class Ledger:
 
         now = self._now()
         return [
-            partial(restore, answers.limit)
-            for name, answers in self.answers.entries.items()
-            if answers.binds(now) or name in flying
+            partial(restore, replies.limit)
+            for name, replies in self.replies.entries.items()
+            if replies.binds(now) or name in flying
         ]

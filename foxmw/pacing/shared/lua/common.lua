@@ -15,7 +15,7 @@ local function keep(key, till)
   if redis.call('PTTL', key) < millis_until(till) then redis.call('PEXPIRE', key, millis_until(till)) end
 end
 
--- The call's nth budget. `b.s` is its stored state, with the fields of Budget in budget.py.
+-- The call's nth budget. `b.s` is its stored state, with the fields of Budget in memory.py.
 local function open(n)
   local b = {key = KEYS[3 * n], leases = KEYS[3 * n + 1], sends = KEYS[3 * n + 2], limit = call.limits[n]}
   local packed = redis.call('GET', b.key)
@@ -60,7 +60,11 @@ local function enlist()
   keep(ALIVE, now + 10 * MEMORY)
 end
 
--- The rank is -1 for a worker that Redis does not know.
-local function seat()
-  return {redis.call('ZRANK', WORKERS, call.worker) or -1, redis.call('ZCARD', WORKERS), now}
+-- The worker's rank (-1 if Redis does not know it), the fleet's size, the time, and the last time by which
+-- every worker had been told the fleet's size.
+local function membership()
+  redis.call('ZADD', ALIVE, 'XX', now + 3 * call.lease_time, call.worker)
+  local oldest = redis.call('ZRANGE', ALIVE, 0, 0, 'WITHSCORES')[2] or 0
+  local rank = redis.call('ZRANK', WORKERS, call.worker) or -1
+  return {rank, redis.call('ZCARD', WORKERS), now, oldest - 3 * call.lease_time}
 end

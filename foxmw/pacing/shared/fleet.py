@@ -5,23 +5,25 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 from foxmw.limits import Limit
 from foxmw.pacing.backend import Backend, Permit
-from foxmw.pacing.budget import Budget
+from foxmw.pacing.memory import Budget
 
 
-class Seat(NamedTuple):
+class Membership(NamedTuple):
     """A worker's place in the fleet, as last seen."""
 
     rank: int
     workers: int
     offset: float
     """Added to this worker's `Clock.now()`, it gives the time that all workers share."""
+    known: bool = True
+    """Whether the other workers have counted this one."""
 
 
 @runtime_checkable
 class FleetBackend(Backend, Protocol):
-    seat: Seat
+    membership: Membership
     lead: float
-    """An admit may come this many seconds before a bucket has filled, and then waits for it."""
+    """A request may be booked this many seconds before its token is due. The admit then sleeps until it is."""
 
     async def renew(self) -> None:
         """Keeps this worker's leases. Raises if the backend has lost its state."""
@@ -30,4 +32,4 @@ class FleetBackend(Backend, Protocol):
         """Ends an outage. Tells whether the backend has kept its state."""
 
     async def restore(self, limit: Limit, own: Budget, permits: Sequence[Permit], *, drain: bool) -> None:
-        """Makes a budget count this worker's own sends and `permits`. `drain` empties its bucket."""
+        """After an outage, writes this worker's sends and open `permits` back. `drain` empties the bucket."""

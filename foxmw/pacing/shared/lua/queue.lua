@@ -1,9 +1,9 @@
--- Refused workers stand in line, so that they take turns and each knows when to come back.
+-- Refused workers wait in a queue for each budget (`line` in the stored state), so that they take turns.
 local GRACE = SECOND / 50 -- A worker that is later than this keeps nobody waiting...
 local LAPSE = SECOND -- ...and after this it loses its place.
 local LONGEST_ABSENCE = 5 * SECOND -- So a dead worker's place lapses soon, however slow the rate.
 
--- Sets `b.ahead`, the workers that go before this one, and `b.place`, its index if it stands in the line.
+-- Sets `b.ahead`, the workers that go before this one, and `b.place`, its index if it is in the queue.
 local function find_place(b)
   local line = {}
   b.ahead = 0
@@ -21,9 +21,9 @@ local function find_place(b)
 end
 
 -- Takes or keeps a place, and gives the time until the worker should ask again.
-local function stand_in_line(b, term, micros)
+local function join_queue(b, term, micros)
   if micros == 0 then
-    -- Nobody hears of another worker's release, so the first in line asks a few times in a download.
+    -- Nobody hears of another worker's release, so the first in the queue asks a few times in a download.
     local busy = b.s.mean_busy > 0 and b.s.mean_busy or SECOND / 4
     micros = max(min(busy / 5, SECOND / 2) + busy * 0.75 * b.ahead / cap_of(b), SECOND / 500)
   elseif term == 'rate' then

@@ -1,7 +1,7 @@
 -- Books a request on every budget, or on none.
 if call.join then enlist() end
-local own_seat = seat()
-if own_seat[1] < 0 then return {own_seat} end
+local member = membership()
+if member[1] < 0 then return {member} end
 
 local budgets, my_turn = {}, false
 for n = 1, #call.limits do
@@ -12,7 +12,7 @@ end
 
 local binding, term, longest, start = nil, nil, -1, now
 for n, b in ipairs(budgets) do
-  -- The first of one line passes the others, or two lines could send it back and forth for ever.
+  -- The first in one budget's queue skips the other queues, which could otherwise send it back and forth for ever.
   if my_turn then b.ahead = 0 end
   local name, micros = wait(b, b.ahead)
   if name and micros > longest then binding, term, longest = n, name, micros end
@@ -21,11 +21,11 @@ end
 
 if binding then
   local b = budgets[binding]
-  local ask_in = stand_in_line(b, term, longest)
+  local ask_in = join_queue(b, term, longest)
   save(b)
   -- Those ahead may never come, so only the budgets' own wait is certain.
   local known = longest > 0 and min(start - now, 1e15) or 0
-  return {own_seat, 'wait', binding, term, known, ask_in}
+  return {member, 'wait', binding, term, known, ask_in}
 end
 
 local room = nil
@@ -36,4 +36,4 @@ for _, b in ipairs(budgets) do
   if b.limit.quota > 0 then room = min(room or math.huge, b.limit.quota - redis.call('ZCARD', b.sends)) end
 end
 local host = budgets[1]
-return {own_seat, 'go', start, host.s.admitted, host.in_flight + 1, host.s.pace.text, room or 0}
+return {member, 'go', start, host.s.admitted, host.in_flight + 1, host.s.pace.text, room or 0}

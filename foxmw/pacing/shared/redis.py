@@ -11,10 +11,11 @@ from foxmw.clock import Clock
 from foxmw.config.schema import Config
 from foxmw.errors import GenerationRetired, StateError
 from foxmw.limits import Limit
-from foxmw.pacing.backend import Outcome, Pace, Permit, Tally, Wait
-from foxmw.pacing.budget import NO_PACE, Budget
-from foxmw.pacing.fleet import Seat
-from foxmw.pacing.scripts import Scripts
+from foxmw.pacing.backend import NO_PACE, Outcome, Pace, Permit, Tally, Wait
+from foxmw.pacing.memory import Budget
+from foxmw.pacing.shared.fleet import Membership
+from foxmw.pacing.shared.health import HEARTBEAT
+from foxmw.pacing.shared.scripts import Scripts
 from foxmw.redis_client import connect
 
 # The version of the keys and their contents.
@@ -29,34 +30,34 @@ _FOREVER = 1e9
 class RedisBackend:
     def __init__(self, config: Config, clock: Clock) -> None:
         self._now = clock.now
-        # The caller times each call, and knows when its own event loop is to blame.
+        # No socket timeout: `Health` times each call, and allows for a busy event loop.
         self._scripts = Scripts(connect(config.redis, timeout=None))
         self._prefix = f"{config.redis.prefix}:pacing:{LAYOUT}"
         self._worker, self._numbers = token_hex(8), count()
         self._leases: dict[str, Permit] = {}
-        self._retired, self._joined = -1, False
-        self.seat = Seat(0, 1, clock.wall() - clock.now())
+        self._retired, self._joined_at = -1, 0
+        self.membership = Membership(0, 1, clock.wall() - clock.now(), known=False)
         self.lead = min(LEAD, config.limiter.timeout_ms / 4000)
 
     async def admit(self, limits: Sequence[Limit], generation: int, draw: float) -> Permit | Wait:
         if generation <= self._retired:
             raise GenerationRetired(f"generation {generation} of the limits is retired")
         lease = str(next(self._numbers))
-        seat, *answer = await self._run(
+        membership, *answer = await self._run(
             "admit",
             limits,
             lease=self._name(lease),
             draw=draw,
             lead=_micros(self.lead),
-            join=not self._joined,
+            join=not self._joined_at,
         )
-        self._take_seat(seat)
+        self._note_membership(membership)
         if answer[0] == b"wait":
             index, term, known, ask_in = answer[1:]
             return Wait(limits[index - 1].budget, term.decode(), known / 1e6, ask_in / 1e6)
         at, number, in_flight, pace, room = answer[1:]
-        if at > seat[2]:
-            await asyncio.sleep((at - seat[2]) / 1e6)
+        if at > membership[2]:
+            await asyncio.sleep((at - membership[2]) / 1e6)
         permit = self._leases[lease] = Permit(limits, at / 1e6, number, in_flight, _pace(pace), lease, room)
         return permit
 
@@ -85,19 +86,19 @@ class RedisBackend:
         self._retired = max(self._retired, generation)
 
     async def health(self) -> None:
-        (rank, workers, now), _ = await self._run("renew", [], leases=[], join=False)
+        (rank, workers, now, _), _ = await self._run("renew", [], leases=[], join=False)
         if rank < 0:
-            self.seat = Seat(workers, workers + 1, now / 1e6 - self._now())
+            self.membership = Membership(workers, workers + 1, now / 1e6 - self._now(), known=False)
 
     async def close(self) -> None:
         try:
-            if self._joined:
+            if self._joined_at:
                 await self._run("leave", [])
         finally:
             await self._scripts.close()
 
     async def renew(self) -> None:
-        await self._renew(join=not self._joined)
+        await self._renew(join=not self._joined_at)
 
     async def rejoin(self) -> bool:
         return await self._renew(join=True)
@@ -121,18 +122,21 @@ class RedisBackend:
         permits = self._leases.values()
         limits = [limit for permit in permits for limit in permit.limits]
         leases = [self._name(permit.lease) for permit in permits for _ in permit.limits]
-        seat, known = await self._run("renew", limits, leases=leases, join=join)
-        self._take_seat(seat)
+        membership, known = await self._run("renew", limits, leases=leases, join=join)
+        self._note_membership(membership)
         return bool(known)
 
-    def _take_seat(self, seat: list[int]) -> None:
-        rank, workers, now = seat
+    def _note_membership(self, membership: list[int]) -> None:
+        rank, workers, now, all_heard_at = membership
         if rank < 0:
             raise StateError("Redis has lost this worker's state")
         offset = now / 1e6 - self._now()
         # A reply that is read late makes Redis's clock seem behind, so the estimate falls only slowly.
-        self.seat = Seat(rank, workers, max(offset, self.seat.offset - 0.001) if self._joined else offset)
-        self._joined = True
+        offset = max(offset, self.membership.offset - 0.001) if self._joined_at else offset
+        self._joined_at = self._joined_at or now
+        # A worker that has been silent for two heartbeats is taken to be dead.
+        known = self.membership.known or max(all_heard_at, now - _micros(2 * HEARTBEAT)) >= self._joined_at
+        self.membership = Membership(rank, workers, offset, known)
 
     def _name(self, lease: str) -> str:
         return f"{self._worker}:{lease}"

@@ -1,4 +1,4 @@
--- The arithmetic of one budget. It decides as budget.py does.
+-- The arithmetic of one budget. It decides as Budget in memory.py does.
 local function tokens(b, at)
   local s, limit = b.s, b.limit
   if s.rate == 0 then return s.admitted > 0 and min(limit.cost, limit.burst) or limit.burst end

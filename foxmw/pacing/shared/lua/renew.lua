@@ -1,5 +1,5 @@
--- Keeps a living worker's seat and leases. Gives its seat, and whether Redis knew it.
-local known = seat()[1] >= 0
+-- Keeps a living worker's rank and leases. Gives its membership, and whether Redis knew it.
+local known = membership()[1] >= 0
 if known or call.join then enlist() end
 for n, name in ipairs(call.leases) do
   local leases = KEYS[3 * n + 1]
@@ -8,4 +8,4 @@ for n, name in ipairs(call.leases) do
     keep(KEYS[3 * n], now + MEMORY)
   end
 end
-return {seat(), known and 1 or 0}
+return {membership(), known and 1 or 0}

@@ -7,17 +7,17 @@ from typing import NamedTuple, Self
 from foxmw.pacing.backend import Tally
 
 FORMAT = "1:"
-MOST_MARKS = 16
+MOST_CHECKPOINTS = 16
 
 
-class Mark(NamedTuple):
+class Checkpoint(NamedTuple):
     at: float
     accepted: int
     in_flight: int = 0
 
 
 @dataclass
-class Notes:
+class LearnerState:
     score: float = 0.0
     """How dense the refusals since the last cut were."""
     served: int = 0
@@ -41,40 +41,40 @@ class Notes:
     """The number of the last permit before the cut."""
     cut_at: float = 0.0
     cut_crowd: int = 0
-    marks: list[Mark] = field(default_factory=list)
+    marks: list[Checkpoint] = field(default_factory=list)
     """The end of the cut's hold, then the later changes of pace."""
 
     @classmethod
     def read(cls, tally: Tally) -> Self:
-        """Blank notes stand in for those of another format, or of counts that the backend has lost."""
+        """The state in a host's pace. It is blank if its format is unknown, or the backend has lost its counts."""
         if not tally.pace.memo.startswith(FORMAT):
             return cls()
-        notes = cls(**json.loads(tally.pace.memo.removeprefix(FORMAT)))
-        notes.marks = [Mark(*mark) for mark in notes.marks]
-        return notes if notes.cut <= tally.admitted else cls()
+        state = cls(**json.loads(tally.pace.memo.removeprefix(FORMAT)))
+        state.marks = [Checkpoint(*point) for point in state.marks]
+        return state if state.cut <= tally.admitted else cls()
 
     def memo(self) -> str:
         return FORMAT + json.dumps(vars(self), separators=(",", ":"))
 
-    def mark(self, mark: Mark) -> None:
-        if len(self.marks) == MOST_MARKS:
+    def add_checkpoint(self, point: Checkpoint) -> None:
+        if len(self.marks) == MOST_CHECKPOINTS:
             # The older they are, the sparser they get.
             del self.marks[1:-4:2]
-        self.marks.append(mark)
+        self.marks.append(point)
 
     def recount(self, accepted: int) -> None:
         """A search starts before the host has answered for its whole burst. This corrects it afterwards."""
         if not self.horizon and len(self.marks) == 1:
             burst = max(self.burst + accepted - self.marks[0].accepted, 1)
             self.rate *= burst / self.burst
-            self.burst, self.marks = burst, [Mark(self.marks[0].at, accepted)]
+            self.burst, self.marks = burst, [Checkpoint(self.marks[0].at, accepted)]
 
     def shown(self, at: float, hold: float, accepted: int) -> tuple[float, int]:
         """The highest rate that the host has proved by a refusal at `at`, and the requests that prove it.
 
-        It had nothing in store at the cut, and less than `burst` at any mark. The rest came from its rate.
+        It had nothing in store at the cut, and less than `burst` at any checkpoint. The rest came from its rate.
         """
         cut, *later = self.marks
         spans = [(accepted - cut.accepted, at + hold - cut.at)]
-        spans += [(accepted - mark.accepted - (self.burst - 1), at - mark.at) for mark in later]
+        spans += [(accepted - point.accepted - (self.burst - 1), at - point.at) for point in later]
         return max(((count / seconds, count) for count, seconds in spans if seconds > 0), default=(0.0, 0))

@@ -1,47 +1,47 @@
-"""A worker's share of a budget, for when workers cannot talk to each other.
+"""A worker's share of each limit while the shared backend is down.
 
-They split the last known common time between them, so their sends never bunch.
+Each worker sends in time slots of its own, by its rank and the backend's last known clock.
 """
 
 from math import inf
 
 from foxmw.limits import Limit
-from foxmw.pacing.answers import Answers
-from foxmw.pacing.backend import Wait
-from foxmw.pacing.budget import EPSILON, Budget
-from foxmw.pacing.fleet import Seat
+from foxmw.pacing.backend import EPSILON, Wait
+from foxmw.pacing.memory import Budget
+from foxmw.pacing.shared.fleet import Membership
+from foxmw.pacing.shared.replies import Replies
 
 # A slot stays open for this part of the gap, since no timer is exact.
 SLACK = 0.1
 LEAST_OPEN = 0.005
-# When workers take turns at a cap, this many seconds at most are left for a turn's downloads to end.
-DRAIN = 2.0
+# Seconds of a worker's turn, when there are more workers than places under a concurrency cap.
+TURN = 4.0
 
 
-def share_wait(limit: Limit, own: Budget, seen: Answers, seat: Seat, since: float, now: float) -> Wait | None:
+def local_wait(limit: Limit, own: Budget, seen: Replies, member: Membership, since: float, now: float) -> Wait | None:
     """The wait that keeps a worker within its share, in an outage that began at `since`."""
     gap, term = _gap(limit, own)
     waits = [
         # Another worker may have sent just before the outage.
         (since + gap - now, term),
-        (own.sent_at + seat.workers * _gap(seen.limit, own)[0] - now, term),
+        (own.sent_at + member.workers * _gap(seen.limit, own)[0] - now, term),
         (_quota_wait(limit, own, seen, gap, since, now), "quota"),
     ]
-    step, time = gap * (1 + SLACK), now + seat.offset
+    step, time = gap * (1 + SLACK), now + member.offset
     if gap:
         open_for = max(gap * SLACK, min(gap, LEAST_OPEN))
-        waits.append((_until_open(time - seat.rank * step, seat.workers * step, open_for), term))
+        waits.append((_until_open(time - member.rank * step, member.workers * step, open_for), term))
     cap = min(limit.concurrency or inf, own.pace.concurrency or inf)
     if cap < inf:
         # And its downloads may still be running.
         waits.append((since + 2 * seen.busy + limit.rest_max - now, "concurrency"))
-        if cap < seat.workers and not 0 < 2 * seen.busy + limit.rest_max <= gap * cap:
-            waits.append((_turn_wait(limit, seen, seat, int(cap), step, time), "concurrency"))
+        if cap < member.workers and not 0 < 2 * seen.busy + limit.rest_max <= gap * cap:
+            waits.append((_turn_wait(limit, seen, member, int(cap), step, time), "concurrency"))
     seconds, term = max(waits)
     if seconds > EPSILON:
         # The backend may be back sooner, so none of this wait is certain.
         return Wait(limit.budget, term, 0.0, seconds)
-    if cap < inf and own.in_flight >= max(cap // seat.workers + (seat.rank < cap % seat.workers), 1):
+    if cap < inf and own.in_flight >= max(cap // member.workers + (member.rank < cap % member.workers), 1):
         return Wait(limit.budget, "concurrency", 0.0, inf)
     return None
 
@@ -56,10 +56,10 @@ def _gap(limit: Limit, own: Budget) -> tuple[float, str]:
     )
 
 
-def _quota_wait(limit: Limit, own: Budget, seen: Answers, gap: float, since: float, now: float) -> float:
-    """Until the sends from before the outage have left the window, only the room that is sure is used.
+def _quota_wait(limit: Limit, own: Budget, seen: Replies, gap: float, since: float, now: float) -> float:
+    """While sends from before the outage are still in the window, a worker uses only what is sure to be free.
 
-    That is what was left of the quota, and the places that this worker's own sends give up.
+    That is what was left of the quota, and the places of its own sends as they leave the window.
     """
     if not limit.quota or now >= since + limit.window:
         return 0.0
@@ -76,17 +76,18 @@ def _quota_wait(limit: Limit, own: Budget, seen: Answers, gap: float, since: flo
     return (min(sends[-seen.places], since) if seen.places else since) + limit.window - now
 
 
-def _turn_wait(limit: Limit, seen: Answers, seat: Seat, cap: int, step: float, time: float) -> float:
+def _turn_wait(limit: Limit, seen: Replies, member: Membership, cap: int, step: float, time: float) -> float:
     """With more workers than places, each has a place for `cap` turns in a row."""
-    turn = 2 * (DRAIN + limit.rest_max)
-    if period := seat.workers * step:
+    turn = TURN + 2 * limit.rest_max
+    if period := member.workers * step:
         # Whole rounds of slots, so that each turn has some of the worker's own.
         turn = (turn // period + 2) * period
-    drain = limit.rest_max + min(2 * seen.busy or DRAIN, DRAIN)
-    return _until_open(time - seat.rank * turn, seat.workers * turn, cap * turn - drain)
+    # A download starts only if it is likely to end within the turn, or else as the turn begins.
+    open_for = max(cap * turn - limit.rest_max - (2 * seen.busy or TURN / 2), period + SLACK)
+    return _until_open(time - member.rank * turn, member.workers * turn, open_for)
 
 
 def _until_open(time: float, period: float, open_for: float) -> float:
-    """Seconds until a door that opens at each multiple of `period` is open."""
+    """Seconds until the next slot, if one begins at each multiple of `period` and lasts `open_for`."""
     phase = time % period
     return 0.0 if phase <= open_for else period - phase

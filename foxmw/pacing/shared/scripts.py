@@ -11,14 +11,14 @@ from typing import Any
 from redis.asyncio import Redis
 from redis.exceptions import NoScriptError
 
-_PARTS = {"admit": ("budget", "line"), "restore": ("budget",)}
+_PARTS = {"admit": ("budget", "queue"), "restore": ("budget",)}
 _Call = tuple[tuple[object, ...], "asyncio.Future[Any]"]
 
 
 @cache
 def script(name: str) -> tuple[str, str]:
     """A script's source and its digest."""
-    folder = files("foxmw.pacing.lua")
+    folder = files("foxmw.pacing.shared.lua")
     parts = ("common", *_PARTS.get(name, ()), name)
     source = "".join((folder / f"{part}.lua").read_text("utf-8") for part in parts)
     return source, sha1(source.encode(), usedforsecurity=False).hexdigest()

@@ -1,4 +1,4 @@
-"""What a worker remembers of the shared backend's answers about one budget."""
+"""What a worker remembers of the shared backend's replies about one budget."""
 
 import asyncio
 from math import inf
@@ -6,24 +6,24 @@ from math import inf
 from foxmw.limits import Limit
 from foxmw.pacing.backend import Wait
 
-# Seconds: how long answers are kept, and how long a refusal marks a budget as contended.
+# Seconds: how long replies are kept, and how long a refusal marks a budget as contended.
 MEMORY, CONTENDED = 60.0, 5.0
-# A backend cannot know that only a release in this process will end a wait.
+# Seconds between calls if a backend says to wait for a release, which may come from another process.
 POLL = 0.05
 # Seconds that another worker's download is taken to last, until this worker has timed one.
 UNKNOWN_DOWNLOAD = 5.0
 
 
-class Answers:
+class Replies:
     __slots__ = (
-        "_refusal", "_refused_at", "asked_at", "busy", "limit", "places", "places_since", "room", "room_at", "turn",
+        "_refusal", "_refused_at", "asked_at", "busy", "limit", "lock", "places", "places_since", "room", "room_at",
     )  # fmt: skip
 
     def __init__(self, budget: str) -> None:
-        self.turn = asyncio.Lock()
-        """Held during a question, whose answer may also serve those that come after it."""
+        self.lock = asyncio.Lock()
+        """Held during a call, since its reply may also answer the requests behind it."""
         self.limit, self.asked_at = Limit(budget), -inf
-        """The terms and the time of the last question."""
+        """The limit and the time of the last call."""
         self.room, self.room_at = 0, -inf
         """What was left of the quota, and when."""
         self.places, self.places_since = 0, -inf
@@ -54,14 +54,14 @@ class Answers:
             self._refusal = None
 
     def refusal(self, limit: Limit, now: float) -> Wait | None:
-        """What is left of the last wait, if it was given on these terms."""
+        """What is left of the last wait, unless the limit has changed."""
         wait, age = self._refusal, now - self._refused_at
         if wait is None or age > wait.ask_in - 0.001 or limit != self.limit:
             return None
         return Wait(wait.budget, wait.term, max(wait.seconds - age, 0), wait.ask_in - age)
 
-    def crowd(self, ahead: int, now: float) -> Wait | None:
-        """Only the backend knows if a request may go, so few need be on their way to ask."""
+    def backlog(self, ahead: int, now: float) -> Wait | None:
+        """Keeps requests in the queue while one or two are already on their way to ask the backend."""
         if ahead < (1 if now < self._refused_at + CONTENDED else 2):
             return None
         return Wait(self.limit.budget, self._refusal.term if self._refusal else "limiter", 0.0, inf)

@@ -20,7 +20,8 @@ T = TypeVar("T")
 HEARTBEAT = 2.0
 FIRST_PROBE = 0.05
 CONNECT_TIMEOUT = 2.0
-_SLICES, _MOST_EXCUSES = 4, 40
+# A timeout runs in slices. A slice that ends late, because the event loop was busy, is repeated.
+_SLICES, _MOST_REPEATS = 4, 40
 _MEANWHILE = {
     "closed": "Nothing is sent until it is back",
     "local": "This worker keeps to its share of each limit until it is back",
@@ -29,11 +30,11 @@ _MEANWHILE = {
 
 
 class Unreachable(Exception):
-    """A call failed, and the link is down."""
+    """A call to the backend failed."""
 
 
-class Link:
-    """Calls `renew` while the backend is up, `fell` when it fails, and then `recover`, one try at a time."""
+class Health:
+    """Calls `renew` regularly while the backend is up, `on_failure` when it fails, then `recover` until that works."""
 
     def __init__(
         self,
@@ -41,14 +42,16 @@ class Link:
         clock: Clock,
         events: Events,
         renew: Callable[[], Awaitable[None]] | None,
-        fell: Callable[[], None],
+        on_failure: Callable[[], None],
         recover: Callable[[], Awaitable[None]],
     ) -> None:
         self._options, self._now, self._events = options, clock.now, events
-        self._renew, self._on_fall, self._recover = renew, fell, recover
+        self._renew, self._on_failure, self._recover = renew, on_failure, recover
         self.up, self.gave_up = True, False
+        self.mode = options.failure_mode
+        """What the worker does in the present outage."""
         self.reachable = True
-        """It answers, though it may not be up until its state is restored."""
+        """The backend answers. It is `up` only once this worker's state is restored too."""
         self.down_since = self.next_probe = self._probed_at = self._up_since = -inf
         self.interval = 0.0
         """Seconds between the latest probes."""
@@ -56,7 +59,7 @@ class Link:
         """Whether an admit has been answered since the last outage."""
         self._connected = False
         self._failures = 0
-        self._fell = asyncio.Event()
+        self._failed = asyncio.Event()
         self._watcher: asyncio.Task[None] | None = None
 
     async def call(self, work: Awaitable[T]) -> T:
@@ -90,15 +93,15 @@ class Link:
         self._failures += 1
         if not self.up:
             return
-        now, mode = self._now(), self._options.failure_mode
+        now = self._now()
         # A backend that passes probes and fails admits is in one long outage, not many short ones.
         if self.proven or now > self._up_since + self._options.cooldown:
             self.down_since, self.interval, self.gave_up = now, 0.0, False
         self.up = self.proven = False
-        self._fell.set()
-        self._on_fall()
-        logger.warning("The shared limiter failed (%s). %s.", cause, _MEANWHILE[mode])
-        self._events.emit(Event("degraded", reason=mode, detail=cause))
+        self._failed.set()
+        self._on_failure()
+        logger.warning("The shared limiter failed (%s). %s.", cause, _MEANWHILE[self.mode])
+        self._events.emit(Event("degraded", reason=self.mode, detail=cause))
 
     async def _watch(self) -> None:
         while True:
@@ -106,17 +109,17 @@ class Link:
                 await (self._beat() if self.up else self._probe())
 
     async def _beat(self) -> None:
-        self._fell.clear()
+        self._failed.clear()
         try:
             async with asyncio.timeout(HEARTBEAT if self._renew else None):
-                await self._fell.wait()
+                await self._failed.wait()
         except TimeoutError:
             if self._renew and self.up:
                 await self.call(self._renew())
 
     async def _probe(self) -> None:
         options, pause = self._options, max(self._probed_at + self.interval - self._now(), 0)
-        if options.failure_mode == "closed" and not self.gave_up:
+        if self.mode == "closed" and not self.gave_up:
             left = self.down_since + options.give_up_after - self._now()
             if left <= 0 < self.interval:
                 self._give_up()
@@ -146,19 +149,19 @@ async def _within(seconds: float, work: Awaitable[T]) -> T:
     loop, step = asyncio.get_running_loop(), seconds / _SLICES
     timer: asyncio.TimerHandle
 
-    def tick(due: float, slices: int, excuses: int) -> None:
+    def tick(due: float, slices: int, repeats: int) -> None:
         nonlocal timer
         now = loop.time()
-        if excuses and now - due > step / 4 + 0.002:
-            excuses -= 1
+        if repeats and now - due > step / 4 + 0.002:
+            repeats -= 1
         else:
             slices -= 1
         if slices:
-            timer = loop.call_at(now + step, tick, now + step, slices, excuses)
+            timer = loop.call_at(now + step, tick, now + step, slices, repeats)
         else:
             timeout.reschedule(now)
 
-    timer = loop.call_later(step, tick, loop.time() + step, _SLICES, _MOST_EXCUSES)
+    timer = loop.call_later(step, tick, loop.time() + step, _SLICES, _MOST_REPEATS)
     try:
         async with asyncio.timeout(None) as timeout:
             return await work

@@ -1,0 +1,1 @@
+"""Backends that several processes share, and what keeps a worker going when one fails."""
