@@ -12,7 +12,7 @@ MAX_DEPTH = 2048
 
 _UNSEEN = frozenset({"script", "style", "template", "iframe", "noembed", "noframes"})
 _CELLS = frozenset({"td", "th", "button", "label"})
-_BLOCKS = frozenset({
+BLOCKS = frozenset({
     "address", "article", "aside", "blockquote", "body", "br", "caption", "center", "dd", "details", "dialog",
     "div", "dl", "dt", "fieldset", "figcaption", "figure", "footer", "form", "h1", "h2", "h3", "h4", "h5",
     "h6", "header", "hr", "legend", "li", "main", "menu", "nav", "ol", "option", "p", "pre", "section",
@@ -40,7 +40,7 @@ def visible_text(response: Response) -> str:
 def _as_void_tag(tag: re.Match[str]) -> str:
     """A tag that separates text in the same way, but opens no element."""
     name = tag[1].lower()
-    return "<br" if name in _BLOCKS else " <img" if name in _CELLS else "<img"
+    return "<br" if name in BLOCKS else " <img" if name in _CELLS else "<img"
 
 
 class TextReader:
@@ -53,7 +53,7 @@ class TextReader:
         self.too_deep = False
         self._source = BytesIO(html.encode() or b" ")
         self._pieces: list[str] = []
-        self._depth = self._unseen = self._preformatted = 0
+        self._depth = self.unseen = self._preformatted = 0
         parser = etree.HTMLParser(target=self, encoding="utf-8", huge_tree=True)  # type: ignore[arg-type]
         etree.parse(self, parser)  # type: ignore[arg-type]
         self.lines = [" ".join(words) for line in "".join(self._pieces).split("\n") if (words := line.split())]
@@ -66,27 +66,27 @@ class TextReader:
         self._depth += 1
         if self._depth > MAX_DEPTH:
             self.too_deep = True
-        if self._unseen or tag in _UNSEEN or ("hidden" in attributes and not _is_streamed(attributes)):
-            self._unseen += 1
+        if self.unseen or tag in _UNSEEN or ("hidden" in attributes and not _is_streamed(attributes)):
+            self.unseen += 1
         else:
             self._edge(tag, 1)
 
     def end(self, tag: str) -> None:
         self._depth -= 1
-        if self._unseen:
-            self._unseen -= 1
+        if self.unseen:
+            self.unseen -= 1
         else:
             self._edge(tag, -1)
 
     def data(self, text: str) -> None:
-        if not self._unseen:
+        if not self.unseen:
             self._pieces.append(text if self._preformatted else text.replace("\n", " "))
 
     def close(self) -> None:
         """The parser requires it."""
 
     def _edge(self, tag: str, step: int) -> None:
-        if tag in _BLOCKS:
+        if tag in BLOCKS:
             self._pieces.append("\n")
             if tag == "pre":
                 self._preformatted += step

@@ -1,5 +1,8 @@
+from html import escape
+
 import pytest
 
+from foxmw.middleware.block_detector import matcher
 from foxmw.middleware.block_detector.outline import plain
 from foxmw.middleware.block_detector.signature import built_in
 from tests.blocks.pages import CHALLENGE, PROSE, WIDGET, html, script, verdict
@@ -26,7 +29,7 @@ WALLS = [
         403,
         html("Access Denied", "You don't have permission to access it. Reference&#32;&#35;18&#46;1f"),
     ),
-    ("akamai", 200, html("Shop", "<p>Sorry, this page is unavailable.</p><p>Reference ID: 18.1f.17.2c</p>")),
+    ("akamai", 403, html("Shop", "<p>Sorry, this page is unavailable.</p><p>Reference ID: 18.1f.17.2c</p>")),
     ("akamai", 200, html("", '<div id="sec-if-cpt-container"></div>')),
     ("akamai", 200, html("", head="<meta http-equiv=refresh content=\"5; URL='/?bm-verify=AAQ'\">")),
     ("datadome", 403, html("shop.test", script(src="https://ct.captcha-delivery.com/c.js"))),
@@ -34,8 +37,9 @@ WALLS = [
     ("perimeterx", 200, html("Robot or human?", "<div id='px-captcha'></div>")),
     ("perimeterx", 403, '{"appId":"PX1","jsClientSrc":"/init.js","blockScript":"/captcha.js"}'),
     ("imperva", 200, html("", script(src="/_Incapsula_Resource?SWJIYLWA=1"))),
-    ("imperva", 403, html("", "<iframe>Request unsuccessful. Incapsula incident ID: 1-2</iframe>")),
-    ("distil", 200, html("Pardon Our Interruption", "Something made us think you were a bot.")),
+    ("imperva", 403, html("", '<iframe src="/_Incapsula_Resource?CWUDNSAI=9">Request unsuccessful.</iframe>')),
+    ("distil", 405, html("Pardon Our Interruption", '<form id="distilCaptchaForm"></form>')),
+    ("bot-detection", 200, html("Pardon Our Interruption", "Something made us think you were a bot.")),
     ("kasada", 429, html("", script("window.KPSDK={};"))),
     ("f5", 200, html("Request Rejected", "The requested URL was rejected.<br>Your support ID is: 12")),
     ("radware", 200, html("Radware Bot Manager Captcha", WIDGET)),
@@ -79,10 +83,10 @@ WALLS = [
     (
         "bot-detection",
         200,
-        html("Security check", NAVIGATION + "We detected unusual traffic. Solve the captcha." + WIDGET),
+        html("Security check", "We detected unusual traffic. Solve the captcha." + WIDGET),
     ),
     ("access-denied", 403, html("Error Page", "Something went wrong.")),
-    ("firewall", 200, "<h2>Requests contrary to the Web firewall are stopped.</h2>Detect client IP"),
+    ("firewall", 406, "<h2>Requests contrary to the Web firewall are stopped.</h2>Detect client IP"),
     ("rate-limit", 429, "Too Many Requests"),
     ("rate-limit", 429, html("x used Cloudflare to restrict access", "You are being rate limited" + RAY)),
     ("access-denied", 403, html("Oops", "Your IP address has been blocked.")),
@@ -91,6 +95,12 @@ WALLS = [
     ("bot-detection", 403, html("Shop", WIDGET)),
     ("bot-detection", 200, html("Are you a robot?", WIDGET)),
     ("bot-detection", 200, html("Shop", "To continue, please verify that you\u2019re not a robot.")),
+    (
+        "bot-detection",
+        200,
+        html("", "<h4>Enter the characters you see below</h4>Sorry, we need to make sure you're human."),
+    ),
+    ("firewall", 200, html("", "Your request has been blocked. If you believe this is an error, contact support.")),
     ("bot-detection", 200, "Please verify you are human"),
     ("firewall", 200, html("Access Denied", "Your IP: 192.0.2.1")),
     ("firewall", 406, html("", "Request was blocked due to suspicious behavior")),
@@ -211,9 +221,43 @@ def test_a_header_names_a_block_only_if_a_wall_alone_sends_it(name, status, head
 
 def test_every_phrase_is_written_as_pages_are_read():
     for signature in built_in():
-        phrases = signature.phrases | signature.heading
+        phrases = {*signature.phrases, *signature.heading}
         assert [phrase for phrase in phrases if plain(phrase) != phrase.strip()] == []
         assert signature.max_text is not None or not (phrases or signature.bare), signature.name
+
+
+def least_page(signature, status):
+    """The arguments of `verdict` for a page with the first phrase of each of the signature's conditions."""
+    sentences = [escape(each[0]) for each in (signature.text, signature.also, signature.says) if each]
+    hidden = [script(each[0]) for each in (signature.markup, signature.body_contains) if each]
+    if any(sentence.startswith("&quot;") for sentence in sentences):
+        return f"{{{signature.text[0]} {' '.join(signature.also)}}}", status, signature.headers
+    body = "".join(f"<p>{each} 1</p>" for each in sentences) + "".join(hidden)
+    return html(next(iter(signature.heading), ""), body), status, signature.headers
+
+
+def pages_for(signature):
+    """With more text and links, a page gets past the stricter signatures."""
+    for status in signature.status or (200, 403):
+        body, *rest = least_page(signature, status)
+        for padding in ("", "<a href=/>Back</a>", "<p>Acme</p>", PROSE * 4, NAVIGATION, PROSE * 45):
+            yield body + padding, *rest
+
+
+def test_every_signature_decides_some_page(monkeypatch):
+    def decides(signature):
+        pages = [page for page in pages_for(signature) if verdict(*page) == signature.name]
+        with monkeypatch.context() as patch:
+            patch.setattr(matcher, "built_in", lambda: [each for each in built_in() if each is not signature])
+            return any(verdict(*page) != signature.name for page in pages)
+
+    assert verdict(CHALLENGE)  # Fills the matcher's caches from the whole list.
+    assert [(each.name, least_page(each, 0)[0]) for each in built_in() if not decides(each)] == []
+
+
+def test_words_alone_take_a_success_only_if_the_page_says_little_else():
+    taking = [each for each in built_in() if each.action != "flag" and any(map(each.applies_to, range(200, 300)))]
+    assert [each for each in taking if not (each.headers or each.markup) and each.max_other_words is None] == []
 
 
 def test_no_signature_rests_on_a_status_alone():

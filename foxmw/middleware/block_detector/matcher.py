@@ -1,60 +1,79 @@
-"""Finds the pattern that a response matches, at almost no cost for an ordinary page."""
+"""Finds the pattern that a response matches. An ordinary page costs one quick scan, and never leaves this file."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import cache
+from typing import Any, Protocol
 
+from ahocorasick_rs import AhoCorasick
 from scrapy.http import Response
 
-from foxmw.config.schema import BlockDetectorOptions, BlockPattern
 from foxmw.errors import ConfigError
-from foxmw.middleware.block_detector.page import MAX_BODY, Page, looks_like_html
-from foxmw.middleware.block_detector.phrases import Phrases
-from foxmw.middleware.block_detector.signature import Signature, built_in
+from foxmw.middleware.block_detector.page import MAX_BODY, Page, phrase_finder
+from foxmw.middleware.block_detector.signature import Signature, built_in, vocabulary
 
 ORDINARY_STATUSES = frozenset({200, 201, 204, 206, 404, 410})
-"""With these, the built-in patterns read a page only if a glance finds a clue."""
-GLANCE = 12 * 1024
-"""Bytes. A glance at a larger page takes in its opening and its title, else its two ends."""
-PLAIN_GLANCE = 4 * 1024
-"""The same for a page with no script or style inside it, whose bulk is therefore content."""
+"""With these, the built-in patterns parse a page only if a scan of its source finds one of their phrases."""
+SCAN = 12 * 1024
+"""Bytes. Of a larger page, the scan reads the opening and the title, or both ends if the title says nothing."""
+PLAIN_SCAN = 4 * 1024
+"""The same for a page with no inline script or style, whose size therefore comes from content."""
 OPENING = 256
 TITLE_WITHIN = 64 * 1024
 
+_HTML_START = re.compile(
+    rb"""(?:\xef\xbb\xbf)? \s{0,4096}+
+    (?: <(?!\?xml)                                        # a tag,
+      | <\?xml[^>]{0,100}>\s{0,100}<(?:!doctype\ h|html)  # XHTML,
+      | (?:\w[^{\0]{0,200}+)?\Z                           # or a sentence at most
+    )""",
+    re.VERBOSE | re.IGNORECASE,
+)
 _TITLE = re.compile(rb"<(?i:title)[^<>]{0,200}>([^<]{0,300})")
 _EMPTY_OR_HOST_NAME = re.compile(rb"\s*+(?:[\w-]++\.[\w.-]++)?\s*+")
 _ONLY_TAGS = re.compile(rb"(?:\s*+<[^>]*+>){0,16}+\s*+")
 
 
+class MatcherOptions(Protocol):
+    @property
+    def patterns(self) -> Sequence[Iterable[tuple[str, Any]]]: ...
+    @property
+    def disable(self) -> Sequence[str]: ...
+
+
 class Matcher:
     """The user's patterns, then the built-in ones. Those that only flag come last, so they hide no block."""
 
-    def __init__(self, options: BlockDetectorOptions) -> None:
-        own = [Signature(**dict(pattern)) for pattern in options.patterns if _has_condition(pattern)]
-        self._own, self._all = _by_status(own), _by_status(own + _chosen_built_ins(options))
-        self._clues, self._phrases = _clues(), _phrases()
+    def __init__(self, options: MatcherOptions) -> None:
+        patterns = [Signature(**dict(pattern)) for pattern in options.patterns]
+        own = [each for each in patterns if _has_condition(each)]
+        actions = {each.name: each.action for each in patterns if not _has_condition(each)}
+        self._own, self._all = _by_status(own), _by_status(own + _chosen_built_ins(options.disable, actions))
+        self._clues, self._vocabulary = _clues(), vocabulary()
 
     def match(self, response: Response, body: bytes | None) -> Signature | None:
         """`body` is None if the response does not hold it."""
         status = response.status
-        ordinary = status in ORDINARY_STATUSES and (body is None or not self._has_clue(body))
+        html = body is not None and _HTML_START.match(body) is not None
+        ordinary = status in ORDINARY_STATUSES and not (html and self._has_clue(body or b""))
         signatures = self._own(status) if ordinary else self._all(status)
         if not signatures:
             return None
-        page = Page(response, body, self._phrases)
+        page = Page(response, body, html, self._vocabulary)
         return next((signature for signature in signatures if signature.matches(page)), None)
 
     def _has_clue(self, body: bytes) -> bool:
-        if len(body) > MAX_BODY or not looks_like_html(body):
+        if len(body) > MAX_BODY:
             return False
-        glance = GLANCE if body.find(b"{", 0, GLANCE) >= 0 else PLAIN_GLANCE
-        if len(body) > glance:
+        scan = SCAN if body.find(b"{", 0, SCAN) >= 0 else PLAIN_SCAN
+        if len(body) > scan:
             title = _TITLE.search(body, 0, TITLE_WITHIN)
             telling = title and not _EMPTY_OR_HOST_NAME.fullmatch(title[1])
-            body = body[:OPENING] + title[1] if title and telling else body[: glance // 2] + body[-glance // 2 :]
+            body = body[:OPENING] + title[1] if title and telling else body[: scan // 2] + body[-scan // 2 :]
         elif _ONLY_TAGS.fullmatch(body):
             return True
-        return bool(self._clues.within(body.decode("utf-8", "replace").lower()))
+        return bool(self._clues.find_matches_as_indexes(body.decode("utf-8", "replace").lower()))
 
 
 def _by_status(signatures: list[Signature]) -> Callable[[int], list[Signature]]:
@@ -63,22 +82,16 @@ def _by_status(signatures: list[Signature]) -> Callable[[int], list[Signature]]:
 
 
 @cache
-def _clues() -> Phrases:
+def _clues() -> AhoCorasick:
     possible = [each for each in built_in() if any(map(each.applies_to, ORDINARY_STATUSES))]
-    return Phrases(phrase for each in possible for phrase in each.clues)
+    return phrase_finder(phrase for each in possible for phrase in each.clues)
 
 
-@cache
-def _phrases() -> Phrases:
-    return Phrases(phrase for each in built_in() for phrase in each.phrases)
-
-
-def _chosen_built_ins(options: BlockDetectorOptions) -> list[Signature]:
+def _chosen_built_ins(disable: Sequence[str], actions: dict[str, str]) -> list[Signature]:
     names = dict.fromkeys(each.name for each in built_in())
-    for name in options.disable:
+    for name in disable:
         if name not in names:
             raise ConfigError(f"block_detector.disable: {name!r} is none of: {', '.join(names)}")
-    actions = {each.name: each.action for each in options.patterns if not _has_condition(each)}
     for name in actions:
         if name not in names:
             raise ConfigError(
@@ -86,12 +99,12 @@ def _chosen_built_ins(options: BlockDetectorOptions) -> list[Signature]:
                 "Give it a status, body_contains, headers, min_size or max_size."
             )
     return [
-        each.model_copy(update={"action": actions[each.name], "passive": False}) if each.name in actions else each
+        replace(each, action=actions[each.name], passive=False) if each.name in actions else each
         for each in built_in()
-        if each.name not in options.disable
+        if each.name not in disable
     ]
 
 
-def _has_condition(pattern: BlockPattern) -> bool:
+def _has_condition(pattern: Signature) -> bool:
     conditions = pattern.status, pattern.body_contains, pattern.headers, pattern.min_size
     return any(conditions) or pattern.max_size is not None

@@ -4,17 +4,16 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 
-from lxml import etree
+from foxmw.text import BLOCKS, TextReader
 
-UNSEEN = frozenset({"script", "style", "template", "svg"})
-QUOTING = frozenset({"code", "blockquote", "q"})
-HEADINGS = frozenset({"title", "h1", "h2", "h3"})
-TYPED_INTO = frozenset({"", "text", "password", "email", "tel", "url", "number", "date", "file"})
-
-_WALL_FIELD = re.compile(r"captcha|answer|\brep\b")
-_QUOTATION = re.compile('"[^"]{1,200}"|\u201c[^\u201c\u201d]{1,200}\u201d')
+_HEADINGS = frozenset({"title", "h1", "h2", "h3"})
+_QUOTING = frozenset({"code", "blockquote", "q"})
+_MENTIONING = _QUOTING | {"a", "li"}
+_PROSE_ATTRIBUTES = frozenset({"alt", "title", "value", "placeholder", "aria-label"})
+_BUTTONS_AND_SEARCH = frozenset({"hidden", "submit", "button", "image", "reset", "checkbox", "range", "search"})
+_CAPTCHA_FIELD = re.compile(r"captcha|answer|\brep\b")
 _TITLE_BREAK = re.compile(r" [-\u2013\u2014\u00b7\u2022/] |[|:]")
-_EDGE = " .!?\u2026\u00bf\u00a1\u3002\uff01\uff1f"
+_PUNCTUATION = " .!?\u2026\u00bf\u00a1\u3002\uff01\uff1f"
 
 
 def plain(text: str) -> str:
@@ -22,63 +21,67 @@ def plain(text: str) -> str:
     return " ".join(text.lower().replace("\u2019", "'").split())
 
 
-class Outline:
-    """It listens to lxml's parser, since a tree's cost grows faster than a hostile page."""
-
+class Outline(TextReader):
     def __init__(self, html: str) -> None:
         self.headings: set[str] = set()
         """The main headings, the title and the title's parts."""
         self.links = 0
         self.has_content = False
-        """Whether there is an article, or a field for more than an answer: a form that a captcha belongs to."""
-        self._seen: list[str] = []
-        self._said: list[str] = []
-        self._markup: list[str] = []
+        """Whether there is an article, or a form that asks for more than a captcha's answer."""
+        self.markup: list[str] = []
+        """Attributes, scripts and styles, without those that hold prose."""
+        self.unquoted: list[str] = []
+        """The visible text outside elements that quote."""
+        self.body: list[str] = []
+        """The visible text without the title. A quotation mark opens each link, list item and quotation."""
         self._heading: list[str] = []
         self._open: Counter[str] = Counter()
         self._in_code = False
-        etree.fromstring(html.encode() or b" ", etree.HTMLParser(target=self, encoding="utf-8"))  # type: ignore[arg-type]
-        self.text = plain("".join(self._seen))
-        """What a reader sees, the title included."""
-        self.own_text = _QUOTATION.sub("", plain("".join(self._said)))
-        """The text without its quotations."""
-        self.markup = "".join(self._markup)
-        """Attributes, scripts and styles, without the prose that describes the page."""
+        super().__init__(html)
 
     def start(self, tag: str, attributes: Mapping[str, str]) -> None:
-        self.data(" ")
+        super().start(tag, attributes)
+        self._separate(tag)
         self._open[tag] += 1
-        if tag != "meta" or "http-equiv" in attributes or " " not in attributes.get("content", ""):
-            self._markup += (f' {name}="{value}" ' for name, value in attributes.items())
         kind = attributes.get("type", "")
         # A script of JSON is a page's content, which may quote anything.
         self._in_code = tag in ("script", "style") and "json" not in kind
+        is_description = tag == "meta" and "http-equiv" not in attributes and " " in attributes.get("content", "")
+        if tag != "a" and not is_description:
+            self.markup += (f' {name}="{text}" ' for name, text in attributes.items() if name not in _PROSE_ATTRIBUTES)
         self.links += tag == "a" and "href" in attributes
         self.has_content |= tag == "article"
-        if tag in ("input", "textarea") and kind in TYPED_INTO:
-            self.has_content |= not _WALL_FIELD.search(" ".join(attributes.values()))
+        if tag in ("input", "textarea", "select") and kind not in _BUTTONS_AND_SEARCH:
+            self.has_content |= not _CAPTCHA_FIELD.search(" ".join(attributes.values()))
 
     def end(self, tag: str) -> None:
-        self._in_code = False
-        self.data(" ")
+        super().end(tag)
+        self._separate(tag)
         self._open[tag] -= 1
-        if not self._open[tag]:
-            del self._open[tag]
-        if tag in HEADINGS:
+        self._in_code = False
+        if tag in _HEADINGS:
             heading = plain("".join(self._heading))
             parts = _TITLE_BREAK.split(heading) if tag == "title" else []
-            self.headings.update(each.strip(_EDGE) for each in (heading, *parts))
+            self.headings.update(each.strip(_PUNCTUATION) for each in (heading, *parts))
             self._heading.clear()
 
     def data(self, text: str) -> None:
+        super().data(text)
         if self._in_code:
-            self._markup.append(text)
-        elif self._open.keys().isdisjoint(UNSEEN):
-            self._seen.append(text)
-            if self._open.keys().isdisjoint(QUOTING):
-                self._said.append(text)
-            if not self._open.keys().isdisjoint(HEADINGS):
-                self._heading.append(text)
+            self.markup.append(text)
+        if self.unseen:
+            return
+        if self._within(_HEADINGS):
+            self._heading.append(text)
+        if not self._within(_QUOTING):
+            self.unquoted.append(text)
+        if not self._open["title"]:
+            line = text.replace("\n", " ")
+            self.body.append(f'"{line}' if line.strip() and self._within(_MENTIONING) else line)
 
-    def close(self) -> None:
-        """The parser requires it."""
+    def _within(self, tags: frozenset[str]) -> bool:
+        return any(self._open[tag] for tag in tags)
+
+    def _separate(self, tag: str) -> None:
+        self.unquoted.append(" ")
+        self.body.append("\n" if tag in BLOCKS else " ")

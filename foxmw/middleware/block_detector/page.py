@@ -1,12 +1,13 @@
 """A response as signatures see it. Each part is worked out when a signature first asks for it."""
 
 import re
+from collections.abc import Iterable
 from functools import cached_property
 
+from ahocorasick_rs import AhoCorasick, Implementation
 from scrapy.http import Response, TextResponse
 
 from foxmw.middleware.block_detector.outline import Outline, plain
-from foxmw.middleware.block_detector.phrases import Phrases
 
 MAX_BODY = 1024 * 1024
 """No more of a body is read."""
@@ -14,31 +15,43 @@ MAX_TAGS = 4000
 """Opening and closing ones. A page with more is no wall, and is not parsed."""
 MAX_BARE_LINKS = 12
 
-_HTML_START = re.compile(
-    rb"""(?:\xef\xbb\xbf)? \s{0,4096}+
-    (?: <(?!\?xml)                                        # a tag,
-      | <\?xml[^>]{0,100}>\s{0,100}<(?:!doctype\ h|html)  # XHTML,
-      | (?:\w[^{\0]{0,200}+)?\Z                           # or a sentence at most
-    )""",
-    re.VERBOSE | re.IGNORECASE,
-)
+_QUOTATION = re.compile('"[^"]{1,200}"|\u201c[^\u201c\u201d]{1,200}\u201d')
+_SENTENCE_BREAK = re.compile(r"\n|(?<=[.!?\u2026])\s|(?<=[\u3002\uff01\uff1f])")
+# Each Chinese or Japanese character, quotation mark and currency sign counts as a word.
+_WORD = re.compile(r"""[\u3040-\u9fff"'\u2018\u201c\u201e«\u300c$€£¥₽₹]|\w+(?:['.:/@-]+\w+)*""")
+_NUMBER_OR_ADDRESS = re.compile(r"[\d.]")
 
 
-def looks_like_html(body: bytes) -> bool:
-    return _HTML_START.match(body) is not None
+def phrase_finder(phrases: Iterable[str]) -> AhoCorasick:
+    # A DFA is a third faster, but takes 25 times the memory.
+    return AhoCorasick(sorted(set(phrases)), implementation=Implementation.ContiguousNFA)
+
+
+class Vocabulary:
+    """The `phrases` that signatures look for, and the `filler` words that walls put around them."""
+
+    def __init__(self, phrases: Iterable[str], filler: str) -> None:
+        self._finder, self._filler = phrase_finder(phrases), frozenset(_WORD.findall(filler))
+
+    def phrases_in(self, text: str) -> set[str]:
+        return set(self._finder.find_matches_as_strings(text, overlapping=True))
+
+    def other_words(self, sentence: str) -> int:
+        """How many of its words a wall would not use. Numbers and host names do not count."""
+        known = set(_WORD.findall(" ".join(self.phrases_in(sentence))))
+        words = _WORD.findall(sentence)
+        return sum(not (word in self._filler or word in known or _NUMBER_OR_ADDRESS.search(word)) for word in words)
 
 
 class Page:
-    def __init__(self, response: Response, body: bytes | None, phrases: Phrases) -> None:
+    def __init__(self, response: Response, body: bytes | None, looks_like_html: bool, vocabulary: Vocabulary) -> None:
         """`body` is None if the response does not hold it."""
-        self.response, self.body, self._phrases = response, body, phrases
-
-    @cached_property
-    def headers(self) -> dict[str, str]:
-        return {
+        self.response, self.body, self._vocabulary = response, body, vocabulary
+        self.headers = {
             name.decode("latin-1").lower(): b", ".join(values).decode("latin-1").lower()
-            for name, values in self.response.headers.items()
+            for name, values in response.headers.items()
         }
+        self.is_html = looks_like_html and "html" in self.headers.get("content-type", "html")
 
     @cached_property
     def source(self) -> str:
@@ -47,16 +60,11 @@ class Page:
         return (self.body or b"")[:MAX_BODY].decode(encoding, "replace").lower()
 
     @cached_property
-    def is_html(self) -> bool:
-        declared = "html" in self.headers.get("content-type", "html")
-        return declared and looks_like_html(self.body or b"")
-
-    @cached_property
-    def is_readable(self) -> bool:
-        """Whether the body could be a wall. A file that was served as asked may hold any words."""
+    def could_be_wall(self) -> bool:
         if self.body is None or len(self.body) > MAX_BODY or self.body.count(b"<") > MAX_TAGS:
             return False
-        return self.is_html or self.response.status >= 400
+        # A file that was served as asked may hold any words.
+        return not self.outline.too_deep if self.is_html else self.response.status >= 400
 
     @cached_property
     def outline(self) -> Outline:
@@ -64,17 +72,30 @@ class Page:
 
     @cached_property
     def text(self) -> str:
-        return self.outline.text if self.is_html else plain(self.source)
+        return plain(" ".join(self.outline.lines) if self.is_html else self.source)
 
     @cached_property
     def wording(self) -> set[str]:
-        """The known phrases that the page says, and does not only quote."""
-        return set(self._phrases.within(self.outline.own_text if self.is_html else self.text))
+        """The known phrases in the text, outside quotations."""
+        text = _QUOTATION.sub("", plain("".join(self.outline.unquoted))) if self.is_html else self.text
+        return self._vocabulary.phrases_in(text)
 
     @cached_property
     def markup(self) -> set[str]:
-        """The known phrases in the page's markup."""
-        return set(self._phrases.within(self.outline.markup))
+        """The known phrases in the markup."""
+        return self._vocabulary.phrases_in("".join(self.outline.markup))
+
+    @cached_property
+    def sentences(self) -> list[tuple[str, int]]:
+        """Each sentence of the body, with the number of its words that a wall would not use."""
+        sentences = map(plain, _SENTENCE_BREAK.split("".join(self.outline.body)))
+        return [(each, self._vocabulary.other_words(each)) for each in sentences if each]
+
+    @cached_property
+    def statements(self) -> set[str]:
+        """The known phrases in sentences that are no question and use only a wall's words."""
+        stated = (text for text, other in self.sentences if not other and not text.endswith(("?", "\uff1f")))
+        return self._vocabulary.phrases_in("\n".join(stated))
 
     @property
     def is_bare(self) -> bool:

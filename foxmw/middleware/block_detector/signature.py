@@ -1,55 +1,65 @@
-"""One way to recognise a block, and the built-in ones."""
+"""One way to recognize a block, and the built-in ones."""
 
 import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
+from typing import Any
 
 import yaml
 
-from foxmw.config.schema import BlockPattern
-from foxmw.middleware.block_detector.page import Page
+from foxmw.middleware.block_detector.page import Page, Vocabulary
 
 
-class Signature(BlockPattern):
-    """A pattern with the further conditions that signatures.yaml explains. All that are given must hold."""
+@dataclass(frozen=True)
+class Signature:
+    """The keys of a user's pattern, then those that signatures.yaml explains. All that are given must hold."""
 
-    heading: frozenset[str] = frozenset()
-    text: frozenset[str] = frozenset()
-    also: frozenset[str] = frozenset()
-    markup: frozenset[str] = frozenset()
-    unless: frozenset[str] = frozenset()
-    without: frozenset[str] = frozenset()
+    name: str
+    status: Collection[int] = ()
+    body_contains: Collection[str] = ()
+    headers: Mapping[str, str] = field(default_factory=dict)
+    min_size: int = 0
+    max_size: int | None = None
+    action: str = "retry"
     max_text: int | None = None
+    text: Collection[str] = ()
+    also: Collection[str] = ()
+    unless: Collection[str] = ()
+    says: Collection[str] = ()
+    max_other_words: int | None = None
+    heading: Collection[str] = ()
+    markup: Collection[str] = ()
+    without: Collection[str] = ()
     bare: bool = False
     passive: bool = False
 
     @property
-    def phrases(self) -> frozenset[str]:
+    def phrases(self) -> set[str]:
         """What to look for in the text and the markup."""
-        return self.text | self.also | self.unless | self.markup | self.without
+        return {*self.text, *self.also, *self.unless, *self.says, *self.markup, *self.without}
 
     @property
     def clues(self) -> set[str]:
-        """What to look for in the source. Quotes have many spellings there, so they are left out."""
-        return {max(re.split("['\"]", phrase), key=len) for phrase in self.heading or self.markup or self.text}
+        """A matching page has one of these in its source. Quotes are left out, since HTML spells them in many ways."""
+        phrases = self.heading or self.says or self.markup or self.text
+        return {max(re.split("['\"]", phrase), key=len) for phrase in phrases}
 
     def applies_to(self, status: int) -> bool:
         # Nobody reads the body of a redirect, so no wall is there.
         return status in self.status if self.status else self.max_text is None or not 300 <= status < 400
 
     def matches(self, page: Page) -> bool:
-        """Whether a page of a status that the signature applies to meets its other conditions."""
+        """Checks all conditions but the status."""
         return (
-            (not self.headers or self._has_headers(page))
+            all(
+                name.lower() in page.headers and text.lower() in page.headers[name.lower()]
+                for name, text in self.headers.items()
+            )
             and self._has_size(page)
             and (not self.body_contains or any(text.lower() in page.source for text in self.body_contains))
             and (self.max_text is None or self._is_wall(page, self.max_text))
-        )
-
-    def _has_headers(self, page: Page) -> bool:
-        return all(
-            name.lower() in page.headers and text.lower() in page.headers[name.lower()]
-            for name, text in self.headers.items()
         )
 
     def _has_size(self, page: Page) -> bool:
@@ -59,21 +69,34 @@ class Signature(BlockPattern):
 
     def _is_wall(self, page: Page, max_text: int) -> bool:
         return (
-            page.is_readable
+            page.could_be_wall
             and len(page.text) <= max_text
-            and (not self.text or not self.text.isdisjoint(page.wording))
-            and (not self.also or not self.also.isdisjoint(page.wording))
-            and (not self.heading or not self.heading.isdisjoint(page.outline.headings))
-            and (not self.markup or not self.markup.isdisjoint(page.markup))
-            and self.unless.isdisjoint(page.wording)
-            and self.without.isdisjoint(page.markup)
             and (not self.bare or page.is_bare)
+            and (not self.text or not page.wording.isdisjoint(self.text))
+            and (not self.also or not page.wording.isdisjoint(self.also))
+            and (not self.heading or not page.outline.headings.isdisjoint(self.heading))
+            and (not self.markup or not page.markup.isdisjoint(self.markup))
+            and page.wording.isdisjoint(self.unless)
+            and page.markup.isdisjoint(self.without)
+            and (not self.says or not page.statements.isdisjoint(self.says))
+            and (self.max_other_words is None or sum(other for _, other in page.sentences) <= self.max_other_words)
         )
 
 
 @cache
+def _catalogue() -> Any:
+    return yaml.load(files(__package__).joinpath("signatures.yaml").read_bytes(), yaml.CSafeLoader)
+
+
+@cache
 def built_in() -> tuple[Signature, ...]:
-    data = yaml.load(files(__package__).joinpath("signatures.yaml").read_bytes(), yaml.CSafeLoader)
     return tuple(
-        Signature(name=name, **conditions) for name, signatures in data["patterns"].items() for conditions in signatures
+        Signature(name, **each) for name, signatures in _catalogue()["patterns"].items() for each in signatures
     )
+
+
+@cache
+def vocabulary() -> Vocabulary:
+    filler = " ".join(words for group in _catalogue()["filler"] for words in group)
+    phrases = [phrase for each in built_in() for phrase in each.phrases]
+    return Vocabulary(phrases + _catalogue()["filler_phrases"], filler)

@@ -5,6 +5,8 @@
 #   text      one of these is in the visible text (an error that is not HTML is all text)
 #   also      and one of these
 #   unless    and none of these
+#   says      one of these is in a sentence that is no question, link, list item or quotation, and has no other words
+#   max_other_words  the most words in the body that are not filler, a known phrase, a number or a host name
 #   heading   one of these is a whole heading, the title or a part of the title
 #   markup    one of these is in a script, a style or an attribute, written as name="value"
 #   without   and none of these
@@ -13,15 +15,16 @@
 # Phrases are in lower case.
 #
 # Vendors also put their scripts on ordinary pages, and their brand on an origin's errors.
-# So a signature holds only what a wall alone has. A large 200 page is read only if its title has a phrase.
+# So a signature holds only what a wall alone has. Any page may mention a phrase, so a signature that takes
+# a 2xx page needs headers, markup or max_other_words. A large 200 page is read only if its title has a phrase.
 
 shared:
   # What firewalls answer with, some of it their own invention.
-  - &refused [202, 247, 401, 403, 405, 406, 409, 412, 416, 418, 419, 420, 428, 429, 430, 439, 444, 450, 454, 455, 456, 468, 493, 498, 503, 513, 529, 999]
-  # The same and 200: not the statuses of a missing page or a broken origin.
+  - &refused [401, 403, 405, 406, 409, 412, 416, 418, 419, 420, 428, 429, 430, 439, 444, 450, 454, 455, 456, 468, 493, 498, 503, 513, 529, 999]
+  # The same and successes: not the statuses of a missing page or a broken origin.
   - &served [200, 202, 247, 401, 403, 405, 406, 409, 412, 416, 418, 419, 420, 428, 429, 430, 439, 444, 450, 454, 455, 456, 468, 493, 498, 503, 513, 529, 999]
   # Those that an application's own errors and maintenance pages do not use.
-  - &hostile [202, 247, 403, 405, 406, 418, 420, 429, 430, 439, 444, 450, 454, 455, 456, 468, 493, 498, 513, 999]
+  - &hostile [403, 405, 406, 418, 420, 429, 430, 439, 444, 450, 454, 455, 456, 468, 493, 498, 513, 999]
   - &redirected [301, 302, 303, 307]
 
   - &waiting_titles [
@@ -154,13 +157,6 @@ shared:
       "your ip ", "your ip:", client ip, "ip address:", " ip:", reference id, reference number, reference code, "reference #", incident id,
       incident number, support id, ray id, event id, block id, transaction id, ваш ip, ihre ip, votre ip, votre adresse ip]
 
-  # What a wall asks of the visitor.
-  - &instruction [
-      to continue, to proceed, before continuing, before proceeding, before accessing, before you continue, to access,
-      regain access, please wait, few seconds, redirected, enable javascript, enable cookies, javascript is disabled,
-      javascript is required, your ip address, your network, your computer network, ray id, reference id, incident id, request id,
-      fortzufahren, pour continuer, para continuar, per continuare, продолжить, подождите, 继续访问]
-
   - &demo [demo, example, sample, tutorial]
   - &sign_in [type="password"]
 
@@ -168,6 +164,29 @@ shared:
       class="g-recaptcha, class="h-captcha, class="cf-turnstile, data-sitekey=, challenges.cloudflare.com/turnstile,
       hcaptcha.com/1/api.js, grecaptcha.render, arkoselabs.com, funcaptcha, geetest, frc-captcha, smartcaptcha, tcaptcha,
       captcha.awswaf.com, name="captcha, id="captcha, action="/captcha, src="/captcha]
+
+# The words that walls put around their phrases. Words that tell about a wall (why, if, says, fix) do not belong here.
+filler:
+  - *waiting_titles
+  - *check_titles
+  - *denial_titles
+  - - a an the this that these it is are be been has have was will may can must should do does not no and or but so as
+    - to of for from on in at by with below before after while until due because then again later shortly now just up
+    - you your you're you've we we're we've our us please sorry thank thanks oops something made make need needs want
+    - continue proceed access accessing visit browsing try retry click press tick box button submit complete solve enter
+    - go back wait take takes few second seconds moment redirect redirected automatic automatically process loading
+    - site website page shop store content url server system systems network computer device connection request requests
+    - requested ip address id reference ray incident support contact administrator owner error mistake reasons
+    - were about let know allow see detected noticed unusual suspicious activity traffic verify confirm consult
+    - javascript cookies enable enabled secure temporarily possible inconvenience apologize code image characters
+    - bitte bestätigen bestätige beweisen sie du dass sind bist um ihre ihr ist wurde wird wir haben die der das zu von
+    - veuillez merci de confirmer confirmez vérifier prouver prouvez que vous votre nous avons un une le la a été
+    - por favor confirma confirme verifica verifique demuestra comprueba tu su hemos detectado você o seu sua
+    - conferma dimostra che di per bevestig dat u je om door te gaan potwierdź że aby kontynuować potvrďte lütfen doğrulayın
+    - пожалуйста подтвердите докажите проверяем что чтобы мы ваш ваша вашего с обнаружили будь ласка підтвердіть що
+    - 请您先以后的是为了我们确认检测到网络继续 を確認してくださいあなたが 확인해 주세요 확인하세요 아님을 확인하십시오
+# The same, for words that are filler only in these phrases.
+filler_phrases: [if you believe this, if you think this, if you are not redirected, if the problem persists]
 
 patterns:
   cloudflare:
@@ -181,17 +200,15 @@ patterns:
     - {status: *refused, markup: *cloudflare_challenge, max_text: 30000}
     - {heading: *waiting_titles, markup: *cloudflare_challenge, bare: true, max_text: 30000}
     - heading: *waiting_titles
-      markup: [/orchestrate/, id="challenge-error-text", id="challenge-stage", id="challenge-success-text", __cf_chl_]
+      markup: [id="challenge-error-text", id="challenge-stage", id="challenge-success-text"]
       bare: true
       max_text: 1000
-    - {heading: *waiting_titles, text: *challenge, also: [ray id, security by cloudflare], max_text: 2000}
-    - {heading: *waiting_titles, text: [enable javascript and cookies to continue], bare: true, max_text: 400}
-    - {text: [checking your browser before accessing], also: [ddos protection by cloudflare, ray id], bare: true, max_text: 800}
+    - {heading: *waiting_titles, says: [enable javascript and cookies to continue], max_other_words: 0, max_text: 400}
     # The firewall's denials. Errors 52x and 100x of DNS share their template, and 1015 is a rate limit.
     - markup: [data-translate="block_headline", data-translate="blocked_why_headline", data-translate="challenge_headline"]
       max_text: 3000
     - status: *refused
-      text: &cloudflare_denial [
+      text: [
         "sorry, you have been blocked", used cloudflare to restrict access, attention required! | cloudflare,
         using a security service to protect itself from online attacks, has banned your ip address,
         has banned your access based on your browser, has banned the autonomous system number, has banned the country or region,
@@ -200,19 +217,18 @@ patterns:
       also: [cloudflare, ray id, "error code: 10"]
       unless: [you are being rate limited]
       max_text: 3000
-    - {status: [200], text: *cloudflare_denial, markup: [id="cf-wrapper", id="cf-error-details"], max_text: 3000}
     - {status: [403], markup: [class="cf-error-details, cf-error-1020, cf-error-1010], text: [access denied], max_text: 10000}
 
   akamai:
     # "Reference #" is on its gateway errors too.
-    - {heading: [access denied], text: ["reference #", errors.edgesuite.net], also: [permission to access], max_text: 800}
-    - {status: [403], text: ["reference #18.", "reference #0.", errors.edgesuite.net/18.], max_text: 3000}
+    - {status: *refused, heading: [access denied], text: ["reference #", errors.edgesuite.net], also: [permission to access], max_text: 800}
     # A site's own denial page, with the number that Akamai gives a denial.
-    - status: *served
-      text: ["reference #18.", "reference: 18.", "reference id: 18.", "reference number: 18.", "reference code: 18.",
-        "incident number: 18.", "incident id: 18.", "error code: 18.", "error reference: 18.", "ref: 18."]
-      also: [denied, blocked, unavailable, sorry, something went wrong]
-      max_text: 1000
+    - status: *refused
+      text: &akamai_reference [
+        "reference #18.", "reference #0.", errors.edgesuite.net/18., "reference: 18.", "reference id: 18.", "reference number: 18.",
+        "reference code: 18.", "incident number: 18.", "incident id: 18.", "error code: 18.", "error reference: 18.", "ref: 18."]
+      max_text: 3000
+    - {status: [200], says: *akamai_reference, also: [you don't have permission to access], max_other_words: 2, heading: [access denied], bare: true, max_text: 1000}
     - {status: [403], headers: {server: akamaighost}, text: [access denied], max_text: 3000}
     # Ordinary pages load other files of cp_challenge.
     - markup: [sec-if-cpt-container, id="sec-cpt-if", /_sec/cp_challenge/ak-challenge, /_sec/verify, triggerinterstitialchallenge]
@@ -228,8 +244,6 @@ patterns:
         "'host':'geo.captcha-delivery.com'", static.captcha-delivery.com/captcha]
       max_text: 1500
     - {status: *refused, text: [captcha-delivery.com/captcha/, captcha-delivery.com/interstitial/], max_text: 3000}
-    - {status: *refused, markup: [captcha-delivery.com], bare: true, max_text: 150}
-    - {text: [please enable js and disable any ad blocker], max_text: 150}
 
   perimeterx:
     - markup: &perimeterx [id="px-captcha, content="px-captcha", captcha.px-cdn.net, captcha.px-cloud.net, "/captcha/captcha.js?a=", captcha.perimeterx.net]
@@ -245,13 +259,13 @@ patterns:
     - {status: *redirected, headers: {location: "/blocked?url="}}
 
   imperva:
-    - {status: *served, text: [incapsula incident id], bare: true, max_text: 400}
+    - {status: *refused, text: [incapsula incident id], bare: true, max_text: 400}
     # The sensor that it adds to ordinary pages has a counter.
     - {status: *served, markup: [src="/_incapsula_resource], without: ["&ns="], max_size: 1000, max_text: 0}
     - {status: *served, markup: ["_incapsula_resource?cwudnsai", "_incapsula_resource?swudnsai", 'var b="7472797b766172'], bare: true, max_text: 200}
     - {markup: [id="interstitial-inprogress", reeseskipexpirationcheck], max_text: 2000}
     - {status: *served, markup: [content.incapsula.com/jstest.html], bare: true, max_text: 0}
-    - status: *served
+    - status: *refused
       text: [powered by imperva, powered by incapsula, protected and accelerated by imperva]
       also: [blocked by, security check, access denied]
       max_text: 2000
@@ -260,7 +274,6 @@ patterns:
     # Its ordinary pages carry distil_r_blocked in a hidden link.
     - {markup: [distilcaptchaform, distil_ident_block, distilidentificationblock], max_text: 3000}
     - {markup: [url=/distil_r_captcha, url=/distil_r_blocked], bare: true, max_text: 200}
-    - {heading: [pardon our interruption], text: [made us think you, super-human speed], max_text: 3000}
 
   kasada:
     - {status: [429], headers: {x-kpsdk-ct: ""}}
@@ -268,49 +281,50 @@ patterns:
     - {status: *refused, markup: [window.kpsdk=], bare: true, max_text: 1500}
 
   f5:
-    - {text: [the requested url was rejected], also: [support id, consult with your administrator], bare: true, max_text: 600}
+    - {status: *refused, text: [the requested url was rejected], also: [support id], max_text: 1500}
+    - {heading: [request rejected], says: [the requested url was rejected], also: [support id], max_other_words: 1, bare: true, max_text: 600}
+    - {text: [the requested url was rejected], says: [your support id is, consult with your administrator], max_other_words: 0, bare: true, max_text: 600}
     - text: [please enable javascript to view the page content, testing whether you are a human visitor]
-      also: [your support id is]
+      says: [your support id is]
       bare: true
+      max_other_words: 12
       max_text: 600
     - {markup: [bobcmn, /tspd/], text: [please enable javascript to view the page content], max_text: 55}
-    - {markup: [istlwashere], bare: true, max_text: 0}
 
   radware:
     - {status: *redirected, headers: {location: //validate.perfdrive.com}}
-    - heading: [radware bot manager captcha, radware captcha page, radware block page, radware bot manager block, radware page, shieldsquare captcha, shieldsquare block]
+    - markup: *widget
+      heading: [radware bot manager captcha, radware captcha page, radware block page, radware bot manager block, radware page, shieldsquare captcha, shieldsquare block]
       max_text: 2500
     - {markup: [captcha.perfdrive.com, validate.perfdrive.com], text: [you are a bot, captcha, incident id], bare: true, max_text: 2500}
-    - {heading: [unauthorized request blocked, unauthorized activity detected], text: [case number, detected unauthorized activity], max_text: 1500}
 
   reblaze:
     - {markup: [window.rbzns, kramericaindustries.ac], max_text: 100}
 
   cloudfront:
     # Its gateway errors have the same title.
-    - {text: [request blocked., configured to block access from your country], also: [generated by cloudfront], max_text: 1000}
+    - {status: *refused, text: [request blocked., configured to block access from your country], also: [generated by cloudfront], max_text: 1000}
 
   aws-waf:
     - {headers: {x-amzn-waf-action: challenge}}
     - {headers: {x-amzn-waf-action: captcha}}
     - {markup: [window.gokuprops], max_text: 2000}
-    # A site's own page may load the same SDK, but does not reload itself with the token.
-    - {markup: [awswafintegration., awswaf.com, awswafcookiedomainlist], text: *challenge, bare: true, max_text: 1500}
+    # A site's own page may load the same SDK.
+    - {markup: [awswafintegration., awswaf.com, awswafcookiedomainlist], says: *challenge, bare: true, max_text: 1500}
     - {status: [202, 405], markup: [awswafintegration., awswaf.com], max_text: 1500}
 
   azure:
-    - {heading: [azure waf], markup: [azwaf], max_text: 1000}
     - {markup: [/.azwaf/, /appgwazwaf/], bare: true, max_text: 400}
-    - {heading: [the request is blocked], bare: true, max_text: 300}
+    - {status: *refused, heading: [the request is blocked], bare: true, max_text: 300}
     - {status: [403], text: [microsoft-azure-application-gateway], max_text: 150}
 
   vercel:
     - {headers: {x-vercel-mitigated: challenge}}
     - {headers: {x-vercel-mitigated: deny}}
-    - {heading: [vercel security checkpoint], bare: true, max_text: 600}
+    - {status: *refused, heading: [vercel security checkpoint], bare: true, max_text: 600}
 
   netlify:
-    - {text: [we are verifying your connection], also: [security by netlify, challenge id], max_text: 600}
+    - {status: *refused, text: [we are verifying your connection], also: [security by netlify, challenge id], max_text: 600}
 
   fastly:
     - {heading: [client challenge], markup: [/_fs-ch-], max_text: 1000}
@@ -318,7 +332,8 @@ patterns:
   sucuri:
     - {status: *refused, headers: {x-sucuri-block: ""}}
     - {markup: [sucuri_cloudproxy_js], max_text: 400}
-    - text: [sucuri website firewall, godaddy website firewall, godaddy security - access denied]
+    - status: *refused
+      text: [sucuri website firewall, godaddy website firewall, godaddy security - access denied]
       also: [block reason, "block id:"]
       heading: [access denied]
       max_text: 2000
@@ -328,25 +343,18 @@ patterns:
       text: [generated by wordfence]
       also: [your access to this site has been limited, potentially unsafe operation, block reason, temporarily locked out, 403 forbidden]
       max_text: 2000
-    - {status: [200], text: [generated by wordfence], markup: [wordfence.com/help/], bare: true, max_text: 2000}
-    - {status: [403, 503], markup: [wordfence.com/help/], bare: true, max_text: 2000}
 
   ddos-guard:
     - {markup: [/.well-known/ddos-guard/js-challenge, /.well-known/ddos-guard/captcha, id="ddg-captcha", id="ddg-l10n-title"], max_text: 1000}
-    - {heading: [ddos-guard], markup: [check.ddos-guard.net, /.well-known/ddos-guard/], max_text: 600}
-    - {heading: [ddos-guard], bare: true, max_text: 10}
-    - {status: [403], text: [ddos-guard], bare: true, max_text: 600}
 
   qrator:
     - {markup: [/__qrator/qauth], bare: true, max_text: 100}
-    - {status: *refused, markup: [/__qrator/], bare: true, max_text: 1000}
 
   stormwall:
     - {markup: [static.stormwall.pro, reports.stormwall.pro], text: [stormwall], bare: true, max_text: 600}
 
   variti:
     - {markup: [ipp_sign=, ipp_uid=], bare: true, max_text: 0}
-    - {status: [403], text: [variti], also: *incident, max_text: 1500}
 
   servicepipe:
     - {markup: [id_captcha_frame_div, sp_rotated_captcha, /exhkqyad], bare: true, max_text: 1000}
@@ -360,12 +368,10 @@ patterns:
 
   bunny-shield:
     - {markup: [/.bunny-shield/assets/shield-challenge, shield-templates-prod.b-cdn.net], max_text: 600}
-    - {heading: [establishing a secure connection], markup: [/.bunny-shield/], max_text: 600}
 
   siteground:
     - {headers: {sg-captcha: challenge}}
     - {markup: [/.well-known/sgcaptcha/, /.well-known/captcha/], bare: true, max_text: 100}
-    - {heading: [robot challenge screen], bare: true, max_text: 1000}
 
   diamwall:
     - {markup: [/.well-known/diamwall/load/], bare: true, max_text: 400}
@@ -375,11 +381,9 @@ patterns:
 
   imunify360:
     - {markup: [id="wsidchk-form", name="wsidchk"], max_text: 400}
-    - {heading: *waiting_titles, text: [your request is being verified], max_text: 400}
-    - {text: [protected by imunify360, powered by imunify360, imunify360 bot-protection], also: [unusual activity, access denied, not a robot], max_text: 1500}
+    - {heading: *waiting_titles, says: [your request is being verified], max_other_words: 0, max_text: 400}
 
   bitninja:
-    - {text: [security check by bitninja], also: [an automatic process, turn javascript on], bare: true, max_text: 600}
     - {heading: [visitor anti-robot validation], markup: [bitninja], max_text: 5000}
 
   litespeed:
@@ -389,16 +393,15 @@ patterns:
     - {status: [403, 406, 412, 501], text: [generated by mod_security, mod_security rules triggered, blocked by mod_security, blocked by mod security, modsecurity action], max_text: 1500}
 
   fortiweb:
-    - {heading: [web page blocked, the url you requested has been blocked, web application firewall], text: [attack id, "event id:"], max_text: 1000}
+    - {status: [403, 500], heading: [web page blocked, the url you requested has been blocked, web application firewall], text: [attack id, "event id:"], max_text: 1000}
 
   barracuda:
-    - {text: [when this page occurred and the event id found], bare: true, max_text: 1500}
+    - {status: *refused, text: [when this page occurred and the event id found], bare: true, max_text: 1500}
 
   netscaler:
-    - {text: [ns transaction id, appfw session id], also: [violation, blocked], bare: true, max_text: 1000}
+    - {says: [ns transaction id, appfw session id], also: [violation, blocked], max_other_words: 12, max_text: 1000}
 
   stackpath:
-    - {text: [action that triggered the service and blocked], bare: true, max_text: 1500}
     - {heading: [stackpath], markup: ["/sbbi/?sbbpg=", sbbloadf], max_text: 1500}
 
   safeline:
@@ -406,27 +409,27 @@ patterns:
     - {status: [403, 468], markup: [/.safeline/], max_text: 600}
 
   cleantalk:
-    - text: [anti-crawler, firewall is activated for your ip, protection is activated for your ip]
+    - status: *refused
+      text: [anti-crawler, firewall is activated for your ip, protection is activated for your ip]
       also: [the page was generated at, ddos protection by cleantalk]
       bare: true
       max_text: 1000
 
   crowdsec:
-    - {text: [this security check has been powered by], also: [crowdsec], bare: true, max_text: 600}
+    - {text: [this security check has been powered by], also: [crowdsec], markup: *widget, bare: true, max_text: 600}
 
   wp-cerber:
     - {status: [403], text: [similar to automated requests from spam posting software], max_text: 1500}
 
   shopify:
-    - {status: [429, 430], text: [a device from your location is sending large amounts of web requests], max_text: 1500}
-    - {text: [your connection needs to be verified before you can proceed], bare: true, max_text: 400}
+    - {status: *refused, text: [your connection needs to be verified before you can proceed], bare: true, max_text: 400}
 
   deflect:
-    - {text: [verifying if your connection is secure], also: [deflect], bare: true, max_text: 600}
+    - {status: *refused, text: [verifying if your connection is secure], also: [deflect], bare: true, max_text: 600}
 
   queue-it:
     # Ordinary pages carry its client script, and its redirect often leads straight back.
-    - {heading: [queue-it], markup: [queueviewmodel, data-pageid="queue", data-pageid="softblock", queue-it.net], bare: true, max_text: 5000}
+    - {heading: [queue-it], markup: [queueviewmodel, data-pageid="queue", data-pageid="softblock"], bare: true, max_text: 5000}
 
   alibaba:
     - {markup: ["/_____tmd_____/punish?x5secdata="], bare: true, max_text: 300}
@@ -440,15 +443,12 @@ patterns:
 
   baidu:
     - {status: *redirected, headers: {location: wappass.baidu.com/static/captcha}}
-    - {heading: [百度安全验证], bare: true, max_text: 400}
+    - {heading: [百度安全验证], markup: [wappass.baidu.com, mkdjump], bare: true, max_text: 400}
 
   google:
     - {status: *redirected, headers: {location: "/sorry/index?continue="}}
-    - {text: [our systems have detected unusual traffic], also: [ip address], bare: true, max_text: 2000}
-    - {markup: [id="captcha-form"], heading: [about this page], max_text: 2000}
-    - {status: *refused, markup: [id="infodiv"], text: ["url: http"], max_text: 2000}
+    - {status: *refused, text: [our systems have detected unusual traffic], also: [ip address], bare: true, max_text: 2000}
     - {markup: [id="gs_captcha_f", /recaptcha/challengepage], max_text: 1500}
-    - {text: [may be sending automated queries], also: [to protect our users], bare: true, max_text: 600}
     - {heading: [google search], markup: [/httpservice/retry/enablejs], bare: true, max_text: 400}
 
   amazon:
@@ -461,7 +461,7 @@ patterns:
     - {markup: [action="/checkcaptcha, class="checkboxcaptcha, class="advancedcaptcha], bare: true, max_text: 1500}
 
   bing:
-    - {text: [please solve the challenge below to continue], also: [one last step], max_text: 600}
+    - {says: [please solve the challenge below to continue], also: [one last step], max_other_words: 12, max_text: 600}
 
   tiktok:
     - {markup: [_wafchallengeid], bare: true, max_text: 100}
@@ -476,33 +476,30 @@ patterns:
     - {status: [403], markup: [id="zh-zse-ck"], max_text: 200}
 
   weibo:
-    - {heading: [sina visitor system], bare: true, max_text: 100}
+    - {heading: [sina visitor system], max_other_words: 0, max_text: 100}
 
   duckduckgo:
     - {markup: [anomaly-modal, /anomaly.js], text: [bots use duckduckgo too], max_text: 1500}
 
   linkedin:
     - {status: [999], headers: {x-li-fabric: ""}}
-    - {status: [999], markup: [/authwall, trkinfo=], max_text: 1000}
     - {markup: ['"/authwall?trk="'], max_text: 0}
     - {heading: [security verification, let's do a quick security check], markup: [captcha-internal, /checkpoint/challenge], max_text: 2000}
 
   reddit:
-    - {text: [you've been blocked by network security, blocked due to a network policy], also: [reddit, developer], max_text: 1500, bare: true}
-    - {heading: [please wait for verification], markup: [name="solution"], bare: true, max_text: 400}
+    - {status: *refused, text: [you've been blocked by network security, blocked due to a network policy], also: [reddit, developer], max_text: 1500, bare: true}
     - {markup: [name="js_challenge", name="jsc_token"], bare: true, max_text: 60}
 
   ebay:
     - {status: *redirected, headers: {location: /splashui/captcha}}
     - {status: *redirected, headers: {location: /splashui/challenge}}
-    - {heading: [security measure, pardon our interruption], text: [please verify yourself to continue, before you access ebay], max_text: 3000}
     - {markup: [id="_chlghost"], bare: true, max_text: 1000}
 
   pubmed-central:
     - {markup: [cloudpmc-viewer-pow], bare: true, max_text: 400}
 
   federal-register:
-    - {heading: [request access], text: [due to aggressive automated scraping], max_text: 3000}
+    - {heading: [request access], text: [due to aggressive automated scraping], markup: *widget, max_text: 3000}
 
   # It comes before the general rules, so that a 429 keeps its free retries.
   rate-limit:
@@ -522,38 +519,17 @@ patterns:
     - {status: *hostile, text: [enable javascript and cookies to continue], bare: true, max_text: 400}
     - {status: *refused, text: *automation, also: *denial, max_text: 3000}
     - {status: [403], text: *automation, also: *incident, max_text: 6000}
-    - {status: [403], text: *accusation, also: *incident, max_text: 6000}
     - {status: *refused, heading: *check_titles, bare: true, max_text: 3000}
     - {status: [403, 405, 429], markup: *widget, bare: true, max_text: 600}
-    - {status: [200], heading: *check_titles, markup: *widget, unless: *demo, bare: true, max_text: 1000}
-    - {status: [200], heading: *check_titles, markup: *widget, text: *accusation, also: *challenge, max_text: 3000}
-    - {status: [200], heading: *check_titles, text: [cookies must be enabled, enable cookies], bare: true, max_text: 400}
-    - {status: [200], heading: *check_titles, text: *challenge, also: *instruction, bare: true, max_text: 1500}
-    - {status: [200], heading: *check_titles, text: *accusation, also: *instruction, bare: true, max_text: 1500}
-    - {status: [200], heading: *check_titles, text: *automation, also: *visitor, bare: true, max_text: 1500}
-    - {status: [200], heading: *denial_titles, text: *automation, bare: true, max_text: 600}
-    - {status: [200], heading: *denial_titles, text: *automation, also: *denial, bare: true, max_text: 1500}
-    - {status: [200], heading: *denial_titles, text: *challenge, bare: true, max_text: 800}
-    - {status: [200], heading: *denial_titles, text: *accusation, also: *denial, bare: true, max_text: 1500}
-    - {status: [200], heading: *denial_titles, text: *accusation, bare: true, max_text: 600}
-    - {status: [200], heading: *waiting_titles, text: *challenge, bare: true, max_text: 800}
-    - status: [200]
-      text: *challenge
-      also: *instruction
-      unless: &advice [browser settings, "browser's", browser supports, browser version, browser compatib, browser is up to date]
-      bare: true
-      max_text: 400
-    - {status: [200], text: *accusation, also: *challenge, bare: true, max_text: 700}
-    - {status: [200], heading: *check_titles, text: *challenge, bare: true, max_text: 200}
-    - {status: [200], text: *accusation, also: *denial, bare: true, max_text: 600}
-    - {status: [200], text: *denial, also: *automation, bare: true, max_text: 600}
-    - {status: [200], text: *challenge, also: *automation, bare: true, max_text: 500}
-    - {status: [200], text: *accusation, also: *incident, bare: true, max_text: 600}
-    - {status: [200], text: *accusation, markup: *widget, bare: true, max_text: 800}
-    - {status: [200], text: *challenge, markup: *widget, bare: true, max_text: 300}
-    - {status: [200], text: *challenge, unless: *advice, bare: true, max_text: 80}
+    - {status: [200, 202], says: *challenge, max_other_words: 0, bare: true, max_text: 1000}
+    - {status: [200, 202], says: *accusation, max_other_words: 0, bare: true, max_text: 1000}
+    - {status: [200, 202], says: *challenge, markup: *widget, max_other_words: 20, bare: true, max_text: 1000}
+    - {status: [200, 202], says: *accusation, markup: *widget, bare: true, max_text: 1000}
+    - {status: [200, 202], heading: *check_titles, markup: *widget, text: *challenge, unless: *demo, bare: true, max_text: 1000}
+    - {status: [200, 202], heading: *check_titles, markup: *widget, max_other_words: 2, unless: *demo, bare: true, max_text: 1000}
+    - {status: [200, 202], heading: *check_titles, says: [cookies must be enabled, enable cookies], max_other_words: 0, max_text: 400}
     # A captcha and nothing else.
-    - {status: [200], markup: *widget, text: [captcha], unless: [demo, test, example, sample, form, protected by, solver], bare: true, max_text: 60}
+    - {status: [200], markup: *widget, text: [captcha], unless: [demo, test, example, sample, protected by], max_other_words: 0, bare: true, max_text: 60}
     # A script that sets a cookie and loads the page again.
     - {markup: [slowaes.decrypt(, __jsl_clearance, "document.cookie=('_')+('_')+('j')", "typeof phantom !== 'undefined') return 'phantom'"], bare: true, max_text: 200}
     - {markup: ['document.cookie = "humans_'], max_text: 0}
@@ -582,14 +558,11 @@ patterns:
 
   # A denial under a status that Retry does not take for one.
   firewall:
-    - {status: [202, 405, 406, 412, 418, 444, 455, 493, 503, 999], text: *denial, unless: [maintenance], bare: true, max_text: 1500}
+    - {status: [405, 406, 412, 418, 444, 455, 493, 503, 999], text: *denial, unless: [maintenance], bare: true, max_text: 1500}
     - {status: [503], text: [not allowed to access this page], also: *visitor, max_text: 1500}
-    - {status: [200], heading: *denial_titles, also: *visitor, bare: true, max_text: 600}
-    - {status: [200], heading: *denial_titles, text: *denial, bare: true, max_text: 400}
-    - {status: [200], heading: *denial_titles, text: *denial, also: *incident, bare: true, max_text: 700}
-    - {status: [200], text: *denial, also: *visitor, bare: true, max_text: 700}
-    - {status: [200], text: [you have been blocked, your request has been blocked, your ip has been blocked, your ip address has been blocked], bare: true, max_text: 80}
-    - {status: [200], heading: [too many requests, 429 too many requests], bare: true, max_text: 120}
+    - {status: [200, 202], says: *denial, max_other_words: 0, bare: true, max_text: 1000}
+    - {status: [200, 202], heading: *denial_titles, says: *visitor, max_other_words: 0, bare: true, max_text: 700}
+    - {status: [200], heading: [too many requests, 429 too many requests], max_other_words: 0, bare: true, max_text: 120}
 
   empty-trap:
     - {status: [200], headers: {content-type: html}, max_size: 256, max_text: 0, action: flag}
