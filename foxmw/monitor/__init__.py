@@ -1,1 +1,1 @@
-"""How a crawl explains itself."""
+"""Progress, the table by host, the HTML report and Prometheus metrics, all made from events."""

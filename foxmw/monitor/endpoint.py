@@ -18,7 +18,7 @@ _POLL_SECONDS = 0.05
 
 
 class _Handler(MetricsHandler):
-    timeout = 10  # A silent client may not keep its thread.
+    timeout = 10  # Seconds. Without it, a silent client would hold a thread forever.
 
 
 class _Server(socketserver.ThreadingTCPServer):
@@ -33,7 +33,7 @@ class _Server(socketserver.ThreadingTCPServer):
 
 
 class Endpoint:
-    """Listens from the moment it is built. Both that and `close` block."""
+    """Starts listening when it is built. Building and `close` both block."""
 
     def __init__(self, collector: Collector, host: str, port: int) -> None:
         # Not the global registry, which several crawlers in one process would share.

@@ -1,6 +1,6 @@
 """A bounded list of the URLs that gave no page."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from foxmw.events import Event
@@ -23,10 +23,10 @@ class Failure(NamedTuple):
 class Failures:
     def __init__(self) -> None:
         self.listed: dict[str, list[Failure]] = defaultdict(list)
-        self.counts: dict[str, int] = defaultdict(int)
+        self.counts: Counter[str] = Counter()
         self._reasons, self._length = Labels(MAX_REASONS), 0
 
-    def note(self, event: Event, seconds: float) -> None:
+    def add(self, event: Event, seconds: float) -> None:
         """Takes any "done" or "failed" event."""
         if not (failure := failure_of(event)):
             return

@@ -1,6 +1,6 @@
 """What happened on each host, in bounded memory."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from math import inf
 
@@ -16,23 +16,23 @@ OTHER_HOSTS = "(other hosts)"
 
 
 @dataclass(slots=True)
-class HostTally:
+class HostStats:
     name: str
     attempts: int = 0
     in_flight: int = 0
     responses: int = 0
-    wire_seconds: float = 0.0
+    download_seconds: float = 0.0
     pages: int = 0
     retries: int = 0
     blocks: int = 0
     too_many: int = 0
     """Responses with status 429."""
     rate: float = 0.0
-    """The limit on the last attempt, or 0."""
-    skips: dict[str, int] = field(default_factory=lambda: defaultdict(int))
-    failures: dict[str, int] = field(default_factory=lambda: defaultdict(int))
+    """Requests a second that the last attempt was allowed; 0 is no limit."""
+    skips: Counter[str] = field(default_factory=Counter)
+    failures: Counter[str] = field(default_factory=Counter)
     waits: dict[str, float] = field(default_factory=lambda: defaultdict(float))
-    """Seconds by limit. Requests that wait side by side count once."""
+    """Seconds spent waiting, by limit. Overlapping waits count once."""
     waited_until: float = -inf
     timeline: Timeline | None = None
 
@@ -40,19 +40,17 @@ class HostTally:
     def activity(self) -> int:
         return self.attempts + self.pages + sum(self.failures.values()) + bool(self.skips)
 
-    def add(self, other: "HostTally") -> None:
+    def add(self, other: "HostStats") -> None:
         self.attempts += other.attempts
         self.in_flight += other.in_flight
         self.responses += other.responses
-        self.wire_seconds += other.wire_seconds
+        self.download_seconds += other.download_seconds
         self.pages += other.pages
         self.retries += other.retries
         self.blocks += other.blocks
         self.too_many += other.too_many
-        for reason, count in other.skips.items():
-            self.skips[reason] += count
-        for reason, count in other.failures.items():
-            self.failures[reason] += count
+        self.skips.update(other.skips)
+        self.failures.update(other.failures)
         for limit, seconds in other.waits.items():
             self.waits[limit] += seconds
 
@@ -64,14 +62,14 @@ def failure_of(event: Event) -> str:
     return event.reason
 
 
-class Tally(dict[str, HostTally]):
-    """Tallies by host. When it is full, the quieter half is summed, so the totals stay exact."""
+class StatsByHost(dict[str, HostStats]):
+    """At `MAX_HOSTS`, the less active half is merged into one entry, so the totals stay exact."""
 
     def __init__(self, clock: Clock) -> None:
         self._now = clock.now
         self.last_host = ""
         """Where the last attempt went."""
-        self._forgotten = HostTally(OTHER_HOSTS)
+        self._merged = HostStats(OTHER_HOSTS)
         self._reasons, self._limits = Labels(MAX_REASONS), Labels(MAX_REASONS)
 
     def listen(self, events: Events) -> None:
@@ -85,24 +83,24 @@ class Tally(dict[str, HostTally]):
         events.on("skip", self._skip)
         events.on("wait", self._wait)
 
-    def __missing__(self, host: str) -> HostTally:
+    def __missing__(self, host: str) -> HostStats:
         if len(self) >= MAX_HOSTS:
             for quiet in self._by_activity()[MAX_HOSTS // 2 :]:
-                self._forgotten.add(self.pop(quiet.name))
-        tally = self[host] = HostTally(host)
-        return tally
+                self._merged.add(self.pop(quiet.name))
+        stats = self[host] = HostStats(host)
+        return stats
 
-    def _by_activity(self) -> list[HostTally]:
+    def _by_activity(self) -> list[HostStats]:
         return sorted(self.values(), key=lambda host: -host.activity)
 
-    def busiest(self, count: int) -> list[HostTally]:
-        """That many hosts, and then all the others as one, if there are any."""
+    def busiest(self, count: int) -> list[HostStats]:
+        """The `count` most active hosts, then the sum of any others."""
         hosts = self._by_activity()
-        others = _summed(OTHER_HOSTS, [self._forgotten, *hosts[count:]])
+        others = _summed(OTHER_HOSTS, [self._merged, *hosts[count:]])
         return [*hosts[:count], others] if others.activity else hosts[:count]
 
-    def total(self) -> HostTally:
-        return _summed("total", [self._forgotten, *self.values()])
+    def total(self) -> HostStats:
+        return _summed("total", [self._merged, *self.values()])
 
     def _attempt(self, event: Event) -> None:
         host = self[event.host]
@@ -114,7 +112,7 @@ class Tally(dict[str, HostTally]):
         host = self[event.host]
         host.in_flight -= 1
         host.responses += 1
-        host.wire_seconds += event.seconds
+        host.download_seconds += event.seconds
         if event.status == 429:
             host.too_many += 1
 
@@ -143,8 +141,8 @@ class Tally(dict[str, HostTally]):
             host.waited_until = now
 
 
-def _summed(name: str, hosts: list[HostTally]) -> HostTally:
-    total = HostTally(name)
+def _summed(name: str, hosts: list[HostStats]) -> HostStats:
+    total = HostStats(name)
     for host in hosts:
         total.add(host)
     return total

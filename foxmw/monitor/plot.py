@@ -1,4 +1,4 @@
-"""Draws a host's timeline as SVG. Nothing but numbers goes into it."""
+"""Draws a host's timeline as SVG. Only numbers go into it, so nothing needs escaping."""
 
 from collections.abc import Iterator
 from math import ceil, floor, log10
@@ -44,7 +44,7 @@ def _is_sparse(timeline: Timeline) -> bool:
 
 
 def _limits(slices: list[Slice]) -> list[float]:
-    """Each slice's limit. One without attempts keeps the limit before it, unless it is past the last."""
+    """Each slice's limit. An idle slice keeps the previous limit, up to the last attempt."""
     last = max(index for index, part in enumerate(slices) if part.attempts or not index)
     limits, limit = [0.0] * len(slices), 0.0
     for index, part in enumerate(slices[: last + 1]):
@@ -77,7 +77,7 @@ def _bars(style: str, heights: list[float], top: int, bottom: int) -> str:
 
 
 def _line(heights: list[float]) -> str:
-    """Steps, with a gap wherever there is no limit on the plot."""
+    """A stepped line, with a gap where there is no limit or it is off the scale."""
     step, path, joined = (RIGHT - LEFT) / len(heights), "", False
     for index, height in enumerate(heights):
         if on_plot := 0 < height <= 1:

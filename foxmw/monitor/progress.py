@@ -6,21 +6,21 @@ from math import inf
 
 from foxmw.context import Context
 from foxmw.events import Event
-from foxmw.monitor.host_stats import Tally
+from foxmw.monitor.host_stats import StatsByHost
 from foxmw.monitor.text import duration, per_second, plural, shown
 
 
 class Progress:
-    """The speed is that of the last `window` readings, and the waits are those since the last one."""
+    """The speed is averaged over the last `window` readings. Waits count since the previous reading."""
 
-    def __init__(self, context: Context, tally: Tally, queued: Callable[[], int], window: int) -> None:
-        self._now, self._tally, self._queued = context.clock.now, tally, queued
+    def __init__(self, context: Context, stats: StatsByHost, queued: Callable[[], int], window: int) -> None:
+        self._now, self._hosts, self._queued = context.clock.now, stats, queued
         self._readings = deque([(self._now(), 0)], maxlen=window)
         self._waited: dict[str, float] = defaultdict(float)
         self._longest: dict[str, Event] = {}
-        self._binding: Event | None = None
-        self._attempts, self._down = 0, False
-        # The hold and the backoff that end last: when, and on which host.
+        self._bottleneck: Event | None = None
+        self._attempts, self._limiter_down = 0, False
+        # For holds and for retry backoffs: the latest end time, and its host.
         self._ends = {"retry-after": (-inf, ""), "retry": (-inf, "")}
         context.events.on("wait", self._wait)
         context.events.on("degraded", self._degraded)
@@ -33,17 +33,17 @@ class Progress:
             self._longest[event.detail] = event
 
     def _degraded(self, event: Event) -> None:
-        self._down = event.reason != "recovered"
+        self._limiter_down = event.reason != "recovered"
 
     def _pause(self, event: Event) -> None:
         self._ends[event.kind] = max(self._ends[event.kind], (self._now() + event.seconds, event.host))
 
     def read(self) -> str:
-        now, total, queued = self._now(), self._tally.total(), self._queued()
+        now, total, queued = self._now(), self._hosts.total(), self._queued()
         then, pages_then = self._readings[0]
         self._readings.append((now, total.pages))
         speed = (total.pages - pages_then) / (now - then) if now > then else 0.0
-        self._find_binding(total.attempts, queued)
+        self._find_bottleneck(total.attempts, queued)
         pace = f"{plural(total.pages, 'page')} ({per_second(speed)})"
         failed = sum(total.failures.values())
         # What matters most comes first, since a narrow terminal cuts the line.
@@ -55,12 +55,12 @@ class Progress:
         ]
         return "; ".join(filter(None, parts))
 
-    def _find_binding(self, attempts: int, queued: int) -> None:
-        """A wait is told only when it ends, so the last limit stands until requests go without one."""
+    def _find_bottleneck(self, attempts: int, queued: int) -> None:
+        """A wait is reported only when it ends, so the last bottleneck stands until requests go out without waiting."""
         if self._waited:
-            self._binding = self._longest[max(self._waited, key=self._waited.__getitem__)]
+            self._bottleneck = self._longest[max(self._waited, key=self._waited.__getitem__)]
         elif attempts > self._attempts or not queued:
-            self._binding = None
+            self._bottleneck = None
         self._attempts = attempts
         self._waited.clear()
         self._longest.clear()
@@ -68,23 +68,23 @@ class Progress:
     def _causes(self, now: float, in_flight: int, queued: int) -> Iterator[str]:
         held_until, held = self._ends["retry-after"]
         retry_at, retried = self._ends["retry"]
-        if self._down:
+        if self._limiter_down:
             yield "the shared limiter is down"
         if held_until > now:
             yield f"{shown(held)} is held for {duration(held_until - now)} more"
-        if self._binding and self._binding.detail not in ("hold", "backoff"):
-            yield self._waiting_on(self._binding.host, self._binding.detail)
+        if self._bottleneck and self._bottleneck.detail not in ("hold", "backoff"):
+            yield self._waiting_on(self._bottleneck.host, self._bottleneck.detail)
         elif in_flight:
             yield f"waiting on {plural(in_flight, 'response')}"
-        elif self._down or held_until > now:
+        elif self._limiter_down or held_until > now:
             return
         elif retry_at > now:
             yield f"waiting {duration(retry_at - now)} more to retry at {shown(retried)}"
-        elif queued and self._tally.last_host:
-            yield self._waiting_on(self._tally.last_host, "its limits")
+        elif queued and self._hosts.last_host:
+            yield self._waiting_on(self._hosts.last_host, "its limits")
 
     def _waiting_on(self, host: str, limit: str) -> str:
-        rate = self._tally[host].rate
+        rate = self._hosts[host].rate
         return (
             f"waiting on {shown(host)} ({limit}, {per_second(rate)})" if rate else f"waiting on {shown(host)} ({limit})"
         )

@@ -1,7 +1,8 @@
 """Logs why foxmw refused a request, once for each host and reason."""
 
 import logging
-from collections import OrderedDict
+from functools import lru_cache
+from itertools import count
 
 from foxmw.errors import Interrupted, Postponed, Refusal, RobotsDisallowed, Skipped
 from foxmw.events import Event
@@ -17,18 +18,12 @@ class RefusalLog:
     """A listener of "failed" events."""
 
     def __init__(self) -> None:
-        self._logged: OrderedDict[tuple[str, str], None] = OrderedDict()
+        # A counter of refusals for each recent host and reason.
+        self._counter = lru_cache(MAX_REMEMBERED)(lambda host, reason: count())
 
     def __call__(self, event: Event) -> None:
-        if event.reason not in _KINDS:
+        if event.reason not in _KINDS or next(self._counter(event.host, event.reason)):
             return
-        key = event.host, event.reason
-        if key in self._logged:
-            self._logged.move_to_end(key)
-            return
-        self._logged[key] = None
-        if len(self._logged) > MAX_REMEMBERED:
-            self._logged.popitem(last=False)
         logger.log(
             logging.INFO if event.reason == RobotsDisallowed.kind else logging.WARNING,
             "Refused %s (%s; logged once for this host): %s",

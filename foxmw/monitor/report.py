@@ -1,4 +1,4 @@
-"""Gathers what only `monitor.report` needs, and writes the file."""
+"""Collects timelines and failed URLs for `monitor.report`, and writes the file."""
 
 import asyncio
 import logging
@@ -11,8 +11,8 @@ from foxmw.errors import ConfigError, StateError
 from foxmw.events import Event
 from foxmw.files import failing_as_state_error, write_atomically
 from foxmw.monitor.failures import Failures
-from foxmw.monitor.host_stats import Tally
-from foxmw.monitor.page import render
+from foxmw.monitor.host_stats import StatsByHost
+from foxmw.monitor.report_html import render
 from foxmw.monitor.text import duration
 from foxmw.monitor.timeline import Slice, Timeline
 
@@ -22,9 +22,9 @@ logger = logging.getLogger(__name__)
 class Report:
     """Building one checks that the file can be written, since the end of a crawl is too late to say so."""
 
-    def __init__(self, path: Path, context: Context, tally: Tally) -> None:
+    def __init__(self, path: Path, context: Context, stats: StatsByHost) -> None:
         _check_writable(path)
-        self._path, self._name, self._tally, self._failures = path, context.name, tally, Failures()
+        self._path, self._name, self._hosts, self._failures = path, context.name, stats, Failures()
         self._now, self._started, self._wall = context.clock.now, context.clock.now(), context.clock.wall()
         context.events.on("attempt", self._attempt)
         context.events.on("response", self._response)
@@ -32,7 +32,7 @@ class Report:
         context.events.on("failed", self._ended)
 
     def _slice(self, name: str) -> Slice:
-        host = self._tally[name]
+        host = self._hosts[name]
         if host.timeline is None:
             host.timeline = Timeline()
         return host.timeline.at(self._now() - self._started)
@@ -49,18 +49,18 @@ class Report:
             self._slice(event.host).too_many += 1
 
     def _ended(self, event: Event) -> None:
-        self._failures.note(event, self._now() - self._started)
+        self._failures.add(event, self._now() - self._started)
 
     async def write(self, reason: str) -> None:
         seconds = self._now() - self._started
         started = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(self._wall))
         summary = f"Started {started}, ran for {duration(seconds)} and ended as: {reason}."
-        # Rendered in the loop, where no event can change the figures meanwhile. Their size is bounded.
-        html = render(self._name, summary, seconds, self._tally, self._failures)
+        # Rendered in the event loop so that no event changes the figures meanwhile. It is quick: they are bounded.
+        html = render(self._name, summary, seconds, self._hosts, self._failures)
         try:
             await asyncio.to_thread(write_atomically, self._path, html.encode())
         except StateError as error:
-            # A lost report may not keep the crawl from saving its state.
+            # Not raised, so that the crawl still saves its state.
             logger.error("monitor.report: %s", error)
         else:
             logger.info("The report is in %s", self._path)

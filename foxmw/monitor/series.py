@@ -102,7 +102,7 @@ class Series(Collector):
         self._values["limiter_transitions_total"][event.reason,] += 1
 
     def collect(self) -> Iterator[Metric]:
-        """Runs in the endpoint's thread, so it reads copies, each made in one step."""
+        """Runs in the endpoint's thread, so it reads atomic copies of the counters."""
         for name, (meaning, labels) in SERIES.items():
             kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
             family = kind(f"{self._namespace}_{name}", meaning, labels=labels)

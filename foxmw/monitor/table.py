@@ -1,10 +1,11 @@
-"""The table by host: its cells, which the log and the report share, and its form in the log."""
+"""The table by host. The log and the HTML report share its rows."""
 
+from collections import Counter
 from itertools import zip_longest
 from typing import NamedTuple
 
-from foxmw.monitor.host_stats import HostTally, Tally
-from foxmw.monitor.text import by_reason, duration, per_second, shown
+from foxmw.monitor.host_stats import HostStats, StatsByHost
+from foxmw.monitor.text import duration, per_second, shown
 
 MAX_CELL_LINES = 4
 Cell = list[str]
@@ -28,13 +29,13 @@ COLUMNS = (
 )
 
 
-def rows(tally: Tally, hosts: int) -> list[list[Cell]]:
+def rows(stats: StatsByHost, hosts: int) -> list[list[Cell]]:
     """The busiest hosts, the rest as one row, and the total if there are several."""
-    busiest = tally.busiest(hosts)
-    return [_row(host) for host in ([*busiest, tally.total()] if len(busiest) > 1 else busiest)]
+    busiest = stats.busiest(hosts)
+    return [_row(host) for host in ([*busiest, stats.total()] if len(busiest) > 1 else busiest)]
 
 
-def _row(host: HostTally) -> list[Cell]:
+def _row(host: HostStats) -> list[Cell]:
     waited = max(host.waits, key=host.waits.__getitem__, default=None)
     return [
         [shown(host.name, 50) or "(no host)"],
@@ -43,18 +44,17 @@ def _row(host: HostTally) -> list[Cell]:
         [f"{host.blocks:,}"],
         _reasons(host.skips),
         _reasons(host.failures),
-        [duration(host.wire_seconds / host.responses) if host.responses else "-"],
+        [duration(host.download_seconds / host.responses) if host.responses else "-"],
         [per_second(host.rate) if host.rate else "-"],
         ["-" if waited is None else f"{waited} ({duration(host.waits[waited])})"],
     ]
 
 
-def _reasons(counts: dict[str, int]) -> Cell:
-    lines = by_reason(counts)
-    if len(lines) > MAX_CELL_LINES:
-        rest = sorted(counts.values(), reverse=True)[MAX_CELL_LINES - 1 :]
-        lines[MAX_CELL_LINES - 1 :] = [f"{sum(rest):,} more"]
-    return lines or ["-"]
+def _reasons(counts: Counter[str]) -> Cell:
+    ranked = counts.most_common()
+    if len(ranked) > MAX_CELL_LINES:
+        ranked[MAX_CELL_LINES - 1 :] = [("more", sum(count for _, count in ranked[MAX_CELL_LINES - 1 :]))]
+    return [f"{count:,} {reason}" for reason, count in ranked] or ["-"]
 
 
 def as_text(table: list[list[Cell]]) -> str:

@@ -1,7 +1,6 @@
 """Makes text from sites safe to show, and numbers easy to read."""
 
 import re
-from collections.abc import Mapping
 
 from foxmw.urls import redact
 
@@ -19,7 +18,7 @@ def shown(text: str, width: int = 300) -> str:
 
 
 class Labels(dict[str | int, str]):
-    """The label of each value. The first `limit` values keep their names, and all later ones share one."""
+    """Bounds the number of labels: the first `limit` values are their own label, and later ones get `OTHER`."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
@@ -47,8 +46,3 @@ def per_second(rate: float) -> str:
 
 def plural(count: int, one: str, many: str = "") -> str:
     return f"{count:,} {one if count == 1 else many or one + 's'}"
-
-
-def by_reason(counts: Mapping[str, int]) -> list[str]:
-    """Such as `["12 duplicate", "3 depth_exceeded"]`, the most frequent first."""
-    return [f"{counts[reason]:,} {reason}" for reason in sorted(counts, key=lambda reason: -counts[reason])]

@@ -14,7 +14,7 @@ class Slice:
     limited: int = 0
     """Attempts that had a limit on their rate."""
     gaps: float = 0.0
-    """The seconds that their limits asked for."""
+    """The sum of 1 / rate over those attempts."""
 
     @property
     def limit(self) -> float:

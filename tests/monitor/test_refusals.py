@@ -12,7 +12,8 @@ REFUSALS = [
 
 
 @pytest.fixture
-def refuse(caplog):
+def refuse(caplog, monkeypatch, request):
+    monkeypatch.setattr(refusals, "MAX_REMEMBERED", getattr(request, "param", refusals.MAX_REMEMBERED))
     caplog.set_level(logging.INFO, "foxmw")
     log = refusals.RefusalLog()
     return lambda host, reason, detail="": log(Event("failed", host, f"http://{host}/", reason=reason, detail=detail))
@@ -37,8 +38,8 @@ def test_the_line_keeps_the_key_and_drops_secrets(refuse, caplog):
     assert "guard.allow_hosts" in caplog.text and "hunter2" not in caplog.text
 
 
-def test_only_hosts_that_went_quiet_are_forgotten(refuse, caplog, monkeypatch):
-    monkeypatch.setattr(refusals, "MAX_REMEMBERED", 2)
+@pytest.mark.parametrize("refuse", [2], indirect=True)
+def test_only_hosts_that_went_quiet_are_forgotten(refuse, caplog):
     for host in ("busy", "quiet", "busy", "new", "busy", "quiet"):
         refuse(host, "host_refused")
     assert [line.split("/")[2] for line in caplog.messages] == ["busy", "quiet", "new", "quiet"]

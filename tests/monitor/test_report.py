@@ -9,7 +9,7 @@ from PIL import Image
 
 from foxmw import ConfigError, StateError
 from foxmw.events import Event
-from foxmw.monitor.page import PLOTTED_HOSTS
+from foxmw.monitor.report_html import PLOTTED_HOSTS
 from foxmw.monitor.reporter import Reporter
 from tests.monitor.support import context_for, narrate, page_events
 

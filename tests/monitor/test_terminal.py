@@ -2,12 +2,12 @@
 
 import os
 import pty
-import re
 import subprocess
 import sys
 import termios
 from contextlib import suppress
 
+import pyte
 import pytest
 
 from tests.support.paths import ROOT
@@ -26,12 +26,9 @@ def script():
     yield 1
     print("printed")
     yield 1
-    print("half", end="", flush=True)
-    yield 1
-    print(" a line")
-    yield 1
+    assert (sys.stdout, sys.stderr) == streams[:2]
 
-narrate(context_for(LOGSTATS_INTERVAL=3, **{settings}), script(), lambda: 5)
+narrate(context_for(LOGSTATS_INTERVAL=2, **{settings}), script(), lambda: 5)
 assert streams == (sys.stdout, sys.stderr, logging.root.handlers[0].stream)
 """
 COLUMNS = 40
@@ -42,7 +39,7 @@ def on_a_terminal(term="xterm", **settings):
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (24, COLUMNS))
     command = [sys.executable, "-c", PROGRAM.format(settings=settings)]
-    env, output = {**os.environ, "TERM": term}, b""
+    env, output = {**os.environ, "TERM": term, "COLUMNS": str(COLUMNS)}, b""
     with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=env, cwd=ROOT) as child:
         os.close(theirs)
         with suppress(OSError):  # How Linux ends a terminal's output.
@@ -54,23 +51,24 @@ def on_a_terminal(term="xterm", **settings):
 
 
 def screen(output):
-    """The lines that a terminal is left with."""
-    lines = []
-    for written in output.split("\r\n"):
-        line = ""
-        for stroke in re.sub(r"\x1b\[\dm", "", written).split("\r"):
-            text, erased, rest = stroke.partition("\x1b[K")
-            line = text + rest if erased else text + line[len(text) :]
-        lines.append(line)
-    return lines
+    """The rows that a terminal is left with."""
+    terminal = pyte.Screen(COLUMNS, 50)
+    pyte.Stream(terminal).feed(output)
+    assert not terminal.cursor.hidden
+    return [row.rstrip() for row in terminal.display]
 
 
-def test_the_live_line_fits_and_leaves_no_trace_among_other_output():
+def test_the_live_line_stays_below_the_log_and_spoils_no_output():
     output = on_a_terminal()
-    drawn = re.findall(r"\x1b\[1m(.*?)\x1b\[0m", output)
-    assert "5 queued" in drawn[0] and max(map(len, drawn)) == COLUMNS - 1
-    assert screen(output)[:4] == ["logged", "printed", "half a line", "Requests by host:"]
-    assert not any("queued" in line for line in screen(output))
+    during = screen(output[: output.index("printed")])
+    assert during[0] == "logged" and during[1].startswith("1 page") and during[2] == ""
+    assert screen(output)[:4] == ["logged", during[1], "printed", "Requests by host:"]
+
+
+def test_a_crawl_imports_nothing_that_only_a_terminal_a_report_or_an_endpoint_needs():
+    program = "import sys, foxmw.monitor.reporter; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert {"rich", "prometheus_client", "foxmw.monitor.report"}.isdisjoint(modules)
 
 
 @pytest.mark.parametrize("options", [{"term": "dumb"}, {"LOG_ENABLED": False}, {"FEEDS": {"stdout:": {}}}])

@@ -1,4 +1,4 @@
-"""The report as HTML. Every text that is not ours passes `escape` here."""
+"""The report as HTML. All text from sites and users is escaped here."""
 
 from html import escape
 from importlib.resources import files
@@ -6,7 +6,7 @@ from string import Template
 
 from foxmw.monitor import table
 from foxmw.monitor.failures import Failure, Failures
-from foxmw.monitor.host_stats import HostTally, Tally
+from foxmw.monitor.host_stats import HostStats, StatsByHost
 from foxmw.monitor.plot import plot
 from foxmw.monitor.text import duration, per_second, plural, shown
 
@@ -16,22 +16,21 @@ PLOTTED_HOSTS = 24
 OPEN_LIST = 20
 
 
-def render(name: str, summary: str, seconds: float, tally: Tally, failures: Failures) -> str:
+def render(name: str, summary: str, seconds: float, stats: StatsByHost, failures: Failures) -> str:
     template = Template(files("foxmw.monitor").joinpath("report.html").read_text("utf-8"))
-    reasons = sorted(failures.counts, key=lambda reason: -failures.counts[reason])
     return template.substitute(
         name=escape(shown(name)),
         summary=escape(shown(summary)),
-        figures=_figures(tally.total(), seconds),
-        table=_table(tally),
-        plots="".join(_figure(host, seconds) for host in tally.busiest(PLOTTED_HOSTS))
+        figures=_figures(stats.total(), seconds),
+        table=_table(stats),
+        plots="".join(_figure(host, seconds) for host in stats.busiest(PLOTTED_HOSTS))
         or "<p>No request went on the wire.</p>",
-        failures="".join(_failures(each, failures.counts[each], failures.listed[each]) for each in reasons)
+        failures="".join(_failures(each, n, failures.listed[each]) for each, n in failures.counts.most_common())
         or "<p>None.</p>",
     )
 
 
-def _figures(total: HostTally, seconds: float) -> str:
+def _figures(total: HostStats, seconds: float) -> str:
     figures = {
         "pages": f"{total.pages:,}",
         "speed": per_second(total.pages / seconds if seconds else 0),
@@ -44,9 +43,9 @@ def _figures(total: HostTally, seconds: float) -> str:
     return "".join(f"<div><dt>{title}</dt><dd>{value}</dd></div>" for title, value in figures.items())
 
 
-def _table(tally: Tally) -> str:
+def _table(stats: StatsByHost) -> str:
     titles = [[column.title] for column in table.COLUMNS]
-    body = "".join(_row("td", row) for row in table.rows(tally, TABLE_HOSTS))
+    body = "".join(_row("td", row) for row in table.rows(stats, TABLE_HOSTS))
     return f"<table><thead>{_row('th', titles)}</thead><tbody>{body}</tbody></table>"
 
 
@@ -58,7 +57,7 @@ def _row(tag: str, row: list[table.Cell]) -> str:
     return f"<tr>{''.join(cells)}</tr>\n"
 
 
-def _figure(host: HostTally, seconds: float) -> str:
+def _figure(host: HostStats, seconds: float) -> str:
     if host.timeline is None:
         return ""
     limit = f"last limit {per_second(host.rate)}" if host.rate else "no rate limit at the end"
