@@ -2,6 +2,7 @@
 
 import math
 import re
+from functools import lru_cache
 
 from scrapy.exceptions import DownloadFailedError, ResponseDataLossError
 from scrapy.http import Headers
@@ -17,7 +18,9 @@ _BLANK_LINE = re.compile(rb"\n\r?\n")
 _STATUS = re.compile(rb"([^ /]*/[^ .]*\.\s*\S+(?=\s+[+-]?\d)|.{0,4}?(?i:HTTP)\S*)\s*([+-]?\d(?:_?\d){0,99})?(.*)")
 _FIELD = re.compile(rb"\n([^:\n]{1,16384}):(.*)")
 _FOLD = re.compile(rb"\n(?=[ \t])")
-_CHUNK_SIZE = re.compile(rb"[ \t]*([0-9A-Fa-f]+)[ \t]*(?:;.*|\r)?")
+# The line break that ends one chunk, and the line with the size of the next.
+_CHUNK_START = re.compile(rb"\r?\n[ \t]*([0-9A-Fa-f]+)[ \t]*(?:\r|;.*)?\n")
+_UNFINISHED_CHUNK_START = re.compile(rb"\r?(?:\n.{0,16384})?")
 _TIMEOUT = re.compile(rb"timeout\s*=\s*(\d{1,9})", re.IGNORECASE)
 # Scrapy's own handler does not show these in a response.
 _HOP_BY_HOP = frozenset(
@@ -32,8 +35,7 @@ class Head:
 
     def __init__(self, text: bytes, method: str) -> None:
         text = _FOLD.sub(b"", text.replace(b"\r\n", b"\n"))
-        line = _status_line(text)
-        self.protocol, self.status, self.reason = line[1].decode(errors="replace"), int(line[2] or 200), line[3]
+        self.protocol, self.status, self.reason = _status_line(text[:1024].partition(b"\n")[0])
         self.fields: HeaderValues = {}
         hop: dict[bytes, bytes] = {}
         for raw_name, value in _FIELD.findall(text.replace(b"\r", b" ")):
@@ -83,10 +85,12 @@ class Head:
         return math.inf
 
 
-def _status_line(text: bytes) -> re.Match[bytes]:
-    if line := _STATUS.match(text[:16384].partition(b"\n")[0]):
-        return line
-    raise DownloadFailedError(f"The reply is not HTTP: it starts with {text[:40]!r}.")
+@lru_cache(maxsize=256)
+def _status_line(line: bytes) -> tuple[str, int, bytes]:
+    """The protocol, the status and the reason."""
+    if parts := _STATUS.match(line):
+        return parts[1].decode(errors="replace"), int(parts[2] or 200), parts[3]
+    raise DownloadFailedError(f"The reply is not HTTP: it starts with {line[:40]!r}.")
 
 
 def _is_chunked(value: bytes) -> bool:
@@ -98,6 +102,8 @@ def _is_chunked(value: bytes) -> bool:
 
 def _content_length(value: bytes) -> int | None:
     """As in browsers, a value that is no number is ignored."""
+    if len(value) < 20 and value.strip().isdigit():
+        return int(value)
     lengths = {int(part) for part in map(bytes.strip, value.split(b",")) if part.isdigit() and len(part) < 4000}
     if len(lengths) > 1:
         raise DownloadFailedError(f"The Content-Length {value.strip()[:40]!r} is not one number.")
@@ -116,10 +122,11 @@ class ResponseParser:
         """Bytes of the body so far."""
         self.keep_for = 0.0
         """Above zero once the response has ended and left its connection fit for another."""
-        self._pending = bytearray()  # The start of a head, or of a line between chunks.
+        self._pending = bytearray()  # The start of a head.
         self._overhead = 0  # Bytes since the last of the body.
         self._chunk_left = 0
-        self._after_chunk = self._in_trailers = False
+        self._between_chunks = b"\n"  # As if a chunk had come before the first.
+        self._in_trailers = False
 
     def on_head(self, head: Head) -> None:
         pass
@@ -184,42 +191,29 @@ class ResponseParser:
         if start or not pending:
             self._pending = pending = bytearray(buffer[start:].lstrip(b"\r\n"))
         if b"\n" in data and b"\n" in pending:
-            _status_line(bytes(pending[:16384]))  # Another protocol's greeting fails now, and not at the timeout.
+            # Another protocol's greeting fails now, and not at the timeout.
+            _status_line(bytes(pending[:1024]).partition(b"\n")[0])
         return b""
 
     def _read_chunks(self, head: Head, data: bytes) -> bool:
-        pieces, at = [], 0
-        try:
-            while at < len(data):
-                if self._chunk_left:
-                    pieces.append(piece := data[at : at + self._chunk_left])
-                    self._chunk_left -= len(piece)
-                    at += len(piece)
-                    continue
-                if (end := data.find(b"\n", at)) < 0:
-                    self._pending += data[at:]
-                    break
-                line, at = data[at:end], end + 1
-                if self._pending:
-                    line, self._pending = bytes(self._pending) + line, bytearray()
-                if self._is_last_line(line):
-                    self.keep_for = head.keep_for if at == len(data) else 0
-                    return True
-            return False
-        finally:
-            self._deliver(b"".join(pieces))  # Also before an error, since a request may accept part of a body.
-
-    def _is_last_line(self, line: bytes) -> bool:
-        """Takes a line of a chunked body: the end of a chunk, the size of the next, or a trailer."""
+        data, at = self._between_chunks + data, self._chunk_left
+        pieces = [data[:at]]
+        while not self._in_trailers and at < len(data) and (line := _CHUNK_START.match(data, at)):
+            start = line.end()
+            if size := int(line[1], 16):
+                pieces.append(data[start : (at := start + size)])
+            else:
+                self._in_trailers, at = True, start - 1
+        self._chunk_left, rest = max(at - len(data), 0), data[at:]
+        self._deliver(b"".join(pieces))  # Before any error, since a request may accept part of a body.
         if self._in_trailers:
-            return line in (b"\r", b"")
-        if self._after_chunk and line in (b"\r", b""):
-            self._after_chunk = False
-        elif not self._after_chunk and (size := _CHUNK_SIZE.fullmatch(line)):
-            self._chunk_left = int(size[1], 16)
-            self._after_chunk, self._in_trailers = True, not self._chunk_left
-        else:
-            raise ResponseDataLossError(f"The chunked body is malformed at {line[:40]!r}.")
+            if blank := _BLANK_LINE.search(rest):
+                self.keep_for = head.keep_for if blank.end() == len(rest) else 0
+                return True
+            rest = rest[-2:]  # Trailers are dropped, but for what may begin the blank line.
+        elif not _UNFINISHED_CHUNK_START.fullmatch(rest):
+            raise ResponseDataLossError(f"A chunk is malformed, after {self.size} bytes of the body.")
+        self._between_chunks = rest
         return False
 
     def _deliver(self, data: bytes) -> None:

@@ -22,7 +22,8 @@ from foxmw.urls import Origin
 
 logger = logging.getLogger(__name__)
 
-_RECORD = 16 * 1024  # OpenSSL's buffers never shrink, so they get one record at a time.
+_RECORD = 16 * 1024
+_SLICE = 2 * _RECORD  # OpenSSL's buffers never shrink, so they get no more than this at a time.
 _LEGACY_SERVER_CONNECT = 0x4  # Allows servers without secure renegotiation (RFC 5746).
 _VERSIONS = ("TLSv1.0", "TLSv1.1", "TLSv1.2", "TLSv1.3")
 _DISABLE_VERSION = (SSL.OP_NO_TLSv1, SSL.OP_NO_TLSv1_1, SSL.OP_NO_TLSv1_2, SSL.OP_NO_TLSv1_3)
@@ -116,8 +117,8 @@ class Tls:
 
     def decrypt(self, data: bytes) -> bytes:
         pieces, session = [], self.session
-        for start in range(0, len(data), _RECORD):
-            session.bio_write(data[start : start + _RECORD])
+        for start in range(0, len(data), _SLICE):
+            session.bio_write(data[start : start + _SLICE])
             try:
                 while not self.ended:
                     pieces.append(session.recv(_RECORD))
@@ -126,15 +127,14 @@ class Tls:
                 pass
             except _ERRORS:
                 self.ended = True
-        if not pieces:
-            self._flush()  # The server may have begun another handshake, and wait for our part of it.
+        self._flush()  # The server may have begun another handshake, and wait for our part of it.
         return b"".join(pieces)
 
     def _flush(self) -> None:
         try:
             while True:
-                self._send(data := self.session.bio_read(2 * _RECORD))
-                if len(data) < 2 * _RECORD:
+                self._send(data := self.session.bio_read(_SLICE))
+                if len(data) < _SLICE:
                     return
         except SSL.WantReadError:
             pass

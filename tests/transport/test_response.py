@@ -73,13 +73,18 @@ def test_only_a_clean_end_leaves_the_connection_reusable(reply, reusable):
         (b"", b"HTTP/1.1 100 Continue\r\n\r\n"),
         (b"", b"\r\n"),
         (CHUNKED + b"0\r\n", b"X-Trailer: 1\r\n"),
-        (CHUNKED + b"5;", b"a"),
     ],
 )
 def test_headers_are_bounded_wherever_they_are(start, piece, monkeypatch):
     monkeypatch.setattr(response, "MAX_HEAD", 50_000)
     with pytest.raises(DownloadFailedError, match="bytes of headers"):
         read(start + piece * (100_000 // len(piece)), step=4096)
+
+
+@pytest.mark.parametrize("chunks", [b"5;" + b"a" * 20_000, b"2\r\nhello", b"-5\r\n", b"\r\n\r\n"], ids=len)
+def test_a_malformed_chunk_fails_at_once(chunks):
+    with pytest.raises(ResponseDataLossError):
+        read(CHUNKED + chunks)
 
 
 @settings(max_examples=500)
