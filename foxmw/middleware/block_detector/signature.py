@@ -7,8 +7,6 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-import yaml
-
 from foxmw.middleware.block_detector.page import Page, Vocabulary
 
 
@@ -85,6 +83,8 @@ class Signature:
 
 @cache
 def _catalogue() -> Any:
+    import yaml  # Slow to import.
+
     return yaml.load(files(__package__).joinpath("signatures.yaml").read_bytes(), yaml.CSafeLoader)
 
 
