@@ -68,7 +68,7 @@ class Download(ResponseParser):
         vet = job.vet if job and not route.proxied else None
         with Path(self.body_file).open("wb") if self.body_file else nullcontext() as file:  # noqa: ASYNC230
             self._output = file or self._buffer
-            reused = pool.take(route, self.url, vet, self._started)
+            reused = pool.take(route, self.request, vet, self._started)
             try:
                 self.connection = reused or await pool.connect(route, vet, self.deadline, self.too_slow)
             finally:
@@ -81,7 +81,7 @@ class Download(ResponseParser):
             except DownloadFailedError as error:
                 if self.started or not reused or self.method not in _SAFE_TO_REPEAT:
                     raise
-                pool.report_stale(route, self.url)
+                pool.report_stale(route, self.request)
                 raise StaleConnection("A reused connection closed before a response came.") from error
             finally:
                 last = b"close" in self.headers.get(b"Connection", ())

@@ -4,8 +4,10 @@ import asyncio
 import socket
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
+from weakref import WeakSet
 
 from aiohappyeyeballs import AddrInfoType, start_connection
+from scrapy import Request
 from scrapy.exceptions import CannotResolveHostError, DownloadCancelledError, DownloadConnectionRefusedError
 
 from foxmw.errors import PrivateAddress
@@ -18,7 +20,6 @@ from foxmw.transport.tls import Context
 from foxmw.urls import Address
 
 NEXT_ADDRESS_AFTER = 0.25  # Seconds, as RFC 8305 advises.
-MAX_STALE_URLS = 10_000
 _CLOSED = "The HTTP client was closed."
 
 
@@ -34,13 +35,13 @@ class Pool:
         self._open: set[Connection] = set()
         self._idle: OrderedDict[Connection, None] = OrderedDict()
         self._by_route: dict[Route, dict[Connection, None]] = {}
-        self._stale_urls: OrderedDict[str, bool] = OrderedDict()
+        self._needs_new: WeakSet[Request] = WeakSet()
         self._connecting = 0
         self._closed = False
 
-    def take(self, route: Route, url: str, vet: Vet | None, now: float) -> Connection | None:
+    def take(self, route: Route, request: Request, vet: Vet | None, now: float) -> Connection | None:
         """The route's most recently used connection that is fit for a request."""
-        if self._stale_urls and self._stale_urls.pop(url, False):
+        if request in self._needs_new:
             return None
         while idle := self._by_route.get(route):
             connection = next(reversed(idle))
@@ -56,11 +57,9 @@ class Pool:
             return connection
         return None
 
-    def report_stale(self, route: Route, url: str) -> None:
-        """A reused connection died unanswered. The next request for the URL gets a new one."""
-        self._stale_urls[url] = True
-        if len(self._stale_urls) > MAX_STALE_URLS:
-            self._stale_urls.popitem(last=False)
+    def report_stale(self, route: Route, request: Request) -> None:
+        """A reused connection died unanswered. The request's next attempt gets a new one."""
+        self._needs_new.add(request)
         # The others have been idle about as long, so the server is likely to close them too.
         for connection in list(self._by_route.get(route, ())):
             connection.close()

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.wire import CLOSE, Proxy, Socks, Wire, endless
+from tests.support.wire import CLOSE, Proxy, Socks, Wire, endless, ok
 from tests.transport import spider
 from tests.transport.replies import CHUNKED, HELLO, OTHERS, START
 
@@ -155,6 +155,16 @@ def test_a_crawl_uses_socks_and_the_names_pinned_in_scrapys_dns_cache(detail, se
         cases = [case("pinned", plain.url(host="pinned.test")), case("socks", plain.url(host="site.test"), through)]
         crawl = detail(cases, PINNED={"pinned.test": "127.0.0.1"}).wait()
     assert len(crawl.pages) == 2 and proxy.requests == [(b"site.test", plain.port)], crawl.log
+
+
+def test_a_get_on_a_dead_connection_goes_again_on_a_new_one_with_retries_off(crawl):
+    def once_a_connection(sock):
+        sock.sendall(ok(b'<a href="/next">'))
+        sock.recv(1)
+
+    with Wire({"/": [once_a_connection, CLOSE]}) as server:
+        assert crawl([server.url()], "", {"RETRY_ENABLED": False}).paths == ["/", "/next"]
+    assert len(server.peers) == 2
 
 
 def test_a_redirect_with_a_broken_body_is_followed(crawl):

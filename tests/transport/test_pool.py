@@ -10,7 +10,7 @@ from foxmw.transport import fetcher
 from foxmw.transport.connection import Connection
 from foxmw.transport.errors import StaleConnection
 from tests.support.origin import wait_until
-from tests.support.wire import CLOSE, Names, fetching, ok
+from tests.support.wire import CLOSE, Names, fetching, job_for, ok
 
 SILENCE = []
 
@@ -60,10 +60,11 @@ def test_the_attempt_after_a_stale_connection_gets_a_new_one(wire):
     server = wire({"/drop": CLOSE})
 
     async def scenario(fetch):
+        job = job_for(server.url("/drop"))
         for stale in (True, False):
             await fetch(server.url())
             with pytest.raises(DownloadFailedError) as raised:
-                await fetch(server.url("/drop"))
+                await fetch(job)
             assert isinstance(raised.value, StaleConnection) == stale
 
     run(scenario)
