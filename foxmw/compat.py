@@ -1,10 +1,13 @@
 """All that differs between the Scrapy versions that foxmw runs on. No other file tests a version."""
 
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import scrapy
 from scrapy import Request
+from scrapy.pqueues import ScrapyPriorityQueue
+from twisted.python.failure import Failure
 
 __all__ = ["BodyFileResponse", "DecompressionError"]
 
@@ -24,6 +27,7 @@ else:
 
 SKIP_DUPEFILTER = "skip_dupefilter_once"
 """The meta key that lets a request pass the duplicate filter once."""
+_FILTER_AGAIN = "_foxmw_filter_again"
 
 SETTING_DEFAULTS: dict[str, Any] = {
     "CONNECTION_KEEPALIVE_TIMEOUT": 240.0,
@@ -46,3 +50,57 @@ def has_parent(request: Request) -> bool:
 def exact_copy(request: Request) -> Request:
     """A copy for layers to change, which does not count as derived from the request."""
     return request.copy() if BEFORE_2_20 else request.replace(parent_id=request.parent_id)
+
+
+def take_delay(request: Request) -> float | None:
+    """Takes over Scrapy's `delay` meta key, and gives the wall-clock time at which the delay ends."""
+    if BEFORE_2_20:
+        return None
+    meta = request.meta
+    if delay := float(meta.pop("delay", None) or 0):
+        meta["delayed"] = [*meta.get("delayed", ()), delay]
+        return time.time() + delay
+    # In a job that Scrapy began, the countdown has started already.
+    return float(meta.pop("_delay_deadline")[1]) if "_delay_deadline" in meta else None
+
+
+def before_queue(request: Request) -> None:
+    """An older scheduler knows only `dont_filter`, so that stands in for SKIP_DUPEFILTER until `after_queue`."""
+    if BEFORE_2_20 and request.meta.pop(SKIP_DUPEFILTER, False) and not request.dont_filter:
+        request.dont_filter = request.meta[_FILTER_AGAIN] = True
+
+
+def after_queue(request: Request) -> None:
+    if request.meta.pop(_FILTER_AGAIN, False):
+        request.dont_filter = False
+
+
+def jitter_of(slot: Any) -> float:
+    """The share by which a download slot's delay varies either way."""
+    return float(slot.jitter if scrapy.version_info >= (2, 19) else 0.5 * bool(slot.randomize_delay))
+
+
+def with_next_priority(queue: ScrapyPriorityQueue) -> ScrapyPriorityQueue:
+    """Gives an older Scrapy's queue the members that came in 2.20."""
+    if BEFORE_2_20:
+        queue.__class__ = _OlderQueue
+    return queue
+
+
+class _OlderQueue(ScrapyPriorityQueue):
+    changed = False
+
+    def next_priority(self) -> int | None:
+        return self.curprio if self else None
+
+
+async def close_as_failed(engine: Any, reason: str) -> None:
+    """Closes the spider, with a failing exit status where Scrapy has one."""
+    await engine.close_spider_async(reason=reason, **({} if BEFORE_2_20 else {"error": True}))
+
+
+def report_spider_error(scraper: Any, error: Exception, request: Request, response: Any) -> None:
+    if BEFORE_2_20:
+        scraper.handle_spider_error(Failure(error), request, response)  # type: ignore[no-untyped-call]
+    else:
+        scraper._handle_spider_error(error, request, response)

@@ -54,6 +54,6 @@ def test_no_modules_import_each_other():
     assert all(order.index(target) < order.index(module) for module, target in EDGES)
 
 
-def test_one_module_imports_all_of_scrapys_private_names():
+def test_only_speedups_import_scrapys_private_names():
     private = {module for module, name in IMPORTS if name.startswith(("scrapy.", "twisted.")) and "._" in name}
-    assert private == {"foxmw.crawler.internals"}
+    assert all(module.startswith("foxmw.crawler.speedups.") for module in private)

@@ -1,8 +1,9 @@
-"""Follows each response through its callback and the pipelines."""
+"""Follows each response through its callback and the pipelines, and notes which requests it led to."""
 
 import asyncio
-import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from contextvars import ContextVar
+from traceback import clear_frames
 from typing import Any
 
 from scrapy import Request, signals
@@ -11,167 +12,185 @@ from scrapy.http import Response
 from twisted.python.failure import Failure
 
 from foxmw.chain import Chain, Middleware
+from foxmw.compat import SKIP_DUPEFILTER, has_parent
 from foxmw.context import Visit
-from foxmw.crawler.internals import Engine, Scrape
-from foxmw.crawler.lineage import PARENT, Parent
-from foxmw.crawler.screens import EarlyScreen, Screens
-from foxmw.crawler.shortcut import Shortcut
-from foxmw.meta import REVISIT
+from foxmw.crawler.seams import wrap
+from foxmw.errors import Interrupted, LimiterUnavailable, Skipped, classify
+from foxmw.meta import ATTEMPT_KEYS, REVISIT, SOURCE, Source, source_of
 
-logger = logging.getLogger(__name__)
+Outputs = Iterable[Any] | AsyncIterator[Any]
+"""What a callback yields: requests and items."""
+OutputFilter = Callable[[Outputs, Response], Outputs]
+Scrape = Callable[[Response | Failure, Request], Awaitable[Any]]
 
-# A callback with many new links lets the event loop run after this many, so that the first are sent meanwhile.
-BREATHE_EVERY = 6
-
-
-class Callbacks:
-    def __init__(self, crawler: Crawler, engine: Engine, screens: Screens, chain: Chain) -> None:
-        self._crawler, self._engine, self._screens = crawler, engine, screens
-        self._observers = [each.visited for each in chain if type(each).visited is not Middleware.visited]
-        self._shortcut = Shortcut.of(crawler, engine)
-        engine.run_requests(self._scrape)
-        engine.call_spider_with(self._call)
-        engine.handle_output_with(self._handle_output)
-        crawler.signals.connect(fail_visit, signals.spider_error)
-        crawler.signals.connect(fail_visit, signals.item_error)
-
-    async def _scrape(self, scrape: Scrape, result: Response | Failure, request: Request) -> None:
-        visit = Visit(request)
-        PARENT.set(Parent(self._crawler, visit))
-        if isinstance(result, Failure):
-            await scrape(result, request)
-            return
-        if self._shortcut and 200 <= result.status < 300:
-            try:
-                outputs = await self._call(result, request, self._shortcut)
-            except Exception as error:
-                self._failed(error, request, result)
-            else:
-                await self._handle_output(outputs, request, result)
-        else:
-            await scrape(result, request)
-        for observe in self._observers:
-            observe(visit)
-
-    async def _call(self, result: Response | Failure, request: Request, shortcut: Shortcut | None = None) -> Any:
-        parent = PARENT.get()
-        if parent is None:
-            return await self._engine.call_spider(result, request)
-        # It counts as failed until the output has been read to its end.
-        parent.visit.failed = True
-        outputs = await self._engine.call_spider(result, request)
-        if shortcut:
-            shortcut.begin(result)
-            parent.output_is_ready = not hasattr(outputs, "__anext__")
-        return _Watch(parent, result, self._screens, shortcut).over(outputs)
-
-    def _failed(self, error: Exception, request: Request, response: Any) -> None:
-        if not (self._shortcut and self._shortcut.forgives(error, response)):
-            self._engine.spider_failed(error, request, response)
-
-    async def _handle_output(self, outputs: AsyncIterator[Any], request: Request, response: Any) -> None:
-        """As Scrapy's, but without a task for each request, nor for the last item."""
-        parent, items, last_item, count = PARENT.get(), _Items(self._engine, response), None, 0
-        while True:
-            try:
-                output = await anext(outputs)
-            except StopAsyncIteration:
-                break
-            except Exception as error:
-                self._failed(error, request, response)
-                continue
-            if isinstance(output, Request):
-                self._crawl(output)
-                if (count := count + 1) % BREATHE_EVERY == 0:
-                    await asyncio.sleep(0)
-            elif output is not None:
-                # Holding an item back is safe only when the next output is sure to come at once.
-                if parent and parent.output_is_ready:
-                    output, last_item = last_item, output
-                if output is not None:
-                    await items.start(output)
-        await items.finish(last_item)
-
-    def _crawl(self, request: Request) -> None:
-        try:
-            self._crawler.engine.crawl(request)
-        except Exception:
-            fail_visit()
-            logger.exception("Error while scheduling %s", request)
+_REDIRECT_COUNTERS = ("redirect_times", "redirect_ttl", "redirect_urls", "redirect_reasons")
 
 
-class _Items:
-    """One response's items in the pipelines, CONCURRENT_ITEMS at a time."""
+class Parent:
+    """The response, or the error, whose callback and items the current task works on."""
 
-    def __init__(self, engine: Engine, response: Any) -> None:
-        self._engine, self._response = engine, response
-        self._tasks: list[asyncio.Task[None]] = []
-        self._room: asyncio.Semaphore | None = None
+    __slots__ = ("_counters", "crawler", "lost_something", "retries", "visit")
 
-    async def start(self, item: Any) -> None:
-        self._room = self._room or asyncio.Semaphore(self._engine.concurrent_items)
-        await self._room.acquire()
-        if len(self._tasks) > 2 * self._engine.concurrent_items:
-            self._tasks = [task for task in self._tasks if not task.done()]
-        self._tasks.append(asyncio.create_task(self._process(item)))
+    def __init__(self, crawler: Crawler, request: Request) -> None:
+        self.crawler, self.visit = crawler, Visit(request)
+        self.retries: list[Request] = []
+        """Made by `foxmw.retry`: they are the same page again, not its links."""
+        self.lost_something = False
+        meta = request.meta
+        self._counters = {"retry_times": meta["retry_times"]} if "retry_times" in meta else {}
+        if "redirect_times" in meta:
+            self._counters |= {key: meta.get(key) for key in _REDIRECT_COUNTERS}
 
-    async def finish(self, last: Any) -> None:
-        if self._tasks:
-            if last is not None:
-                await self.start(last)
-            await asyncio.wait(self._tasks)
-        elif last is not None:
-            await self._process(last)
+    def fail(self) -> None:
+        self.lost_something = self.visit.failed = True
 
-    async def _process(self, item: Any) -> None:
-        try:
-            await self._engine.process_item(item, self._response)
-        except Exception:
-            fail_visit()
-            logger.exception("Error processing an item")
-        finally:
-            if self._room:
-                self._room.release()
-
-
-class _Watch:
-    """Counts a callback's raw output, and drops what need go no further."""
-
-    def __init__(self, parent: Parent, result: Response | Failure, screens: Screens, shortcut: Shortcut | None) -> None:
-        self._parent, self._visit, self._shortcut = parent, parent.visit, shortcut
-        self._response = result if isinstance(result, Response) else None
-        meta = parent.visit.request.meta
-        self._screen = EarlyScreen(screens, meta.get("depth", 0) + 1)
-        self._links_only = REVISIT in meta
-
-    async def over(self, outputs: Any) -> AsyncIterator[Any]:
-        try:
-            if hasattr(outputs, "__anext__"):
-                async for output in outputs:
-                    if self._keeps(output):
-                        yield output
-            else:
-                for output in filter(self._keeps, outputs):
-                    yield output
-            self._visit.failed = self._response is None or self._parent.spoiled
-        finally:
-            self._screen.finish()
-
-    def _keeps(self, output: Any) -> bool:
+    def keeps(self, output: Any) -> bool:
+        """Counts one output of the callback, and says whether it goes on to the spider middlewares."""
         if not isinstance(output, Request):
-            self._visit.items += output is not None
-            return not self._links_only
-        if output in self._parent.retries:
+            self.visit.items += output is not None
+            return REVISIT not in self.visit.request.meta
+        if output in self.retries:
             # Past the spider middlewares, which would take it for a link and add to its depth.
-            self._parent.crawler.engine.crawl(output)
+            self.crawler.engine.crawl(output)
             return False
-        self._visit.requests += 1
-        if self._response is None:
-            return True
-        return not self._screen.drops(output) and (not self._shortcut or self._shortcut.passes(output, self._response))
+        self.visit.requests += 1
+        return True
+
+    def adopt(self, request: Request) -> None:
+        """Makes the request either another attempt at this page, or a new page whose counters start at zero."""
+        meta, own = request.meta, self.visit.request
+        if request.url == own.url and (
+            SKIP_DUPEFILTER in meta or meta.get("retry_times", 0) > self._counters.get("retry_times", 0)
+        ):
+            self.fail()
+            meta.setdefault(SOURCE, source_of(own))
+            return
+        for key in ATTEMPT_KEYS:
+            meta.pop(key, None)
+        for key, value in self._counters.items():
+            # Any other value is one that the spider chose, perhaps to end a loop of its own.
+            if key in meta and meta[key] == value:
+                del meta[key]
+        if source_of(request) != (source := _source_of_links(own)):
+            meta[SOURCE] = source
+
+
+PARENT: ContextVar[Parent | None] = ContextVar("foxmw_parent", default=None)
+
+
+def note_source(request: Request) -> None:
+    """Records what led to a request that is about to be queued or downloaded."""
+    # Outside a task, the context is only that of whoever last set a timer.
+    if (parent := PARENT.get()) and asyncio.current_task(asyncio.get_event_loop()):
+        parent.adopt(request)
+    elif request.meta.get("is_start_request") and has_parent(request):
+        request.meta.setdefault(SOURCE, "user")
+
+
+def _source_of_links(page: Request) -> Source:
+    """A page that is not from the web is as trusted as whatever led to it."""
+    is_local = page.url.startswith(("file:", "s3:", "gs:", "data:"))
+    return "local" if is_local and source_of(page) in ("user", "local") else "page"
 
 
 def fail_visit() -> None:
     """Notes that something of the current response was lost."""
     if parent := PARENT.get():
-        parent.spoil()
+        parent.fail()
+
+
+def filtered(outputs: Outputs, keeps: Callable[[Any], bool], finish: Callable[[bool], None]) -> Outputs:
+    """The outputs that `keeps` accepts, asynchronous only if they were. `finish` is told whether all were read."""
+    return (_filter_async if hasattr(outputs, "__anext__") else _filter)(outputs, keeps, finish)
+
+
+def _filter(outputs: Any, keeps: Callable[[Any], bool], finish: Callable[[bool], None]) -> Iterator[Any]:
+    complete = False
+    try:
+        yield from filter(keeps, outputs)
+        complete = True
+    finally:
+        finish(complete)
+
+
+async def _filter_async(outputs: Any, keeps: Callable[[Any], bool], finish: Callable[[bool], None]) -> Any:
+    complete = False
+    try:
+        async for output in outputs:
+            if keeps(output):
+                yield output
+        complete = True
+    finally:
+        finish(complete)
+
+
+class Callbacks:
+    """Tells the layers when a response's callback and items are done, and whether anything was lost."""
+
+    def __init__(self, crawler: Crawler, chain: Chain, output_filters: list[OutputFilter]) -> None:
+        self._crawler, self._output_filters = crawler, output_filters
+        self._observers = [each.visited for each in chain if type(each).visited is not Middleware.visited]
+        self._closing = self._cut_off = False
+        engine = crawler.engine
+        wrap(engine.scraper, "_scrape", self._scrape)
+        wrap(engine.scraper, "call_spider_async", self._call_spider)
+        wrap(engine, "download_async", self._download)
+        wrap(crawler.signals, "send_catch_log_async", _send)
+        crawler.signals.connect(fail_visit, signals.spider_error)
+        crawler.signals.connect(fail_visit, signals.item_error)
+
+    def note_closing(self) -> None:
+        self._closing = True
+
+    async def _scrape(self, scrape: Scrape, result: Response | Failure, request: Request) -> None:
+        """Every scheduled request ends here, unless it has a follow-up or a forced stop drops it."""
+        if isinstance(result, Failure) and isinstance(result.value, Skipped):
+            # A skip is only counted. The frames of its traceback would keep a response alive.
+            clear_frames(result.tb)
+            return
+        PARENT.set(parent := Parent(self._crawler, request))
+        await scrape(result, request)
+        if isinstance(result, Response):
+            parent.visit.failed |= self._cut_off
+            for observe in self._observers:
+                observe(parent.visit)
+
+    async def _call_spider(self, call: Scrape, result: Response | Failure, request: Request) -> Any:
+        parent, response = PARENT.get(), result if isinstance(result, Response) else None
+        if parent:
+            parent.visit.failed = True  # Until the output has been read to its end.
+        try:
+            outputs = await call(result, request)
+        finally:
+            # The error of a Failure is raised through this frame, and that cycle would keep its response alive.
+            del result
+        if parent is None:
+            return outputs
+
+        def finish(complete: bool) -> None:
+            parent.visit.failed = not complete or response is None or parent.lost_something
+
+        outputs = filtered(outputs, parent.keeps, finish)
+        if response is not None:
+            for output_filter in self._output_filters:
+                outputs = output_filter(outputs, response)
+        return outputs
+
+    async def _download(self, download: Callable[[Request], Awaitable[Response]], request: Request) -> Response:
+        """A download that skips the scheduler, such as an item's file."""
+        note_source(request)
+        try:
+            return await download(request)
+        except BaseException as error:
+            if self._closing and PARENT.get() and classify(error) in (Interrupted.kind, LimiterUnavailable.kind):
+                # Several pages' items may wait for one file, so no visit that is still open counts as whole.
+                self._cut_off = True
+            raise
+
+
+async def _send(send: Callable[..., Awaitable[list[Any]]], signal: object, **arguments: Any) -> list[Any]:
+    """Scrapy only logs that a receiver, such as a feed, failed to take an item."""
+    results = await send(signal, **arguments)
+    if signal is signals.item_scraped and any(isinstance(result, BaseException) for _, result in results):
+        fail_visit()
+    return results

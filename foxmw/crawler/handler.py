@@ -20,7 +20,7 @@ from twisted.python.failure import Failure
 from twisted.web.iweb import UNKNOWN_LENGTH
 
 from foxmw.compat import SETTING_DEFAULTS
-from foxmw.crawler.internals import has_receivers
+from foxmw.crawler.seams import has_receivers
 from foxmw.job import ON_THE_WIRE
 from foxmw.transport.download import Defaults, Download
 from foxmw.transport.pool import Pool

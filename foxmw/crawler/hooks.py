@@ -1,89 +1,178 @@
-"""Scrapy's three-hook middlewares, as one layer of the onion."""
+"""Folds a crawl's downloader middlewares, Scrapy's and foxmw's alike, into one fetcher.
 
-from collections.abc import Callable, Sequence
+Scrapy's three hooks do not nest: a returned Request skips the other response hooks, and an error in one skips the
+exception hooks. A layer could then never be sure to release what it took. So foxmw calls the hooks itself.
+"""
+
+import inspect
+import logging
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
 from typing import Any
 
 from scrapy import Request
-from scrapy.exceptions import CloseSpider
+from scrapy.crawler import Crawler
+from scrapy.downloadermiddlewares.redirect import MetaRefreshMiddleware, RedirectMiddleware
+from scrapy.downloadermiddlewares.retry import RetryMiddleware
+from scrapy.exceptions import CloseSpider, IgnoreRequest
 from scrapy.http import Response
 from scrapy.utils.defer import ensure_awaitable
 
-from foxmw.chain import Middleware
-from foxmw.crawler.internals import Downloads
+from foxmw.chain import Chain, Middleware
+from foxmw.compat import SKIP_DUPEFILTER
+from foxmw.crawler.seams import disconnect
+from foxmw.driver import Driver
 from foxmw.errors import Postponed, Skipped
 from foxmw.job import Cause, Fetcher, FollowUp, Job
+from foxmw.middleware import Redirect, Retry
 from foxmw.urls import canonical
+
+logger = logging.getLogger(__name__)
 
 Hook = Callable[..., Any]
 
 
-class HookedJob(Job):
-    """A job, with how far it has come among Scrapy's middlewares."""
+class CrawlJob(Job):
+    """A job, with how far it has come among Scrapy's middlewares and handlers."""
 
     reached: "Hooks | None" = None
-    """The innermost run that it has entered."""
-    answer: Response | None = None
-    """From an outer `process_request`. It goes in and comes back out, as it would pass every `process_response`."""
+    """The innermost group of Scrapy's middlewares that it has entered."""
+    outcome: Response | Exception | None = None
+    """What a `process_request` gave or raised in place of a download. The layers see it as if it were one."""
     responded = False
     errors_are_final = False
     """Whether Scrapy would no longer offer an error to `process_exception`."""
+    reused_connection = needs_new_connection = False
+    """Kept for Scrapy's own handlers."""
 
 
 @dataclass(frozen=True)
-class Shield:
-    """Stands where a retired middleware stood, so that those before it still do not see what it dealt with."""
+class Placeholder:
+    """Stands where a replaced middleware stood, so that those before it still do not see what it dealt with."""
 
     hides: Callable[[Job, Response | Exception], bool]
+
+
+class Folding:
+    """What the groups of hooks of one crawl share."""
+
+    def __init__(self, crawler: Crawler, driver: Driver, count_size: Callable[[Response, Request], None]) -> None:
+        self._crawler, self.count_size = crawler, count_size
+        self._chain = driver.chain
+        self._redirect, self._retry = driver.chain.find(Redirect), driver.chain.find(Retry)
+        self.offers_response_errors = crawler.settings.getbool("DOWNLOADER_MIDDLEWARE_RESPONSE_EXCEPTIONS")
+        self._answering: set[Hook] = set()
+
+    def fold(self, members: Mapping[object, Chain], replaced: Mapping[type, str]) -> Chain:
+        """`members` maps foxmw's entries in DOWNLOADER_MIDDLEWARES to their layers. The others become `Hooks`.
+
+        `replaced` maps each stock class that is left out to the name of the layer that does its work.
+        """
+        listed = self._crawler.engine.downloader.middleware.middlewares
+        # The Nones put a group of hooks at each end, even if it is empty.
+        padded = [
+            None,
+            *(self._replace(each, replaced[type(each)]) if type(each) in replaced else each for each in listed),
+            None,
+        ]
+        ours = {id(member): chain for member, chain in members.items()}
+        groups = [list(group) for _, group in groupby(padded, key=lambda each: id(each) in ours)]
+        outward: list[Middleware] = []
+        hooks = None
+        for group in reversed(groups):
+            if id(group[0]) in ours:
+                outward += [ours[id(member)] for member in reversed(group)]
+            else:
+                outward.append(hooks := Hooks(group, self, hooks))
+        return Chain(*reversed(outward))
+
+    def _replace(self, stock: object, layer_name: str) -> Placeholder | None:
+        disconnect(self._crawler, stock)
+        for layer in self._chain:
+            if layer.name == layer_name and hasattr(layer, "take_over"):
+                layer.take_over(stock)
+        if self._redirect and isinstance(stock, RedirectMiddleware):
+            return Placeholder(partial(_is_redirected, self._redirect))
+        if self._retry and isinstance(stock, RetryMiddleware):
+            return Placeholder(partial(_is_retried, self._retry, stock.retry_http_codes))
+        return None
+
+    def hook(self, middleware: object, name: str) -> Hook | None:
+        method: Hook | None = getattr(middleware, name, None)
+        spider = method and inspect.signature(method).parameters.get("spider")
+        if method and spider and spider.default is spider.empty:
+            return partial(method, spider=self._crawler.spider)
+        return method
+
+    def answered(self, hook: Hook, request: Request, response: Response) -> None:
+        """A `process_request` gave a response. Whether it downloaded that cannot be known, so it is only logged."""
+        self.count_size(response, request)
+        if hook not in self._answering and "cached" not in response.flags:
+            self._answering.add(hook)
+            logger.info(
+                "%s answers requests by itself. If it downloads them, no limit and no check of addresses applies, "
+                "as they would to a download handler.",
+                _name(hook),
+            )
+
+    def rerouted(self, hook: Hook, job: Job, request: Request, response: Response) -> None:
+        """A `process_response` gave a request. If it is a meta refresh, it gets the header rules of a redirect."""
+        if self._redirect and isinstance(getattr(hook, "__self__", None), MetaRefreshMiddleware):
+            self._redirect.prepare(job, request, response)
 
 
 class Hooks(Middleware):
     """Runs neighbouring Scrapy middlewares as Scrapy would. A Request that one returns is the follow-up."""
 
-    def __init__(
-        self,
-        middlewares: Sequence[object],
-        downloads: Downloads,
-        on_reroute: Callable[[Hook, Job, Request, Response], None],
-        inner: "Hooks | None",
-    ) -> None:
-        """`inner` is the next run inward, beyond foxmw's layers."""
-        self._on_request = [hook for each in middlewares if (hook := downloads.hook(each, "process_request"))]
-        self._on_response = _outward(middlewares, downloads, "process_response")
-        self._on_exception = _outward(middlewares, downloads, "process_exception")
-        self._downloads, self._on_reroute, self._inner = downloads, on_reroute, inner
+    def __init__(self, middlewares: Sequence[object], folding: Folding, inner: "Hooks | None") -> None:
+        """`inner` is the next group of hooks, beyond foxmw's layers."""
+        self._on_request = [hook for each in middlewares if (hook := folding.hook(each, "process_request"))]
+        self._on_response = _outward(middlewares, folding, "process_response")
+        self._on_exception = _outward(middlewares, folding, "process_exception")
+        self._folding, self._inner = folding, inner
 
     def wrap(self, fetch: Fetcher) -> Fetcher:
         async def hooked(job: Job) -> Response:
-            assert isinstance(job, HookedJob)
+            assert isinstance(job, CrawlJob)
             job.end_edits()
             job.reached = self
             try:
-                job.answer = job.answer or await self._requested(job)
+                if job.outcome is None:
+                    job.outcome = await self._requested(job)
                 if self._inner:
                     job.start_edits()
                     response = await fetch(job)
+                elif isinstance(job.outcome, Exception):
+                    raise job.outcome
                 else:
-                    response = job.answer or await fetch(job)
+                    response = job.outcome or await fetch(job)
             except Exception as error:
+                job.outcome = None
                 return await self._rescue(job, error)
             return await self._responded(job, response)
 
         return hooked
 
-    async def _requested(self, job: Job) -> Response | None:
+    async def _requested(self, job: Job) -> Response | Exception | None:
         request = job.request
         for hook in self._on_request:
-            if (result := hook(request=request)) is None or (result := await _settled(hook, result)) is None:
-                continue
+            try:
+                if (result := hook(request=request)) is None or (result := await _settled(hook, result)) is None:
+                    continue
+            except (IgnoreRequest, CloseSpider):
+                raise  # At once, since a request that was turned down should not even cost a robots.txt.
+            except Exception as error:
+                return error
             if isinstance(result, Response):
-                self._downloads.count_size(result, request)
+                self._folding.answered(hook, request, result)
                 return result
             _follow(job, result, Postponed)
             raise Postponed
         return None
 
-    async def _rescue(self, job: HookedJob, error: Exception) -> Response:
+    async def _rescue(self, job: CrawlJob, error: Exception) -> Response:
         """Scrapy shows an error to every middleware, also those that the request did not reach."""
         if self._inner and job.reached is self and not isinstance(error, Postponed | Skipped):
             job.reached = self._inner
@@ -97,20 +186,20 @@ class Hooks(Middleware):
             return await self._responded(job, response, resume)
         return await self._responded_by_all(job, response)
 
-    async def _responded_by_all(self, job: HookedJob, response: Response) -> Response:
+    async def _responded_by_all(self, job: CrawlJob, response: Response) -> Response:
         if self._inner:
             response = await self._inner._responded_by_all(job, response)
         return await self._responded(job, response)
 
-    async def _responded(self, job: HookedJob, response: Response, resume: int = 0) -> Response:
+    async def _responded(self, job: CrawlJob, response: Response, resume: int = 0) -> Response:
         request = job.request
-        job.responded, job.errors_are_final = True, not self._downloads.response_exceptions
+        job.responded, job.errors_are_final = True, not self._folding.offers_response_errors
         for place, hook in self._on_response:
             if job.follow_up:
                 break
             if place < resume:
                 continue
-            if isinstance(hook, Shield):
+            if isinstance(hook, Placeholder):
                 if hook.hides(job, response):
                     break
                 continue
@@ -123,12 +212,12 @@ class Hooks(Middleware):
                 response, resume = await self._recover(job, error, place + 1)
                 continue
             if isinstance(result, Request):
-                self._on_reroute(hook, job, _follow(job, result, None), response)
+                self._folding.rerouted(hook, job, _follow(job, result, None), response)
             elif result is not response:
-                self._downloads.count_size(response := result, request)
+                self._folding.count_size(response := result, request)
         return response
 
-    async def _recover(self, job: HookedJob, error: Exception, start: int) -> tuple[Response, int]:
+    async def _recover(self, job: CrawlJob, error: Exception, start: int) -> tuple[Response, int]:
         """A response in place of the error, and the place after the middleware that gave it."""
         try:
             answered = job.follow_up and job.follow_up.error is type(error)
@@ -148,23 +237,23 @@ class Hooks(Middleware):
         for place, hook in self._on_exception:
             if place < start:
                 continue
-            if isinstance(hook, Shield):
+            if isinstance(hook, Placeholder):
                 if hook.hides(job, error):
                     break
             elif result := await _settled(hook, hook(request=job.request, exception=error)):
                 if isinstance(result, Request):
                     _follow(job, result, type(error))
                     break
-                self._downloads.count_size(result, job.request)
+                self._folding.count_size(result, job.request)
                 return result, place + 1
         return None
 
 
-def _outward(middlewares: Sequence[object], downloads: Downloads, name: str) -> list[tuple[int, Hook | Shield]]:
+def _outward(middlewares: Sequence[object], folding: Folding, name: str) -> list[tuple[int, Hook | Placeholder]]:
     """The hooks of one kind from the inside out, each with its middleware's place."""
-    found = (each if isinstance(each, Shield) else downloads.hook(each, name) for each in reversed(middlewares))
+    found = (each if isinstance(each, Placeholder) else folding.hook(each, name) for each in reversed(middlewares))
     hooks = [(place, hook) for place, hook in enumerate(found) if hook]
-    while hooks and isinstance(hooks[-1][1], Shield):
+    while hooks and isinstance(hooks[-1][1], Placeholder):
         hooks.pop()
     return hooks
 
@@ -181,10 +270,23 @@ async def _settled(hook: Hook, result: Any) -> Request | Response | None:
 def _follow(job: Job, request: Request, error: type[Exception] | None) -> Request:
     # Another spelling of the same page, such as the URL without its credentials, is not a duplicate of itself.
     if request.url != job.original.url and canonical(request.url) == canonical(job.original.url):
-        request.meta["skip_dupefilter_once"] = True
+        request.meta[SKIP_DUPEFILTER] = True
     job.follow(FollowUp(job.without_edits(request), Cause.HOOK, error=error))
     return request
 
 
 def _name(hook: Hook) -> str:
     return str(getattr(hook, "func", hook).__qualname__)
+
+
+def _is_redirected(layer: Redirect, job: Job, outcome: Response | Exception) -> bool:
+    return (
+        isinstance(outcome, Response)
+        and layer.follows(job, outcome)
+        and layer.options_for(job.lane.host, job.lane.skip) is not None
+    )
+
+
+def _is_retried(layer: Retry, stock_statuses: set[int], job: Job, outcome: Response | Exception) -> bool:
+    """A status that only foxmw retries, such as 403, is left for the project's middlewares to see."""
+    return (not isinstance(outcome, Response) or outcome.status in stock_statuses) and layer.will_retry(job, outcome)

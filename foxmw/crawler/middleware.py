@@ -22,4 +22,5 @@ class ChainMiddleware:
     def process_request(self, request: Request) -> Request:
         """Scrapy calls this only for a download that began before the spider opened, which then starts over."""
         self._runtime.install()
+        self._runtime.downloader.unscheduled.add(request)
         return request

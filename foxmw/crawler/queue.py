@@ -11,9 +11,9 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.pqueues import ScrapyPriorityQueue
 
-from foxmw.crawler.internals import LaneQueues, chosen_slot
+from foxmw.crawler.downloader import LATE_SLOTS
 from foxmw.crawler.runtime import Runtime
-from foxmw.crawler.wire import LATE_SLOTS
+from foxmw.crawler.seams import LaneQueues, chosen_slot
 from foxmw.errors import ConfigError
 from foxmw.events import Event
 from foxmw.limits import Host, Lane, Limits

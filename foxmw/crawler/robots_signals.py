@@ -7,7 +7,7 @@ from scrapy.crawler import Crawler
 from scrapy.exceptions import CloseSpider
 from scrapy.http import Response
 
-from foxmw.crawler.internals import has_receivers
+from foxmw.crawler.seams import has_receivers
 from foxmw.middleware import RobotsTxt
 from foxmw.middleware.robots_txt.rules import Rules
 

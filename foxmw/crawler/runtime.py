@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -9,24 +11,28 @@ from typing import Any, TypeVar, cast
 from scrapy import Request, signals
 from scrapy.core.scheduler import Scheduler
 from scrapy.crawler import Crawler
+from scrapy.extensions import throttle
 from scrapy.http import Response
 from scrapy.pqueues import DownloaderAwarePriorityQueue
+from scrapy.spidermiddlewares.depth import DepthMiddleware
 from scrapy.utils.asyncio import is_asyncio_available
 from scrapy.utils.misc import load_object
 from scrapy.utils.request import RequestFingerprinter
 
 from foxmw.builder import build_chain, build_layer
 from foxmw.chain import Chain, Middleware
-from foxmw.config.components import STOCK, has_whole_chain, listed_layers
+from foxmw.compat import close_as_failed
+from foxmw.config.components import STOCK, has_whole_chain, keeps_scrapy_slots, listed_layers
 from foxmw.config.describe import differences
 from foxmw.config.load import load_config
-from foxmw.crawler import stats
-from foxmw.crawler.callbacks import Callbacks
+from foxmw.crawler import speedups, stats
+from foxmw.crawler.callbacks import Callbacks, OutputFilter
+from foxmw.crawler.downloader import Downloader
 from foxmw.crawler.holds import load_holds, save_holds
-from foxmw.crawler.internals import Engine, check_version, prefer, remember_links
-from foxmw.crawler.onion import Onion
 from foxmw.crawler.robots_signals import RobotsSignals
 from foxmw.crawler.screens import Screens
+from foxmw.crawler.seams import Engine, check_seams, disconnect, prefer, wrap
+from foxmw.crawler.stock_handlers import redacted_logs
 from foxmw.crawler.storage import Storage
 from foxmw.driver import Driver
 from foxmw.errors import ConfigError, LimiterUnavailable, StateError
@@ -34,6 +40,7 @@ from foxmw.events import Event, Events
 from foxmw.middleware import AutoThrottle, Concurrency, DeltaFetch, RateLimit, RobotsTxt
 from foxmw.middleware.layer import Layer
 from foxmw.monitor.reporter import Reporter
+from foxmw.urls import origin_of
 
 logger = logging.getLogger("foxmw")
 
@@ -53,10 +60,10 @@ class Runtime:
         return runtime
 
     def __init__(self, crawler: Crawler) -> None:
-        check_version()
+        check_seams()
         if not is_asyncio_available():
             raise ConfigError("foxmw needs Scrapy's default asyncio reactor, or none: remove TWISTED_REACTOR.")
-        self._crawler, settings = crawler, crawler.settings
+        self.crawler, settings = crawler, crawler.settings
         self._singles, self._has_chain = listed_layers(settings), has_whole_chain(settings)
         name = (crawler.spider or crawler.spidercls).name
         load = partial(load_config, settings=settings, spider=name, spidercls=crawler.spidercls, enable=self._singles)
@@ -83,6 +90,14 @@ class Runtime:
             load_holds(jobdir / "holds.json", self.driver)
         self._members: dict[object, Chain] = {}
         self._engine: Engine | None = None
+        self.output_filters: list[OutputFilter] = []
+        """For speed-ups: each gets a callback's output once it is counted, before the spider middlewares."""
+        self.at_close = ExitStack()
+        """Undoes whatever the crawl changed beyond its own objects."""
+        self._keeps_slots = keeps_scrapy_slots(self._config.use_scrapy)
+        if not self._keeps_slots and (stock_throttle := crawler.get_extension(throttle.AutoThrottle)):
+            # The delays that it writes to the slots would count as limits, beside those of the layer.
+            disconnect(crawler, stock_throttle)
         self._reporter = Reporter(context, lambda: self._engine.queued() if self._engine else 0)
         stats.connect(crawler, context.events)
         context.events.on("degraded", self._degraded)
@@ -92,7 +107,7 @@ class Runtime:
 
     def _choose_scheduling(self) -> None:
         """Puts in the host-aware queue and Dedup, unless the project chose its own."""
-        settings = self._crawler.settings
+        settings = self.crawler.settings
         # A job that Scrapy began remembers its pages by Scrapy's fingerprints.
         if settings["JOBDIR"] and Path(settings["JOBDIR"], "requests.seen").exists():
             self._left_to_scrapy.add("dedup")
@@ -128,21 +143,23 @@ class Runtime:
         self._members[member] = chain
 
     def install(self) -> Engine:
-        """Takes over the engine's steps. The first of several hooks to run, as the spider opens, calls this."""
+        """Attaches to the engine. The first of several hooks to run, as the spider opens, calls this."""
         if self._engine:
             return self._engine
-        crawler, driver = self._crawler, self.driver
-        self._engine = engine = Engine(crawler)
+        crawler, driver = self.crawler, self.driver
         driver.context.spider = crawler.spider
-        retired = {section: load_object(path) for section, (_, path) in STOCK.items() if self._replaces(section)}
-        Onion(crawler, driver, self._members, retired)
-        self.screens = Screens(crawler, engine, driver, limits_depth="depth_limit" in retired)
-        Callbacks(crawler, engine, self.screens, driver.chain)
-        Storage(crawler, engine, self._close)
+        replaced = {load_object(path): section for section, (_, path) in STOCK.items() if self._replaces(section)}
+        self.screens = Screens(crawler, driver, limits_depth=DepthMiddleware in replaced)
+        if self._config.speedups:
+            speedups.apply_all(self)
+        self._engine = engine = Engine(crawler)
+        self.downloader = Downloader(crawler, driver, self._members, replaced, keeps_slots=self._keeps_slots)
+        engine.before_closing(Callbacks(crawler, driver.chain, self.output_filters).note_closing)
+        engine.before_closing(driver.gate.drain)
+        Storage(crawler, self._close)
         if robots := driver.chain.find(RobotsTxt):
             RobotsSignals(crawler, robots)
-        remember_links()
-        engine.before_closing(driver.gate.drain)
+        self.at_close.enter_context(redacted_logs())
         driver.watch(self._reload)
         self._introduce()
         return engine
@@ -153,17 +170,27 @@ class Runtime:
         if replaced := [path.rpartition(".")[2] for section, (_, path) in STOCK.items() if self._replaces(section)]:
             lines.append(f"In place of Scrapy's {', '.join(replaced)}")
         if self._has_chain:
-            lines += differences(self._config, self._crawler.settings)
-        logger.info("%s", "\n  ".join(lines), extra={"spider": self._crawler.spider})
+            lines += differences(self._config, self.crawler.settings)
+        logger.info("%s", "\n  ".join(lines), extra={"spider": self.crawler.spider})
 
     async def _send(self, request: Request) -> Response:
-        return await self._crawler.engine.download_async(request)
+        return await self.crawler.engine.download_async(request)
 
     def _degraded(self, event: Event) -> None:
         if event.reason == "gave_up":
             self.driver.gate.interrupt()
-            closing = self._crawler.engine.close_spider_async(reason=LimiterUnavailable.kind, error=True)
-            self._closing = asyncio.create_task(closing)
+            wrap(self.crawler.engine.scraper, "close_spider_async", self._fail_queued)
+            self._closing = asyncio.create_task(close_as_failed(self.crawler.engine, LimiterUnavailable.kind))
+
+    async def _fail_queued(self, close_pipelines: Callable[[], Awaitable[None]]) -> None:
+        """Runs the errback of each request that is queued only in memory, since no later run will send it."""
+        for request in self.install().abandon_queue():
+            error = LimiterUnavailable("The shared limiter did not come back, so the request was not sent")
+            self.driver.events.emit(
+                Event("failed", origin_of(request.url).host, request.url, reason=error.kind, detail=str(error))
+            )
+            await self.install().fail(request, error)
+        await close_pipelines()
 
     async def _close(self, reason: str, safe: bool) -> None:
         if not safe and self.driver.chain.find(DeltaFetch):
@@ -175,4 +202,5 @@ class Runtime:
         except StateError as error:
             logger.error("%s", error)
         finally:
+            self.at_close.close()
             await self._reporter.close(reason)

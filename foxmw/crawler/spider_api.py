@@ -5,7 +5,7 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 
 from foxmw.config.values import parse_duration
-from foxmw.crawler.lineage import PARENT
+from foxmw.crawler.callbacks import PARENT
 from foxmw.crawler.runtime import Runtime
 from foxmw.errors import ConfigError
 from foxmw.middleware import Retry
@@ -25,7 +25,7 @@ def retry(response: Response, reason: str, after: float | str | None = None) -> 
         layer = Retry()
         layer.configure(driver.context.config)
         layer.open(driver.context)
-    parent.spoil()
+    parent.fail()
     job = driver.job(response.request)
     options = layer.domains.get(job.lane.host, layer.options)
     layer.schedule(job, options, reason, after=parse_duration(after or 0))

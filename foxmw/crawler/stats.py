@@ -5,7 +5,7 @@ from collections.abc import Callable
 from scrapy.crawler import Crawler
 
 from foxmw import signals
-from foxmw.crawler.internals import has_receivers
+from foxmw.crawler.seams import has_receivers
 from foxmw.errors import DepthExceeded, Duplicate, RobotsDisallowed
 from foxmw.events import KINDS, Event, Events, Listener
 from foxmw.monitor.refusals import RefusalLog

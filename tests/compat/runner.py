@@ -14,7 +14,7 @@ from unittest import mock
 from scrapy import signals
 from scrapy.crawler import AsyncCrawlerProcess
 
-from tests.support.crawl import QUIET, ROUTES
+from tests.support.crawl import settings_on
 
 ALL_ROUTES = ["stock", "addon", "middleware"]
 QUICK_RETRIES = {"middleware": {"retry": {"base_delay": "10ms"}}}
@@ -43,10 +43,7 @@ def _context():
 
 
 def settings_for(route, settings=None):
-    merged = {**QUIET, "FOXMW": QUICK_RETRIES, **(settings or {})}
-    for name, entries in ROUTES[route].items():
-        merged[name] = {**entries, **merged.get(name, {})}
-    return merged
+    return settings_on(route, {"FOXMW": QUICK_RETRIES, **(settings or {})})
 
 
 class Child:

@@ -67,6 +67,15 @@ def test_giving_up_closes_the_spider_and_jobdir_keeps_every_page(serve, launch, 
     assert sorted(first.paths + launch([], *job[1:]).wait().paths) == sorted(f"/0/{n}" for n in range(20))
 
 
+def test_giving_up_without_jobdir_runs_the_errback_of_every_queued_request(serve, launch, redis):
+    origin = serve(site({}))
+    result = launch(urls(origin, 0, 40), config(redis, "ratelimit: {requests_per_sec: 10}", "give_up_after: 500ms"))
+    wait_until(lambda: len(origin.hits) > 3, 60)
+    redis.stop()
+    assert len(result.wait().pages) + len(result.errors) == 40 and "LimiterUnavailable" in result.error_types
+    assert result.stats["foxmw/failed/limiter_unavailable"] == len(result.errors)
+
+
 def test_a_stopped_worker_puts_its_waiting_requests_back_in_the_shared_queue(serve, launch, redis):
     origin = serve(site({}))
     settings = {

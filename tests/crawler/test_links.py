@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from w3lib.url import safe_url_string
 
-from foxmw.crawler.links import join, make_safe
+from foxmw.crawler.speedups.links import join, make_safe
 
 PIECES = [
     "a",

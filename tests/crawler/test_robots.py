@@ -34,3 +34,8 @@ def test_a_start_request_for_robots_txt_shares_the_download(serve, crawl):
     origin = serve(site({}), robots="User-agent: *\nDisallow: /private")
     result = crawl([origin.url(path) for path in ("/robots.txt", "/a", "/private")], settings={"ROBOTSTXT_OBEY": True})
     assert result.paths == ["/a", "/robots.txt"] and [hit.path for hit in origin.hits] == ["/robots.txt", "/a"]
+
+
+def test_the_status_of_robots_txt_decides_before_its_body_is_decoded(serve, crawl):
+    origin = serve(site({}), robots=lambda hit: Reply(403, "Forbidden", [("Content-Encoding", "gzip")]))
+    assert crawl([origin.url()], "middleware: {robots_txt: {unreachable_wait: 1s}}").paths == ["/"]

@@ -1,12 +1,23 @@
-"""Remembers how links resolve. A site repeats its links, and Scrapy parses each one three times."""
+"""Remembers how links resolve. A site repeats its links, and Scrapy parses each one three times.
+
+A request does not know its crawler, so the caches serve the whole process until its last crawl closes.
+"""
 
 import re
 from collections.abc import Callable
 from functools import lru_cache
+from typing import Any
 from urllib.parse import urljoin
 
+import scrapy.http.request
+import scrapy.http.response.text
+from scrapy.exceptions import NotConfigured
 from w3lib.url import safe_url_string
 
+TESTED = {
+    "scrapy.http.response.text:TextResponse.urljoin": "a2a57e0b 05adf882",
+    "scrapy.http.request:Request._set_url": "39975030",
+}
 CACHE_SIZE = 4096
 LONGEST = 300
 # Neither function changes a fragment of these characters.
@@ -16,6 +27,24 @@ _HAS_PATH = re.compile(r"(?:https?://[A-Za-z0-9]|/?[A-Za-z0-9_.-]+(?:[/?#]|\Z))"
 _FOLDER = re.compile(r"https?://[^/?#]+/(?:[^?#]*/)?").match
 
 _make_safe = lru_cache(CACHE_SIZE)(safe_url_string)
+_users: set[object] = set()
+
+
+def apply(runtime: Any) -> None:
+    responses, requests = vars(scrapy.http.response.text), vars(scrapy.http.request)
+    if not _users and (responses.get("urljoin"), requests.get("safe_url_string")) != (urljoin, safe_url_string):
+        raise NotConfigured("something else has replaced urljoin or safe_url_string")
+
+    def undo() -> None:
+        _users.discard(runtime)
+        if not _users:
+            responses["urljoin"], requests["safe_url_string"] = urljoin, safe_url_string
+            for cached in (_make_safe, _join_from, _folder):
+                cached.cache_clear()
+
+    _users.add(runtime)
+    responses["urljoin"], requests["safe_url_string"] = join, make_safe
+    runtime.at_close.callback(undo)
 
 
 def join(base: str, link: str) -> str:

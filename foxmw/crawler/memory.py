@@ -1,0 +1,68 @@
+"""RESPONSE_MAX_ACTIVE_SIZE, which Scrapy's download slots keep. A Scrapy without the setting needs none of this."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from time import monotonic
+from typing import Any
+
+from scrapy import Request
+from scrapy.http import Response
+
+from foxmw.job import Job
+
+POLL = 0.05
+_OF_DOWNLOADER = ("_SIZE_BYPASS_DELAY", "_bypass_size_limit", "_collect_responses")
+_OF_MANAGER = ("_max_active_size", "_rough_size", "_unscheduled_response_active_size")
+
+
+def size_counter(downloader: Any) -> Callable[[Response, Request], None]:
+    """The function that counts a response against the limit for as long as it is in memory."""
+    return getattr(downloader.middleware, "_count_response_size", lambda response, request: None)
+
+
+@dataclass
+class _HostDownloads:
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    expected: int = 0
+    """The bytes that those under way are guessed to bring."""
+
+
+class MemoryLimit:
+    """Holds back downloads that skip the queue, such as an item's files, while their responses fill the memory."""
+
+    def __init__(self, downloader: Any) -> None:
+        self._downloader, self._manager = downloader, downloader.middleware
+        self._applies = all(hasattr(downloader, name) for name in _OF_DOWNLOADER) and all(
+            hasattr(self._manager, name) for name in _OF_MANAGER
+        )
+
+    @asynccontextmanager
+    async def room_for(self, job: Job) -> AsyncIterator[None]:
+        if not (self._applies and self._manager._max_active_size):
+            yield
+            return
+        # By host, so that the downloads that wait for a slow one hold up no other's.
+        downloads = job.host.state.setdefault("memory", _HostDownloads())
+        async with downloads.turn:
+            await self._wait(job.request, downloads)
+        downloads.expected += (size := self._manager._rough_size(job.request))
+        try:
+            yield
+        finally:
+            downloads.expected -= size
+
+    async def _wait(self, request: Request, downloads: _HostDownloads) -> None:
+        """As in Scrapy, a wait in which nothing moves ends in a garbage collection, and else in a warning."""
+        manager, patience = self._manager, self._downloader._SIZE_BYPASS_DELAY
+        since, last = monotonic(), manager._unscheduled_response_active_size
+        while (size := manager._unscheduled_response_active_size) + downloads.expected >= manager._max_active_size:
+            if downloads.expected or size != last:
+                since, last = monotonic(), size
+            elif monotonic() - since >= patience:
+                if not self._downloader._collect_responses():
+                    self._downloader._bypass_size_limit(request)
+                    return
+                since = monotonic()
+            await asyncio.sleep(min(POLL, patience))

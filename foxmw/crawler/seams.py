@@ -1,0 +1,218 @@
+"""The places where foxmw attaches to Scrapy, without which a limit or a page would be lost.
+
+Each change is made to one crawler's own objects. What is only for speed is in `speedups/`.
+"""
+
+import asyncio
+import contextlib
+import contextvars
+import sys
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+import scrapy
+from pydispatch import dispatcher
+from scrapy import Request, signals
+from scrapy.core.engine import ExecutionEngine
+from scrapy.crawler import Crawler
+from scrapy.http import Response
+from scrapy.pqueues import DownloaderAwarePriorityQueue, ScrapyPriorityQueue
+from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
+from twisted.python.failure import Failure
+
+from foxmw.compat import with_next_priority
+from foxmw.errors import ConfigError
+
+SEAMS = {
+    "scrapy.core.engine:ExecutionEngine": "crawl download_async needs_backout downloader scraper _slot",
+    "scrapy.core.engine:_Slot": "close nextcall scheduler",
+    "scrapy.core.scraper:Scraper": "call_spider_async close_spider_async spidermw _scrape",
+    "scrapy.core.downloader:Downloader": "active handlers middleware slots _enqueue_request _get_slot",
+    "scrapy.core.downloader.middleware:DownloaderMiddlewareManager": "download_async",
+    "scrapy.core.downloader.handlers:DownloadHandlers": "download_request_async _get_handler",
+    "scrapy.downloadermiddlewares.httpcache:HttpCacheMiddleware": "_cache_response",
+    "scrapy.pqueues:DownloaderAwarePriorityQueue": "pqfactory pqueues _start_queue_cls",
+    "scrapy.utils.reactor:CallLaterOnce": "schedule",
+}
+"""The members that foxmw calls or wraps, by class."""
+
+# A queue with this many requests for each of CONCURRENT_REQUESTS needs no more start requests.
+ENOUGH_WAITING = 4
+# Scrapy's record that it chose `download_slot` itself, so that a redirect gets the slot of its own host.
+SLOT_STAMP = "_download_slot_stamp"
+_ANY = id(dispatcher.Any)
+_ENGINE_MODULE = vars(sys.modules[ExecutionEngine.__module__])
+
+
+def check_seams() -> None:
+    missing = [f"{path}.{name}" for path, names in SEAMS.items() for name in names.split() if not _has(path, name)]
+    if missing:
+        raise ConfigError(
+            f"This foxmw cannot run on Scrapy {scrapy.__version__}, which lacks {', '.join(missing)}. "
+            "Upgrade foxmw, or install a Scrapy that its docs list."
+        )
+
+
+def _has(path: str, name: str) -> bool:
+    """Whether the class has the member, or its `__init__` sets it."""
+    try:
+        cls = resolve_name(path)
+    except (ImportError, AttributeError):
+        return False
+    return hasattr(cls, name) or name in cls.__init__.__code__.co_names
+
+
+def wrap(owner: object, name: str, wrapper: Callable[..., Any]) -> None:
+    """Replaces one object's method with `wrapper`, which gets the method as its first argument."""
+    setattr(owner, name, partial(wrapper, getattr(owner, name)))
+
+
+def is_stock(component: object) -> bool:
+    return type(component).__module__.startswith("scrapy.")
+
+
+def prefer(settings: BaseSettings, name: str, value: object) -> None:
+    """Changes a setting that Scrapy has frozen but not yet read."""
+    setting = settings.attributes[name]
+    setting.set(value, max(setting.priority, SETTINGS_PRIORITIES["addon"]))
+
+
+def has_receivers(crawler: Crawler, signal: object) -> bool:
+    """Whether anyone listens. Sending a signal to nobody costs ten times as much as this."""
+    for sender in (id(crawler), _ANY):
+        connected = dispatcher.connections.get(sender)
+        if connected and (connected.get(signal) or connected.get(dispatcher.Any)):
+            return True
+    return False
+
+
+def receivers(crawler: Crawler, signal: object) -> list[Callable[..., Any]]:
+    return list(dispatcher.liveReceivers(dispatcher.getAllReceivers(crawler, signal)))
+
+
+def disconnect(crawler: Crawler, component: object) -> None:
+    """Stops all signals to a component."""
+    for signal in list(dispatcher.connections.get(id(crawler), ())):
+        for receiver in receivers(crawler, signal):
+            if getattr(receiver, "__self__", None) is component:
+                crawler.signals.disconnect(receiver, signal)
+
+
+def chosen_slot(request: Request, host: str) -> str | None:
+    """The request's `download_slot`, if the project set one that is not simply its host."""
+    slot = request.meta.get("download_slot")
+    return None if slot in (None, host, request.meta.get(SLOT_STAMP)) else str(slot)
+
+
+class Engine:
+    """Makes Scrapy's engine work with a queue that holds requests back."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        engine: Any = crawler.engine
+        self._crawler, self._engine, self._slot = crawler, engine, engine._slot
+        self._scheduler: Any = self._slot.scheduler
+        self._enough = ENOUGH_WAITING * crawler.settings.getint("CONCURRENT_REQUESTS")
+        # Whoever wakes the engine would otherwise lend it their context variables, such as the current visit.
+        wrap(self._slot.nextcall, "schedule", contextvars.copy_context().run)
+        self.wake: Callable[[], None] = self._slot.nextcall.schedule
+        """Makes the engine look at its queue."""
+        wrap(engine, "needs_backout", self._needs_backout)
+        wrap(crawler.signals, "send_catch_log", self._send)
+
+    def queued(self) -> int:
+        # Another scheduler may have to ask a server.
+        return len(self._scheduler) if is_stock(self._scheduler) else 0
+
+    def before_closing(self, notify: Callable[[], None]) -> None:
+        """Calls `notify` as a close begins. `spider_closed` comes only after every download has ended."""
+
+        def notify_and_close(close: Callable[[], Awaitable[None]]) -> Awaitable[None]:
+            notify()
+            return close()
+
+        wrap(self._slot, "close", notify_and_close)
+
+    def abandon_queue(self) -> Iterable[Request]:
+        """Takes out the requests that are queued in memory, and drops those that come from now on."""
+        self._engine.crawl = _nothing
+        if not is_stock(self._scheduler):
+            return ()
+        queue = self._scheduler.mqs
+        return queue.drain() if isinstance(queue, LaneQueues) else iter(queue.pop, None)
+
+    async def fail(self, request: Request, error: Exception) -> None:
+        """Runs the request's errback."""
+        await asyncio.create_task(self._engine.scraper._scrape(Failure(error), request))  # type: ignore[no-untyped-call]
+
+    def _has_enough(self) -> bool:
+        return 0 < self._enough <= self.queued()
+
+    def _needs_backout(self, needs_backout: Callable[[], bool]) -> bool:
+        """Scrapy's waiting requests fill the downloader, and spiders ask this to learn that. Ours fill the queue."""
+        # The engine asks too, before it takes a request from the queue, and a full queue is no reason not to.
+        return needs_backout() or (sys._getframe(1).f_globals is not _ENGINE_MODULE and self._has_enough())
+
+    def _send(self, send: Callable[..., list[Any]], signal: object, **arguments: Any) -> list[Any]:
+        if not has_receivers(self._crawler, signal):
+            return []
+        # The engine takes a queue with nothing ready for an empty one, and spiders answer with more requests.
+        return [] if signal is signals.scheduler_empty and self._has_enough() else send(signal, **arguments)
+
+
+class LaneQueues(DownloaderAwarePriorityQueue):
+    """Scrapy's queue of queues, for its JOBDIR format. A subclass decides which one goes next."""
+
+    def pqfactory(self, slot: str, startprios: Iterable[int] = ()) -> ScrapyPriorityQueue:
+        if self.key:
+            return with_next_priority(super().pqfactory(slot, startprios))
+        # In memory there is no folder to name, which is half the cost of a lane.
+        return with_next_priority(
+            ScrapyPriorityQueue(self.crawler, self.downstream_queue_cls, "", start_queue_cls=self._start_queue_cls)
+        )
+
+    def drain(self) -> list[Request]:
+        """Takes out every request, ready or not."""
+        raise NotImplementedError
+
+    def open_lane(self, name: str) -> ScrapyPriorityQueue:
+        self.pqueues[name], self.changed = self.pqfactory(name), True
+        return self.pqueues[name]
+
+    def note_change(self, queue: ScrapyPriorityQueue) -> None:
+        if queue.changed:
+            queue.changed, self.changed = False, True
+
+    def close_lane(self, name: str) -> None:
+        queue = self.pqueues.pop(name)
+        queue.close()
+        self.changed = True
+        if self.key:
+            with contextlib.suppress(OSError):
+                Path(queue.key).rmdir()
+
+
+class DeferredCache:
+    """Keeps the HTTP cache from storing a response, and from waking equal requests, until `settle`."""
+
+    def __init__(self, cache: Any) -> None:
+        self._store, self._wake = cache._cache_response, getattr(cache, "_downloaded", _nothing)
+        self._responses: dict[Request, Response] = {}
+        cache._cache_response, cache._downloaded = self._keep, _nothing
+
+    def _keep(self, response: Response, request: Request) -> None:
+        # A copy, since decompression changes the headers in place.
+        self._responses[request] = response.copy()
+
+    def settle(self, request: Request, *, store: bool) -> None:
+        try:
+            if (response := self._responses.pop(request, None)) and store:
+                self._store(response, request)
+        finally:
+            self._wake(request)
+
+
+def _nothing(request: Request) -> None:
+    pass

@@ -1,0 +1,86 @@
+"""Faster stand-ins for pieces of Scrapy. A crawl gives the same results without any of them.
+
+To add one, write a module and name it in `NAMES`. The module has:
+
+- `TESTED`: each function or class of Scrapy that it replaces or relies on, with the `source_hash` of every
+  version that the tests passed on;
+- `apply(runtime)`, which changes that crawl's objects, or raises `NotConfigured` with the reason not to.
+
+They are applied before foxmw attaches to Scrapy, so it wraps them as it would wrap Scrapy's own code.
+"""
+
+import hashlib
+import inspect
+import logging
+from importlib import import_module
+from pkgutil import resolve_name
+from typing import Any
+
+import scrapy
+from scrapy.crawler import Crawler
+from scrapy.exceptions import NotConfigured
+
+logger = logging.getLogger(__name__)
+
+NAMES = (
+    "engine_step",
+    "spider_output",
+    "repeated_links",
+    "links",
+    "item_signal",
+    "debug_log",
+    "stock_hooks",
+)
+
+# Scrapy's default spider middlewares, whose code more than one speed-up relies on.
+SPIDER_MIDDLEWARES = {
+    "scrapy.spidermiddlewares.base:BaseSpiderMiddleware": "efda75fa 28efacb6",
+    "scrapy.spidermiddlewares.depth:DepthMiddleware": "f0516819",
+    "scrapy.spidermiddlewares.httperror:HttpErrorMiddleware": "0da6837e",
+    "scrapy.spidermiddlewares.metacopy:MetaCopyDetectionMiddleware": "2b1939e3",
+    "scrapy.spidermiddlewares.referer:RefererMiddleware": "dcddfcd6 0309e1eb",
+    "scrapy.spidermiddlewares.start:StartSpiderMiddleware": "45841bf7 439fa128",
+    "scrapy.spidermiddlewares.urllength:UrlLengthMiddleware": "2e8f6479",
+}
+
+
+def apply_all(runtime: Any) -> None:
+    off = []
+    for name in NAMES:
+        try:
+            speedup = import_module(f"{__name__}.{name}")
+            _check(speedup.TESTED)
+            speedup.apply(runtime)
+        except (ImportError, NotConfigured) as reason:
+            off.append(f"{name} ({reason})")
+    if off:
+        logger.info("Speed-ups switched off on Scrapy %s: %s", scrapy.__version__, "; ".join(off))
+
+
+def _check(tested: dict[str, str]) -> None:
+    for path, hashes in tested.items():
+        if source_hash(path) not in hashes.split():
+            raise NotConfigured(f"not tested with this {path.partition(':')[2]}")
+
+
+def source_hash(path: str) -> str | None:
+    """A hash of the source of a function and its decorators, or of all the methods of a class."""
+    try:
+        target = resolve_name(path)
+        functions = filter(inspect.isfunction, vars(target).values()) if inspect.isclass(target) else [target]
+        return hashlib.sha256("".join(map(_source, functions)).encode()).hexdigest()[:8]
+    except (ImportError, AttributeError, OSError):
+        return None
+
+
+def _source(function: Any) -> str:
+    # By its code, since `inspect` would look past a wrapper. Those of Twisted change with its version, not Scrapy's.
+    is_twisted = function.__globals__["__name__"].startswith("twisted.")
+    own = "" if is_twisted else inspect.getsource(function.__code__)
+    return own + (_source(function.__wrapped__) if hasattr(function, "__wrapped__") else "")
+
+
+def other_spider_middlewares(crawler: Crawler) -> list[str]:
+    """The names of the crawl's spider middlewares that are not among Scrapy's defaults."""
+    classes = map(type, crawler.engine.scraper.spidermw.middlewares)
+    return [cls.__name__ for cls in classes if f"{cls.__module__}:{cls.__name__}" not in SPIDER_MIDDLEWARES]

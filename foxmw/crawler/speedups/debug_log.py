@@ -1,0 +1,31 @@
+"""Spares a crawl the two debug records that Scrapy builds for each page, whether or not a handler takes them."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from scrapy.logformatter import LogFormatter
+
+from foxmw.crawler.seams import wrap
+
+TESTED = {
+    "scrapy.logformatter:LogFormatter.crawled": "78be7af3",
+    "scrapy.logformatter:LogFormatter.scraped": "d2ee1d4c",
+}
+
+
+def apply(runtime: Any) -> None:
+    if type(formatter := runtime.crawler.logformatter) is LogFormatter:
+        wrap(formatter, "crawled", partial(_if_read, logging.getLogger("scrapy.core.engine")))
+        wrap(formatter, "scraped", partial(_if_read, logging.getLogger("scrapy.core.scraper")))
+
+
+def _if_read(logger: logging.Logger | None, format_entry: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """None makes Scrapy log nothing."""
+    while logger:
+        for handler in logger.handlers:
+            if handler.level <= logging.DEBUG:
+                return format_entry(*args, **kwargs)
+        logger = logger.parent
+    return None

@@ -1,0 +1,108 @@
+"""Takes each request from the queue to its callback in one task, where Scrapy has three and six Deferreds.
+
+The steps, the signals and the bookkeeping are the engine's own.
+"""
+
+import asyncio
+import logging
+from typing import Any, cast
+
+from scrapy import Request, signals
+from scrapy.core.downloader import Downloader
+from scrapy.crawler import Crawler
+from scrapy.exceptions import DownloadCancelledError, NotConfigured
+from scrapy.http import Response
+from scrapy.utils.log import logformatter_adapter
+from twisted.python.failure import Failure
+
+from foxmw.tasks import Tasks
+
+logger = logging.getLogger("scrapy.core.engine")
+
+TESTED = {
+    "scrapy.core.engine:ExecutionEngine._start_scheduled_request": "5ccb5585",
+    "scrapy.core.engine:ExecutionEngine._download": "660d96cc",
+    "scrapy.core.engine:ExecutionEngine._handle_downloader_output": "864bd8d8",
+    "scrapy.core.downloader:Downloader.fetch": "775ccd61",
+    "scrapy.core.scraper:Scraper.enqueue_scrape": "72e3b96b",
+    "scrapy.core.scraper:Scraper._scrape_next": "054e33b4",
+    "scrapy.core.scraper:Scraper._wait_for_processing": "9fb584d0",
+    "scrapy.core.scraper:_Slot": "48b1d0a5",
+    "scrapy.utils.reactor:CallLaterOnce": "03670894",
+}
+
+
+def apply(runtime: Any) -> None:
+    engine = runtime.crawler.engine
+    if type(engine.downloader) is not Downloader:
+        raise NotConfigured("the project has its own DOWNLOADER")
+    step = _Step(runtime.crawler)
+    engine._start_scheduled_request, engine._slot.nextcall.schedule = step.start_next, step.wake
+
+
+class _Step:
+    def __init__(self, crawler: Crawler) -> None:
+        from scrapy.http.request import _active_crawler  # An untested Scrapy may lack it.
+
+        self._crawler, self._active_crawler = crawler, _active_crawler
+        self._engine = engine = cast(Any, crawler.engine)
+        self._slot, self._scraper, self._downloader = engine._slot, engine.scraper, engine.downloader
+        self._loop, self._tasks = asyncio.get_event_loop(), Tasks()
+
+    def wake(self, delay: float = 0) -> None:
+        """Scrapy's own way costs a timer."""
+        nextcall = self._slot.nextcall
+        if nextcall._call is None:
+            nextcall._call = self._loop.call_later(delay, nextcall) if delay else self._loop.call_soon(nextcall)
+
+    def start_next(self) -> bool:
+        request = self._slot.scheduler.next_request()
+        if request is None:
+            self._crawler.signals.send_catch_log(signals.scheduler_empty)
+            return False
+        self._slot.add_request(request)
+        # It counts as active at once, so that the engine stops at CONCURRENT_REQUESTS.
+        self._downloader.active.add(request)
+        self._downloader.middleware._count_rough_size(request)
+        self._tasks.spawn(self._run(request))
+        return True
+
+    async def _run(self, request: Request) -> None:
+        engine, downloader, result = self._engine, self._downloader, None
+        self._active_crawler.set(self._crawler)
+        try:
+            try:
+                result = await downloader.middleware.download_async(downloader._enqueue_request, request)
+            except (Exception, asyncio.CancelledError) as error:
+                cancelled = isinstance(error, DownloadCancelledError | asyncio.CancelledError)
+                if not (cancelled and engine._stop_mode == "fast"):
+                    result = Failure()  # type: ignore[no-untyped-call]
+            downloader.active.discard(request)
+            downloader.middleware._discount_rough_size(request)
+            self._slot.nextcall.schedule()
+            if isinstance(result, Request):
+                engine.crawl(result)
+            elif result is not None:
+                await self._deliver(result, request)
+        except Exception:
+            logger.exception("Error while handling %s", request, extra={"spider": engine.spider})
+        finally:
+            del result  # A failure's traceback holds this frame.
+            self._slot.remove_request(request)
+            self._slot.nextcall.schedule()
+
+    async def _deliver(self, result: Response | Failure, request: Request) -> None:
+        spider = self._engine.spider
+        if isinstance(result, Response):
+            result.request = result.request or request
+            if (entry := self._engine.logformatter.crawled(result.request, result, spider)) is not None:
+                logger.log(*logformatter_adapter(entry), extra={"spider": spider})
+            self._crawler.signals.send_catch_log(
+                signals.response_received, response=result, request=result.request, spider=spider
+            )
+        self._scraper.slot.active.add(request)
+        try:
+            await self._scraper._scrape(result, request)
+        finally:
+            self._scraper.slot.active.discard(request)
+            self._scraper._check_if_closing()

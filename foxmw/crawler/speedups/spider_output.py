@@ -1,0 +1,143 @@
+"""Handles a callback's output without a task for each request, and without twenty generators for each page.
+
+Scrapy stacks those up to call its spider middlewares. For a 2xx response, the default ones only adjust or drop each
+request, so calling them in turn is all it takes.
+"""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from typing import Any
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.http import Response
+from scrapy.spidermiddlewares.base import BaseSpiderMiddleware
+from scrapy.spidermiddlewares.depth import DepthMiddleware
+from scrapy.spidermiddlewares.httperror import HttpError, HttpErrorMiddleware
+
+from foxmw.compat import report_spider_error
+from foxmw.crawler.callbacks import Outputs, Scrape, fail_visit, filtered
+from foxmw.crawler.seams import wrap
+from foxmw.crawler.speedups import SPIDER_MIDDLEWARES, other_spider_middlewares
+
+logger = logging.getLogger(__name__)
+
+TESTED = {
+    "scrapy.core.scraper:Scraper._scrape": "72f0901d 19d00e66",
+    "scrapy.core.scraper:Scraper.handle_spider_output_async": "194d5488 81465418",
+    "scrapy.core.scraper:Scraper._process_spidermw_output_async": "94488bf9",
+    "scrapy.core.spidermw:SpiderMiddlewareManager": "598d2cb3 c2c7433a 600f0d72",
+    **SPIDER_MIDDLEWARES,
+}
+# A callback with many new links lets the event loop run after this many, so that the first are sent meanwhile.
+YIELD_EVERY = 6
+
+
+def apply(runtime: Any) -> None:
+    crawler = runtime.crawler
+    scraper = crawler.engine.scraper
+    scraper.handle_spider_output_async = (output := _Output(crawler)).handle
+    if not (other_spider_middlewares(crawler) or crawler.settings.getbool("DEPTH_STATS_VERBOSE")):
+        wrap(scraper.spidermw, "scrape_response_async", _DefaultMiddlewares(crawler).scrape)
+        output.http_errors = crawler.get_spider_middleware(HttpErrorMiddleware)
+
+
+class _DefaultMiddlewares:
+    def __init__(self, crawler: Crawler) -> None:
+        self._manager: Any = crawler.engine.scraper.spidermw
+        outward = reversed(self._manager.middlewares)
+        self._steps = [each.get_processed_request for each in outward if isinstance(each, BaseSpiderMiddleware)]
+        self._counts_depth = crawler.get_spider_middleware(DepthMiddleware) is not None
+
+    async def scrape(self, stock: Any, call_spider: Scrape, response: Response, request: Request) -> Any:
+        if not 200 <= response.status < 300:
+            return await stock(call_spider, response, request)
+        try:
+            outputs = await call_spider(response, request)
+        except Exception as error:
+            return self._manager._process_spider_exception(response, error)
+        if self._counts_depth:
+            response.meta.setdefault("depth", 0)
+
+        def passes(output: Any) -> bool:
+            return not isinstance(output, Request) or all(step(output, response) for step in self._steps)
+
+        return filtered(outputs, passes, lambda complete: None)
+
+
+class _Output:
+    def __init__(self, crawler: Crawler) -> None:
+        self._engine: Any = crawler.engine
+        self.http_errors: HttpErrorMiddleware | None = None
+        """Set if the output has not passed it. It only counts an HttpError that a callback raises."""
+
+    async def handle(self, outputs: Outputs, request: Request, response: Any) -> None:
+        scraper, links, held = self._engine.scraper, 0, None
+        items, is_async = _Items(scraper, response), isinstance(outputs, AsyncIterator)
+        rest: Any = outputs if is_async else iter(outputs)  # type: ignore[arg-type]
+        while True:
+            try:
+                output = await anext(rest) if is_async else next(rest)
+            except (StopIteration, StopAsyncIteration):
+                break
+            except Exception as error:
+                self._failed(error, request, response)
+                continue
+            if isinstance(output, Request):
+                self._crawl(output)
+                if (links := links + 1) % YIELD_EVERY == 0:
+                    await asyncio.sleep(0)
+            elif output is not None:
+                # The last item needs no task. To hold one back is safe only if the next output comes at once.
+                if not is_async:
+                    output, held = held, output
+                if output is not None:
+                    await items.start(output)
+        await items.finish(held)
+
+    def _failed(self, error: Exception, request: Request, response: Any) -> None:
+        if self.http_errors and isinstance(error, HttpError) and isinstance(response, Response):
+            self.http_errors.process_spider_exception(response, error)
+        else:
+            report_spider_error(self._engine.scraper, error, request, response)
+
+    def _crawl(self, request: Request) -> None:
+        try:
+            self._engine.crawl(request)
+        except Exception:
+            logger.exception("Error while scheduling %s", request)
+
+
+class _Items:
+    """One response's items in the pipelines, CONCURRENT_ITEMS at a time."""
+
+    def __init__(self, scraper: Any, response: Any) -> None:
+        self._scraper, self._response = scraper, response
+        self._tasks: list[asyncio.Task[None]] = []
+        self._room: asyncio.Semaphore | None = None
+
+    async def start(self, item: Any) -> None:
+        self._room = self._room or asyncio.Semaphore(self._scraper.concurrent_items)
+        await self._room.acquire()
+        if len(self._tasks) > 2 * self._scraper.concurrent_items:
+            self._tasks = [task for task in self._tasks if not task.done()]
+        self._tasks.append(asyncio.create_task(self._process(item)))
+
+    async def finish(self, last: Any) -> None:
+        if self._tasks:
+            if last is not None:
+                await self.start(last)
+            await asyncio.wait(self._tasks)
+        elif last is not None:
+            await self._process(last)
+
+    async def _process(self, item: Any) -> None:
+        try:
+            await self._scraper.start_itemproc_async(item, response=self._response)
+        except Exception:
+            fail_visit()
+            logger.exception("Error processing an item")
+        finally:
+            if self._room:
+                self._room.release()

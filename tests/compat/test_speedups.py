@@ -1,0 +1,95 @@
+"""Speed-ups change nothing but the speed, and step aside for a Scrapy that they were not tested with."""
+
+from functools import wraps
+from importlib import import_module
+from urllib.parse import urljoin
+
+import pytest
+import scrapy.http.response.text
+from scrapy.core.engine import ExecutionEngine
+from scrapy.core.scraper import Scraper
+from scrapy.spidermiddlewares.depth import DepthMiddleware
+
+from foxmw import ConfigError
+from foxmw.compat import BEFORE_2_20
+from foxmw.crawler import speedups
+from foxmw.crawler.seams import check_seams
+from tests.compat.runner import crawl_all, settings_for
+from tests.compat.spiders import Walker
+from tests.support.origin import Reply, page, redirect, site
+
+PAGES = {"/": page("/a", "/a", "/old", "/gone"), "/a": page("/", "/b"), "/old": redirect("/b"), "/gone": Reply(404)}
+OFF = "Speed-ups switched off"
+
+
+def with_speedups(on):
+    return {"FOXMW": {"speedups": on}}
+
+
+@pytest.mark.parametrize("name", [name for name in speedups.NAMES if not (BEFORE_2_20 and name == "engine_step")])
+def test_the_installed_scrapy_is_one_that_the_speedup_knows(name):
+    """On a new Scrapy: read what changed in the code shown, add its hashes to TESTED, and run the suite."""
+    tested = import_module(f"foxmw.crawler.speedups.{name}").TESTED
+    hashes = {path: speedups.source_hash(path) for path in tested}
+    assert {path: found for path, found in hashes.items() if found not in tested[path].split()} == {}
+
+
+def test_a_crawl_is_the_same_with_and_without_them(serve, run):
+    origin, counted = serve(site(PAGES)), ("response_received", "item_scraped", "request_reached_downloader")
+    fast, plain = (run("addon", [origin.url()], with_speedups(on), counted=counted) for on in (True, False))
+    assert (fast.paths, fast.errors) == (plain.paths, plain.errors) == (["/", "/a", "/b"], {"/gone": "HttpError"})
+    assert fast.signals == plain.signals
+    for key in ("dupefilter/filtered", "request_depth_max", "scheduler/enqueued", "foxmw/done"):
+        assert fast.stats[key] == plain.stats[key]
+    assert (OFF in fast.log) == BEFORE_2_20
+
+
+def crawl_on_a_changed_scrapy(settings, url):
+    """Each change is in code that a speed-up would pass by."""
+    download, process_output = ExecutionEngine._download, DepthMiddleware.process_spider_output_async
+
+    @wraps(download)
+    def counting(self, request, **options):
+        self.crawler.stats.inc_value("changed/downloads")
+        return download(self, request, **options)
+
+    async def marking(self, response, result):
+        async for output in process_output(self, response, result):
+            yield {**output, "marked": True} if isinstance(output, dict) else output
+
+    ExecutionEngine._download, DepthMiddleware.process_spider_output_async = counting, marking
+    return crawl_all(settings, [(Walker, {"urls": [url]})])
+
+
+def test_changed_scrapy_code_runs_and_the_log_names_what_is_off(serve, spawn):
+    origin = serve(site(PAGES))
+    child = spawn(crawl_on_a_changed_scrapy, settings_for("addon", with_speedups(True)), origin.url()).wait()
+    (report,) = child.result
+    assert report.paths == ["/", "/a", "/b"] and report.page("/a")["marked"]
+    assert report.stats["changed/downloads"] == len(origin.hits)
+    (line,) = [line for line in child.log.splitlines() if OFF in line]
+    assert "engine_step (not tested with this ExecutionEngine._" in line
+    assert "spider_output (not tested with this DepthMiddleware)" in line and "item_signal" not in line
+
+
+class Peeking(Walker):
+    def parse(self, response):
+        self.notes.append(scrapy.http.response.text.urljoin is urljoin)
+
+
+def crawl_and_peek(settings, urls):
+    reports = crawl_all(settings, [(Peeking, {"urls": [url]}) for url in urls])
+    return [report.notes for report in reports], scrapy.http.response.text.urljoin is urljoin
+
+
+def test_the_link_caches_leave_the_process_with_its_last_crawl(serve, spawn):
+    origin = serve(site({"/slow": page(delay=0.3)}))
+    child = spawn(crawl_and_peek, settings_for("addon", with_speedups(True)), [origin.url(), origin.url("/slow")])
+    assert child.wait().result == ([[False], [False]], True)
+
+
+def test_a_missing_seam_is_named(monkeypatch):
+    check_seams()
+    monkeypatch.delattr(Scraper, "_scrape")
+    with pytest.raises(ConfigError, match=r"cannot run on Scrapy .* lacks scrapy.core.scraper:Scraper._scrape"):
+        check_seams()
