@@ -14,7 +14,7 @@ import trustme
 from scrapy import Request
 
 import foxmw
-from foxmw.config.load import load_config
+from foxmw.builder import load_config
 from foxmw.job import Job
 from foxmw.limits import Host
 from foxmw.transport import WebFetcher

@@ -17,8 +17,7 @@ from scrapy.http import HtmlResponse
 
 import foxmw
 from benchmarks.crawls_support import ALL_ON, ROBOTS, Table
-from foxmw.builder import ORDER, build_chain
-from foxmw.config.load import load_config
+from foxmw.builder import ORDER, build_chain, load_config
 from foxmw.middleware.keyset import KEY_SIZE, KeySet
 from tests.support.origin import page
 

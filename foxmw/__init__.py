@@ -3,6 +3,7 @@
 from foxmw import middleware, signals
 from foxmw.chain import Chain, Middleware
 from foxmw.client import Client
+from foxmw.config.options import LayerOptions
 from foxmw.context import Context
 from foxmw.crawler.addon import Addon
 from foxmw.crawler.middleware import ChainMiddleware
@@ -33,6 +34,7 @@ from foxmw.errors import (
 )
 from foxmw.events import Event
 from foxmw.job import Cause, Fetcher, FollowUp, Job
+from foxmw.layer import Layer
 
 __all__ = [
     "Addon",
@@ -56,6 +58,8 @@ __all__ = [
     "Interrupted",
     "InvalidRedirect",
     "Job",
+    "Layer",
+    "LayerOptions",
     "LimiterUnavailable",
     "Middleware",
     "PrivateAddress",

@@ -1,18 +1,24 @@
-"""Builds the chain that a config describes."""
+"""Builds the chain that a config describes, and says how it differs from stock Scrapy."""
 
 import inspect
-from collections.abc import Container
-from difflib import get_close_matches
+from collections.abc import Container, Iterator
 from functools import partial
 from typing import Any
 
+from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
 
 from foxmw import middleware
 from foxmw.chain import Chain, Middleware, as_middleware
+from foxmw.config.components import switched_off
+from foxmw.config.entries import branch, places
+from foxmw.config.load import load
+from foxmw.config.options import LayerSection
+from foxmw.config.problems import abridged, nearest, problem
 from foxmw.config.schema import Config, Custom
+from foxmw.context import Shared
 from foxmw.errors import ConfigError
-from foxmw.middleware.layer import Layer
+from foxmw.layer import Layer
 
 ORDER: tuple[type[Layer[Any]], ...] = (
     middleware.Guard,
@@ -31,49 +37,102 @@ ORDER: tuple[type[Layer[Any]], ...] = (
     middleware.DepthLimit,
     middleware.Retry,
 )
-# These stay in the chain while they are off, so that an edit of the file can switch them on.
-LIVE = frozenset({"concurrency", "ratelimit", "autothrottle", "circuit_breaker"})
+"""The built-in layers, the first outermost. The schema and every list of names derive from it."""
+_SHOWN_DOMAINS = 5
+
+load_config = partial(load, [cls.config_section for cls in ORDER])
+
+
+def built_in_layers(config: Config) -> list[Layer[Any]]:
+    """All of them, whether they are on or off."""
+    return [cls.from_config(config) for cls in ORDER]
+
+
+def shared_by(config: Config) -> Shared:
+    """What the layers would share with each other, for use outside a run."""
+    shared = Shared()
+    for layer in built_in_layers(config):
+        layer.share(shared)
+    return shared
 
 
 def build_chain(config: Config, without: Container[str] = ()) -> Chain:
     """The layers that the config switches on, except those named in `without`, and the user's own."""
-    places: list[Middleware] = [build_layer(cls, config) for cls in ORDER]
+    built_in = built_in_layers(config)
+    chain: list[Middleware] = [*built_in]
     last_after: dict[str, Middleware] = {}
-    for custom in config.middleware.custom:
-        _place(custom, places, last_after)
-    built_in = [place for place in places if type(place) in ORDER and isinstance(place, Layer)]
-    idle = [layer for layer in built_in if not (layer.enabled or (config.file and layer.name in LIVE))]
-    return Chain(*(place for place in places if place not in idle and place.name not in without))
+    for index, custom in enumerate(config.middleware.custom):
+        try:
+            _insert(_build_custom(config, index, [each.name for each in chain]), custom, chain, last_after)
+        except (ImportError, NameError, TypeError, ValueError) as error:
+            where = places(branch(config.loaded.tree, "middleware", "custom"))
+            raise problem(where, ("middleware", "custom", index), f"cannot use {custom.target}: {error}") from error
+    unused = [
+        layer
+        for layer in built_in
+        if layer.name in without or not (layer.enabled or (config.file and layer.switchable))
+    ]
+    return Chain(*(each for each in chain if each not in unused))
 
 
-def build_layer(cls: type[Layer[Any]], config: Config) -> Layer[Any]:
-    layer = cls()
-    layer.configure(config)
-    return layer
-
-
-def _place(custom: Custom, places: list[Middleware], last_after: dict[str, Middleware]) -> None:
-    """Inserts a user's middleware. Several beside one layer keep the order in which they are listed."""
-    built, names = _build_custom(custom), [place.name for place in places]
-    anchor = custom.before or custom.after
+def _insert(built: Middleware, custom: Custom, chain: list[Middleware], last_after: dict[str, Middleware]) -> None:
+    """Several middlewares beside one layer keep the order in which they are listed."""
+    names, anchor = [each.name for each in chain], custom.before or custom.after
     if anchor is None:
-        places.append(built)
+        chain.append(built)
     elif anchor not in names:
-        nearest = get_close_matches(anchor, names, n=1, cutoff=0)[0]
-        raise ConfigError(f"middleware.custom: there is no layer {anchor!r}. Did you mean {nearest!r}?")
+        raise ValueError(f"there is no layer {anchor!r}. Did you mean {nearest(anchor, names, 0)!r}?")
     elif custom.before:
-        places.insert(names.index(anchor), built)
+        chain.insert(names.index(anchor), built)
     else:
-        places.insert(places.index(last_after.get(anchor, places[names.index(anchor)])) + 1, built)
+        chain.insert(chain.index(last_after.get(anchor, chain[names.index(anchor)])) + 1, built)
         last_after[anchor] = built
 
 
-def _build_custom(custom: Custom) -> Middleware:
-    try:
-        target: Any = load_object(custom.target)
-        if isinstance(target, type):
-            return as_middleware(target(**custom.options))
+def _build_custom(config: Config, index: int, taken: Container[str]) -> Middleware:
+    custom = config.middleware.custom[index]
+    target: Any = load_object(custom.target)
+    if not isinstance(target, type):
         inspect.signature(target).bind("job", "fetch", **custom.options)
         return as_middleware(partial(target, **custom.options))
-    except (ImportError, NameError, TypeError, ValueError) as error:
-        raise ConfigError(f"middleware.custom: cannot use {custom.target}: {error}") from error
+    if not issubclass(target, Layer):
+        built: Any = target(**custom.options)
+        return as_middleware(built)
+    if target.section not in taken:
+        return target.from_config(config)
+
+    # The section belongs to an earlier layer, so this one has only the options of its entry.
+    def rebuild(edited: Config) -> Layer[Any]:
+        entries = [each for each in edited.middleware.custom[index : index + 1] if each.target == custom.target]
+        if not entries:
+            raise ConfigError("middleware.custom: a change of the entries needs a restart")
+        layer: Layer[Any] = target(**entries[0].options)
+        layer.rebuild = rebuild
+        return layer
+
+    return rebuild(config)
+
+
+def differences(config: Config, settings: BaseSettings) -> list[str]:
+    """What a crawl with this config does that stock Scrapy with these settings would not, a line each."""
+    lines = [f"{each.name}: {text}" for each in config.loaded.sections for text in _differences(each, config, settings)]
+    lines.append("pushback: Retry-After and 429s slow the whole host")
+    if config.domains:
+        lines.append(f"domains: own options for {abridged(list(config.domains), _SHOWN_DOMAINS)}")
+    if config.limiter.backend != "memory":
+        lines.append(f"limiter: limits are shared through {config.limiter.backend}")
+    return lines
+
+
+def _differences(section: LayerSection, config: Config, settings: BaseSettings) -> Iterator[str]:
+    options = config.options(section)
+    if section.name in config.use_scrapy:
+        yield f"left to {config.loaded.in_charge.get(section.name, 'Scrapy')}"
+    elif options.runs:
+        if options.replaces and not options.is_on_in_scrapy(settings):
+            yield "on (Scrapy: off)"
+        yield from options.differences(settings)
+    elif options.replaces and any(switched_off(options.replaces, settings)):
+        yield f"off, since Scrapy's own is None in {options.replaces.listed_in}; `enabled: true` switches it on"
+    elif options.is_on_in_scrapy(settings) and not (options.replaces_slots and config.loaded.keeps_slots):
+        yield "off (Scrapy: on)"

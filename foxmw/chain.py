@@ -3,10 +3,11 @@
 import inspect
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack
-from typing import TYPE_CHECKING, Self, TypeVar
+from typing import TYPE_CHECKING, Self
 
 from scrapy import Request
 from scrapy.http import Response
+from scrapy.utils.misc import load_object
 
 from foxmw.context import Context, Visit
 from foxmw.errors import ConfigError, Skipped
@@ -15,7 +16,6 @@ from foxmw.job import Fetcher, Job
 if TYPE_CHECKING:
     from scrapy.crawler import Crawler
 
-M = TypeVar("M", bound="Middleware")
 MiddlewareFunction = Callable[[Job, Fetcher], Awaitable[Response]]
 
 
@@ -38,7 +38,7 @@ class Middleware:
         """Called once at the end."""
 
     def screen(self, request: Request) -> type[Skipped] | None:
-        """In a crawl, a cheap check before the request is queued. Returns the reason to skip it."""
+        """A cheap check before the request is queued, or a Client sends it. Returns the reason to skip it."""
         return None
 
     def visited(self, visit: Visit) -> None:
@@ -50,9 +50,9 @@ class Middleware:
     @classmethod
     def from_crawler(cls, crawler: "Crawler") -> Self:
         """Scrapy calls this on a class listed in DOWNLOADER_MIDDLEWARES."""
-        from foxmw.crawler.runtime import Runtime  # Scrapy's way in, and the only import that points upward.
-
-        return Runtime.of(crawler).join(cls)
+        # By path, as Scrapy loads any component: the crawl's side of foxmw is built on this module.
+        joined: Self = load_object("foxmw.crawler.runtime.Runtime").of(crawler).join(cls)
+        return joined
 
 
 class FunctionMiddleware(Middleware):
@@ -90,9 +90,6 @@ class Chain(Middleware):
 
     def __repr__(self) -> str:
         return f"Chain({', '.join(middleware.name for middleware in self)})"
-
-    def find(self, cls: type[M]) -> M | None:
-        return next((middleware for middleware in self if isinstance(middleware, cls)), None)
 
     def wrap(self, fetch: Fetcher) -> Fetcher:
         for middleware in reversed(self.middlewares):

@@ -12,17 +12,18 @@ from scrapy import Request
 from scrapy.http import Response
 from scrapy.settings import Settings
 
-from foxmw.builder import build_chain
+from foxmw.builder import build_chain, load_config
 from foxmw.chain import Chain, Middleware, MiddlewareFunction
 from foxmw.clock import Clock
-from foxmw.compat import exact_copy
-from foxmw.config.load import load_config
+from foxmw.compat import SKIP_DUPEFILTER, exact_copy
 from foxmw.config.schema import Config
 from foxmw.driver import Driver
+from foxmw.errors import Duplicate
 from foxmw.events import Events, Listener
 from foxmw.job import Fetcher, Job
 from foxmw.monitor.reporter import Reporter
 from foxmw.transport import WebFetcher
+from foxmw.urls import redact
 
 
 class Client:
@@ -101,23 +102,37 @@ class Client:
         and the fetcher's last error if the network kept failing.
         """
         request = Request(request, dont_filter=True) if isinstance(request, str) else exact_copy(request)
-        response, job = await self._follow(request)
+        response, job = await self._follow(request, screened=True)
         if job.fault:
             raise job.fault
         return response
 
     async def _send(self, request: Request) -> Response:
-        return (await self._follow(request))[0]
+        return (await self._follow(request, screened=False))[0]
 
-    async def _follow(self, request: Request) -> tuple[Response, Job]:
+    async def _follow(self, request: Request, *, screened: bool) -> tuple[Response, Job]:
         if self._running is None:
             raise RuntimeError("The Client is not open: use it as `async with Client(...) as client:`")
         driver, fetch = self._running
         request.headers.setdefault(b"User-Agent", self.config.client.user_agent)
         while True:
             job = driver.job(request)
+            if screened:
+                _screen(driver, job)
             job.start_edits()
             result = await driver.attempt(job, fetch)
             if isinstance(result, Response):
                 return result, job
             request = result
+
+
+def _screen(driver: Driver, job: Job) -> None:
+    """Runs the checks that a crawl runs before it queues a request, and raises what the crawl would count."""
+    request, seen = job.request, driver.context.seen
+    exempt = request.meta.pop(SKIP_DUPEFILTER, False)
+    skip = driver.screen(request)
+    if not (skip or seen is None or seen.admit(request) or exempt):
+        skip = Duplicate
+    if skip:
+        driver.events.about(job, "skip", reason=skip.kind)
+        raise skip(f"Skipped {redact(request.url)} ({skip.kind})")

@@ -2,21 +2,57 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from math import inf
 from pathlib import Path
 from random import Random
+from typing import Any, Protocol
 
 from scrapy import Request, Spider
 from scrapy.http import Response
 from scrapy.settings import BaseSettings
+from xxhash import xxh3_128_digest
 
 from foxmw.clock import Clock
 from foxmw.config.schema import Config
 from foxmw.events import Events
+from foxmw.identity import request_key
+from foxmw.job import Job
 from foxmw.limits import Host
+from foxmw.retry_policy import RetryPolicy, RetryRules
 
 
-@dataclass(slots=True)
-class Context:
+class SeenPages(Protocol):
+    def was_seen(self, request: Request) -> bool:
+        """Whether the request is sure to be a duplicate. It records nothing."""
+
+    def admit(self, request: Request) -> bool:
+        """Records the request, and says whether it is new."""
+
+
+@dataclass(kw_only=True)
+class Shared:
+    """What one layer knows and others need. A layer fills in its field, and so none has to know another."""
+
+    fingerprint: Callable[[Request], bytes] | None = None
+    """The project's own request fingerprinter, if it has one."""
+    ignored_params: Callable[[str], frozenset[str]] = lambda url: frozenset()
+    """The query parameters of a URL that do not change its page."""
+    retry_rules: Callable[[str], RetryRules] = lambda host: RetryRules()
+    max_depth: Callable[[Request], float] = lambda request: inf
+    """The greatest depth at which a request would still be sent."""
+    seen: SeenPages | None = None
+    prepare_hop: Callable[[Job, Request, Response], None] = lambda job, hop, response: None
+    """Applies the header rules of a redirect to a request that follows a response, such as a meta refresh."""
+
+    def page_key(self, request: Request) -> bytes:
+        """16 bytes that are equal for requests of one page."""
+        if self.fingerprint:
+            return xxh3_128_digest(self.fingerprint(request))
+        return request_key(request, self.ignored_params(request.url))
+
+
+@dataclass
+class Context(Shared):
     config: Config
     settings: BaseSettings
     """The crawl's Scrapy settings, or Scrapy's defaults in a `Client`."""
@@ -32,9 +68,14 @@ class Context:
     """Sends a request in from the top, unscheduled, and gives the response that its follow-ups end in."""
     hold: Callable[[Host, float], None]
     """Holds a host for some seconds, on every worker. A hold only ever grows."""
-    fingerprint: Callable[[Request], bytes] | None = None
-    """The project's own request fingerprinter, if it has one."""
     spider: Spider | None = None
+    page_layers: tuple[str, ...] = ()
+    """The layers that are only for pages, which a request such as that for robots.txt skips."""
+    on_robots: Callable[[Any, Request, Response], Awaitable[None]] | None = None
+    """In a crawl, told of each robots.txt that was parsed: its rules, the page that asked, and the response."""
+
+    def retry_policy(self, host: str, rules: RetryRules | None = None) -> RetryPolicy:
+        return RetryPolicy(rules or self.retry_rules(host), self.settings, self.spider, self.events, self.random)
 
 
 @dataclass(slots=True)

@@ -5,22 +5,25 @@ from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
 from random import Random
+from typing import Any
 
 from scrapy import Request
 from scrapy.http import Response
 from scrapy.settings import BaseSettings
 
-from foxmw.chain import Chain
+from foxmw.builder import built_in_layers
+from foxmw.chain import Chain, Middleware
 from foxmw.clock import Clock
+from foxmw.config.problems import problem, suggestion
 from foxmw.config.schema import Config
 from foxmw.config.watch import watch
 from foxmw.context import Context
 from foxmw.errors import Interrupted, LimiterUnavailable, Skipped, classify
 from foxmw.events import Events
 from foxmw.job import Cause, Fetcher, FollowUp, Job
+from foxmw.layer import Layer
 from foxmw.limits import Host, IdleMap
 from foxmw.meta import IS_ROBOTS, NOT_BEFORE, SOURCE, source_of
-from foxmw.middleware.layer import Layer
 from foxmw.pacing.gate import Gate
 from foxmw.pacing.limiter import open_limiter
 from foxmw.urls import origin_of
@@ -44,29 +47,51 @@ class Driver:
     ) -> None:
         clock, random = clock or Clock(), random or Random()
         self.events, self.hosts = events, IdleMap(Host, clock)
-        self.gate = Gate(open_limiter(config, clock, events), config, clock, random, events)
-        self.context = Context(config, settings, name, in_crawl, jobdir, clock, random, events, send, self.gate.hold)
+        self.context = Context(config, settings, name, in_crawl, jobdir, clock, random, events, send, self._hold)
+        self.gate = Gate(open_limiter(config, clock, events), self.context)
         self.chain = Chain()
         self.on_edit: list[Callable[[], None]] = []
         self._watcher: asyncio.Task[None] | None = None
+        self._layers: list[Layer[Any]] = []
+        self.screening: list[Middleware] = []
+        """The middlewares that override `screen`."""
+        # What a layer shares holds even while the layer is off. One that runs then takes its place.
+        for layer in built_in_layers(config):
+            self._add_layer(layer)
 
     def add(self, chain: Chain) -> None:
         """Opens middlewares. Those that opened are closed with the driver, even if a later one fails."""
         for middleware in chain:
+            if isinstance(middleware, Layer):
+                self._add_layer(middleware)
             middleware.open(self.context)
             self.chain.middlewares.append(middleware)
+            if type(middleware).screen is not Middleware.screen:
+                self.screening.append(middleware)
+
+    def _add_layer(self, layer: Layer[Any]) -> None:
+        layer.share(self.context)
+        self._layers.append(layer)
+        self.context.page_layers = tuple({each.name: None for each in self._layers if each.pages_only})
+
+    def _hold(self, host: Host, seconds: float) -> None:
+        self.gate.hold(host, seconds)
 
     def watch(self, load: Callable[[], Config]) -> None:
         """Follows edits of the config's file, if it has one."""
-        if file := self.context.config.file:
-            self._watcher = asyncio.create_task(watch(file, load, self.reconfigure))
+        if self.context.config.file:
+            self._watcher = asyncio.create_task(watch(self.context.config, load, self.reconfigure))
 
     async def reconfigure(self, config: Config) -> None:
+        def prepare() -> list[tuple[Layer[Any], Layer[Any]]]:
+            _ = config.by_domain
+            return [(layer, layer.rebuild(config)) for layer in self._layers if layer.rebuild]
+
+        # With thousands of domains this takes too long for the event loop.
+        for layer, edited in await asyncio.to_thread(prepare):
+            layer.options, layer.domains = edited.options, edited.domains
         self.context.config = config
-        for middleware in self.chain:
-            if isinstance(middleware, Layer):
-                middleware.configure(config)
-        await self.gate.reconfigure(config)
+        await self.gate.reconfigure()
         for notify in self.on_edit:
             notify()
 
@@ -83,7 +108,23 @@ class Driver:
 
     def job(self, request: Request, *, scheduled: bool = False, cls: type[Job] = Job) -> Job:
         origin = origin_of(request.url)
-        return cls(request, origin, self.hosts[origin.host], scheduled=scheduled)
+        job = cls(request, origin, self.hosts[origin.host], scheduled=scheduled)
+        if job.meta.skip:
+            self._check_skip(job.meta.skip)
+        return job
+
+    def _check_skip(self, skip: tuple[str, ...]) -> None:
+        names = list({layer.name: None for layer in self._layers if layer.skippable})
+        for name in skip:
+            if name not in names:
+                raise problem('meta["foxmw"]', ("skip",), f"expected {', '.join(names)}{suggestion(name, names)}")
+
+    def screen(self, request: Request) -> type[Skipped] | None:
+        """The first reason that a middleware gives to skip a request."""
+        for middleware in self.screening:
+            if skip := middleware.screen(request):
+                return skip
+        return None
 
     async def attempt(self, job: Job, fetch: Fetcher) -> Response | Request:
         """Runs one attempt, to its response or its follow-up."""

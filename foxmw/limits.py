@@ -9,7 +9,8 @@ from scrapy import Request
 from xxhash import xxh3_64_hexdigest
 
 from foxmw.clock import Clock
-from foxmw.config.schema import Pacing, RequestOptions
+from foxmw.config.schema import Pacing
+from foxmw.meta import RequestOptions
 
 
 class Forgettable(Protocol):

@@ -2,10 +2,12 @@
 
 from typing import Literal
 
+from pydantic import Field
 from scrapy import Request
 
 from foxmw.compat import has_parent
-from foxmw.config.schema import RequestOptions
+from foxmw.config.section import Section
+from foxmw.config.values import Duration, ListOf, Positive
 from foxmw.errors import ConfigError
 
 IS_ROBOTS = "is_robotstxt_request"
@@ -35,6 +37,20 @@ ATTEMPT_KEYS = (NOT_BEFORE, REVISIT, FREE_RETRIES, BLOCK_RETRIES, REDIRECT_POLIC
 
 Source = Literal["user", "hop", "page", "local"]
 """The user; a redirect of the user's request; a page from the web; a local file."""
+
+
+class RequestOptions(Section):
+    """`meta["foxmw"]`."""
+
+    skip: ListOf[str] = Field((), description="Layers that leave this request alone.")
+    max_wait: Duration | None = Field(None, description="Fail rather than wait longer than this.")
+    scope: str | None = Field(None, description="A name in `limiter.scopes`.")
+    key: str | None = Field(None, repr=False, description="Gives the scope one budget for each key.")
+    cost: Positive = Field(1.0, description="The tokens that the request takes.")
+    label: str | None = Field(None, description="Names the caller in events.")
+    deltafetch: bool | None = Field(None, description="True lets even a start request be skipped; False, never.")
+    deltafetch_key: str | None = Field(None, description="Identifies the page in place of its URL.")
+
 
 _NO_OPTIONS = RequestOptions()
 

@@ -1,13 +1,27 @@
 """The rules for sending a request again, shared by every layer that retries."""
 
+import logging
 from dataclasses import dataclass
 from random import Random
+from socket import gaierror
+from typing import Any
 
+from pydantic import Field
 from scrapy import Request, Spider
+from scrapy.exceptions import CannotResolveHostError
 from scrapy.settings import BaseSettings
+from twisted.internet.error import DNSLookupError
 
-from foxmw.config.schema import DEFAULTS, RetryOptions
+from foxmw.config.options import LayerOptions
+from foxmw.config.values import Count, Duration, Method, SetOf, Status
+from foxmw.events import Events
+from foxmw.job import Cause, FollowUp, Job
+from foxmw.urls import redact
 
+logger = logging.getLogger(__name__)
+
+STATUSES = frozenset({403, 407, 408, 429, 500, 502, 503, 504, 522, 524})
+UNKNOWN_NAME = (CannotResolveHostError, DNSLookupError, gaierror)
 IDEMPOTENT = frozenset({"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"})
 # With these statuses, the server turned the request away without acting on it.
 NOT_ACTED_ON = frozenset({403, 407, 408, 429})
@@ -19,14 +33,29 @@ def backoff(base: float, attempt: int, longest: float, random: Random) -> float:
     return min(base * 2.0 ** min(attempt, 64) * random.uniform(1 - JITTER, 1 + JITTER), longest)
 
 
+class RetryRules(LayerOptions):
+    """The options of Retry that bind every layer that retries."""
+
+    max_retries: Count = Field(3, description="Retries after the first attempt.")
+    base_delay: Duration = Field(0.5, description="The first backoff. It doubles, give or take 25%.")
+    max_delay: Duration = Field(30.0, description="The longest backoff.")
+    max_retry_after: Duration = Field(300.0, description="The longest Retry-After that is obeyed in full.")
+    statuses: SetOf[Status] = Field(STATUSES, description="Statuses to retry.")
+    methods: SetOf[Method] | None = Field(
+        None, description="Methods that are safe to repeat; else all in a crawl, idempotent ones in a Client."
+    )
+
+
 @dataclass(frozen=True, slots=True)
 class RetryPolicy:
     """The retry options of one host, together with what the project and its spider have asked for."""
 
-    options: RetryOptions
+    options: RetryRules
     settings: BaseSettings
     spider: Spider | None
     """None in a `Client`."""
+    events: Events
+    random: Random
 
     def may_repeat(self, request: Request, status: int = 0, *, was_sent: bool = True) -> bool:
         """Whether the request allows retries, and sending it again cannot make the server act on it twice."""
@@ -57,13 +86,48 @@ class RetryPolicy:
     def excludes(self, status: int) -> bool:
         """Whether the project lists its own error statuses to retry, and this one is not among them."""
         statuses = self.options.statuses
-        return status >= 400 and status not in statuses and statuses != DEFAULTS.retry.statuses
+        return status >= 400 and status not in statuses and statuses != STATUSES
 
-    def delay(self, attempt: int, random: Random, *, base: float | None = None, at_least: float = 0.0) -> float:
+    def delay(self, attempt: int, *, base: float | None = None, at_least: float = 0.0) -> float:
         """Seconds to wait before a retry. `base` replaces the host's first backoff, even if it is above `max_delay`."""
         longest = max(self.options.max_delay, base or 0.0)
-        return max(backoff(self.options.base_delay if base is None else base, attempt, longest, random), at_least)
+        return max(backoff(self.options.base_delay if base is None else base, attempt, longest, self.random), at_least)
 
     def obeyed(self, retry_after: float) -> float:
         """The part of a site's Retry-After that is waited for."""
         return min(retry_after, self.options.max_retry_after)
+
+    def has_retries(self, job: Job, *, is_free: bool = False) -> bool:
+        """A free retry is granted even when the others are used up, unless the limit is 0."""
+        used: int = 0 if is_free else job.original.meta.get("retry_times", 0)
+        return used < self.max_retries(job.original)
+
+    def retry(
+        self, job: Job, reason: str, *, after: float = 0.0, is_free: bool = False, error: type[Exception] | None = None
+    ) -> None:
+        """Gives the job a follow-up, no sooner than `after` seconds from now, unless its retries are used up."""
+        meta = job.original.meta
+        used = meta.get("retry_times", 0)
+        if not self.has_retries(job, is_free=is_free):
+            self._give_up(job, used + 1, reason)
+            return
+        request = job.again()
+        request.meta["retry_times"] = used + (not is_free)
+        request.priority += meta.get("priority_adjust", self.settings.getint("RETRY_PRIORITY_ADJUST"))
+        delay = self.delay(used, at_least=after)
+        logger.debug("Retrying %s in %.2f s: %s", redact(request.url), delay, reason)
+        job.follow(FollowUp(request, Cause.RETRY, delay, reason, error))
+
+    def _give_up(self, job: Job, attempts: int, reason: str) -> None:
+        self.events.about(job, "gave-up", reason=reason)
+        # A Client raises, so its caller needs no log line.
+        level: Any = self.settings.get("RETRY_GIVE_UP_LOG_LEVEL", "ERROR") if self.spider else "DEBUG"
+        level = job.request.meta.get("give_up_log_level") or level
+        logger.log(
+            logging.getLevelNamesMapping().get(level, level),
+            "Gave up retrying <%s %s> (failed %d times): %s",
+            job.request.method,
+            redact(job.request.url),
+            attempts,
+            reason,
+        )

@@ -1,8 +1,7 @@
 import pytest
 
 from foxmw import ConfigError, Middleware
-from foxmw.builder import ORDER, build_chain
-from foxmw.config.load import load_config
+from foxmw.builder import ORDER, build_chain, load_config
 from foxmw.testing import ScriptedFetcher
 from tests.support.virtual import fetch_all
 

@@ -10,7 +10,7 @@ from scrapy.exceptions import DownloadCancelledError, DownloadFailedError, Downl
 
 import foxmw
 from foxmw import Client
-from foxmw.config.load import load_config
+from foxmw.builder import load_config
 from foxmw.transport import WebFetcher
 from tests.support.origin import Reply, page, peak_in_flight, redirect, site, text, wait_until
 from tests.support.wire import Authority, Names, Wire

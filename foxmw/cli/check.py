@@ -1,16 +1,19 @@
 """`foxmw check`."""
 
 from argparse import ArgumentParser, Namespace
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
+from foxmw.builder import differences
 from foxmw.cli.output import say, say_json, warn
 from foxmw.cli.project import SWITCH_ON, Project, Setup
-from foxmw.config.describe import differences
-from foxmw.config.problems import suggestion
+from foxmw.config.problems import abridged, suggestion
 from foxmw.config.sources import short_path
 from foxmw.errors import ConfigError
 
 SUMMARY = "Check the config as a crawl would at its start, without sending anything."
+_SHOWN_SPIDERS = 5
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -39,37 +42,53 @@ def run(arguments: Namespace) -> int:
 
 
 def _check(project: Project, every_spider: bool) -> dict[str, Any]:
-    base = project.setup()
-    file, sections = base.resolved.config.file, base.resolved.spiders
-    names = sorted({*sections, *(project.spiders if every_spider else ())})
+    base = project.base
     warnings = [
         f"spiders.{name} names no spider of this project{suggestion(name, project.spiders)}"
-        for name in sections
+        for name in project.sections
         if project.spiders and name not in project.spiders
     ]
-    if project.exists and not project.uses_foxmw:
+    if project.exists and not base.uses_foxmw:
         warnings.append(f"The project's settings do not switch foxmw on. {' '.join(SWITCH_ON.split())}")
-    spiders = {name: _summary(project.setup(name)) for name in names}
-    return {
-        "ok": True,
-        "file": file and short_path(file),
-        "warnings": warnings,
-        **_summary(base),
-        "spiders": spiders,
-    }
+    summary, spiders = _summary(base), {}
+    for name in sorted({*project.sections, *(project.spiders if every_spider else ())}):
+        setup = project.setup(name)
+        spiders[name] = _summary(setup, dropped=base.uses_foxmw and not setup.uses_foxmw)
+    if dropped := [name for name, each in spiders.items() if not each["chain"]]:
+        warnings.append(
+            f"foxmw is off for {abridged(dropped, _SHOWN_SPIDERS)}, whose own settings leave it out. "
+            "A spider's DOWNLOADER_MIDDLEWARES or ADDONS replaces the project's."
+        )
+    file = base.config.file
+    return {"ok": True, "file": file and short_path(file), "warnings": warnings, **summary, "spiders": spiders}
 
 
-def _summary(setup: Setup) -> dict[str, list[str]]:
-    return {"chain": setup.chain(), "differences": differences(setup.resolved.config, setup.settings)}
+def _summary(setup: Setup, *, dropped: bool = False) -> dict[str, list[str]]:
+    setup.import_components()
+    if dropped:
+        return {"chain": [], "differences": []}
+    return {"chain": setup.chain(), "differences": differences(setup.config, setup.settings)}
 
 
 def _print(result: dict[str, Any], every_spider: bool) -> None:
     for warning in result["warnings"]:
         warn(warning)
     say(f"{result['file']} is valid." if result["file"] else "There is no config file. The settings are valid.")
-    if every_spider:
-        for name, summary in (result["spiders"] or {"Any spider": result}).items():
-            say()
-            say(f"{name}: {' > '.join(summary['chain'])}")
-            for line in summary["differences"]:
-                say(f"  {line}")
+    if not every_spider:
+        return
+    _print_group("The project", result["chain"], result["differences"])
+    # Spiders that are set up alike share a paragraph, which leaves out what the project's has said.
+    groups = defaultdict(list)
+    for name, summary in result["spiders"].items():
+        own = [line for line in summary["differences"] if line not in result["differences"]]
+        groups[tuple(summary["chain"]), tuple(own)].append(name)
+    for (chain, lines), names in groups.items():
+        if lines or list(chain) != result["chain"]:
+            _print_group(abridged(names, _SHOWN_SPIDERS), chain, lines)
+
+
+def _print_group(title: str, chain: Sequence[str], lines: Sequence[str]) -> None:
+    say()
+    say(f"{title}: {' > '.join(chain) or 'foxmw is off'}")
+    for line in lines:
+        say(f"  {line}")

@@ -1,24 +1,21 @@
 """What `get` and `watch` share."""
 
 from argparse import ArgumentTypeError
-from typing import TypeVar
 
 import ada_url
 from scrapy.http import Response
 
-from foxmw.builder import build_chain
+from foxmw.builder import build_chain, load_config
 from foxmw.cli.project import Project
 from foxmw.client import Client
-from foxmw.config.load import load_config
-from foxmw.config.schema import Layers, MonitorOptions
 from foxmw.config.sources import find_file
 from foxmw.errors import FoxmwError, StatusError
 from foxmw.urls import WEB_SCHEMES, origin_of, redact
 
-L = TypeVar("L", bound=Layers)
-
-# A page that is asked for by name is never skipped or marked.
-_LEFT_OUT = ("deltafetch", "dedup")
+# A page that is asked for by name is never skipped or marked, and the metrics port belongs to the crawl.
+_LEFT_OUT = ("deltafetch", "dedup", "metrics")
+# A URL on the command line is the user's own, unlike most that a Client gets.
+_DEFAULTS = {"middleware": {"guard": {"private": "named"}}}
 
 
 class FetchFailed(FoxmwError):
@@ -39,18 +36,11 @@ def web_url(text: str) -> str:
 def client_for(file: str | None) -> Client:
     project = Project(file)
     # Outside a project there are no Scrapy settings to keep, not even Scrapy's default concurrency.
-    config = project.setup().resolved.config if project.exists else load_config(file or find_file(project.settings))
-    domains = {name: _trusting_named(entry) for name, entry in config.domains.items()}
-    # The metrics port and the report belong to the crawl.
-    changes = {"middleware": _trusting_named(config.middleware), "domains": domains, "monitor": MonitorOptions()}
-    config = config.model_copy(update=changes)
+    settings = project.settings if project.exists else None
+    config = load_config(file or find_file(project.settings), settings=settings, defaults=_DEFAULTS)
+    # The report belongs to the crawl.
+    config = config.model_copy(update={"monitor": config.monitor.model_copy(update={"report": None})})
     return Client(build_chain(config, without=_LEFT_OUT), config=config)
-
-
-def _trusting_named(layers: L) -> L:
-    """A URL on the command line is the user's own, unlike most that a Client gets."""
-    guard = layers.guard.model_copy(update={"private": layers.guard.private or "named"})
-    return layers.model_copy(update={"guard": guard})
 
 
 async def fetch(client: Client, url: str) -> Response:

@@ -4,15 +4,15 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
-from foxmw.cli.output import say
+from scrapy.settings import Settings
+
+from foxmw.cli.output import say, yaml_line
 from foxmw.cli.project import SWITCH_ON, Project
-from foxmw.config.entries import Entries
-from foxmw.config.problems import Key
-from foxmw.config.schema import Config
+from foxmw.config.entries import Entry, Tree
+from foxmw.config.options import LayerOptions
 from foxmw.config.section import Section, public_fields
-from foxmw.config.shapes import field_shape
-from foxmw.config.sources import FILE_NAME, named_file, project_root, short_path
-from foxmw.config.writing import written
+from foxmw.config.sources import FILE_NAME, named_file, short_path
+from foxmw.config.values import project_root
 from foxmw.errors import ConfigError
 from foxmw.files import failing_as_state_error
 
@@ -40,36 +40,45 @@ def run(arguments: Namespace) -> int:
     project = Project({})
     usual = named_file(project.settings) or project_root() / FILE_NAME
     file = Path(arguments.config).absolute() if arguments.config else usual
-    carried = {key: entry for key, entry in project.setup().resolved.entries.items() if entry.from_scrapy}
-    text = "\n".join([_HEAD.rstrip(), *_lines(Config, (), carried), _TAIL])
+    config = project.base.config
+    text = "\n".join([_HEAD.rstrip(), *_lines(type(config)(), config, config.loaded.tree), _TAIL])
     if file.exists():
         raise ConfigError(f"{short_path(file)} exists, and is left as it is. `foxmw check` checks it.")
     with failing_as_state_error("write", file), file.open("x", encoding="utf-8") as stream:
         stream.write(text)
     say(f"Wrote {short_path(file)}.")
-    print("The project's settings already switch foxmw on." if project.uses_foxmw else SWITCH_ON)
+    print("The project's settings already switch foxmw on." if project.base.uses_foxmw else SWITCH_ON)
     if file != usual:
         say(f"Also set FOXMW_CONFIG = {str(file)!r}")
     return 0
 
 
-def _lines(section: type[Section], prefix: Key, carried: Entries) -> Iterator[str]:
-    indent = "  " * len(prefix)
-    for name, field in public_fields(section).items():
-        key, shape = (*prefix, name), field_shape(field)
+def _lines(defaults: Section, loaded: Section, tree: Tree, indent: str = "") -> Iterator[str]:
+    """Each option as a comment. Of the loaded values only Scrapy's settings show, since others may be secrets."""
+    for name, field in public_fields(type(defaults)).items():
         if name == "domains":
             continue
-        if not prefix:
+        if not indent:
             yield ""
-        if name == "concurrency":
-            # On one line, since even an empty section would end the use of Scrapy's default.
-            cap = carried.get((*key, "per_domain"))
-            value, note = (cap.value, f" From {cap.where}.") if cap else (0, "")
-            yield f"{indent}# {name}: {{per_domain: {value}}}  # Requests in flight to one host.{note}"
-        elif shape.section and not shape.optional:
-            yield f"{indent}{name}:"
-            yield from _lines(shape.section, key, carried)
+        default, node = getattr(defaults, name), tree.get(name, {})
+        if not isinstance(default, Section):
+            carried = isinstance(node, Entry) and node.from_scrapy
+            value = yaml_line((loaded if carried else defaults).written(name))
+            yield f"{indent}# {name}: {value}  # {field.description}" + (f" From {node.where}." if carried else "")
+        elif _counts_when_empty(default):
+            values = {key: getattr(loaded, name).written(key) for key in _from_scrapy(default, node)}
+            notes = [f"{type(default).model_fields[key].description} From {node[key].where}." for key in values]
+            yield f"{indent}# {name}: {yaml_line(values)}  # {' '.join(notes)}"
         else:
-            entry = carried.get(key)
-            value, note = (entry.value, f" From {entry.where}.") if entry else (field.default, "")
-            yield f"{indent}# {name}: {written(value, shape)}  # {field.description}{note}"
+            yield f"{indent}{name}:"
+            yield from _lines(default, getattr(loaded, name), node, indent + "  ")
+
+
+def _counts_when_empty(section: Section) -> bool:
+    """Whether the section's bare name would change something, so that it must be in the comment too."""
+    settings = Settings()
+    return isinstance(section, LayerOptions) and section.implied({}, settings) != section.implied(None, settings)
+
+
+def _from_scrapy(section: Section, tree: Tree) -> list[str]:
+    return [name for name in public_fields(type(section)) if getattr(tree.get(name), "from_scrapy", False)]

@@ -1,12 +1,14 @@
 """Writes to the terminal. Nothing that a site or a file says can act on it."""
 
 import json
+import re
 import sys
 from collections.abc import Sequence
 
 from foxmw.monitor.text import shown
 
 _LONGEST_LINE = 2000
+_NEEDS_NO_QUOTES = re.compile(r"(?!null$)[\w./][\w./-]*", re.IGNORECASE)
 
 
 def say(line: str = "") -> None:
@@ -25,6 +27,17 @@ def say_table(rows: Sequence[tuple[str, ...]]) -> None:
     widths = [min(40, max(map(len, column))) for column in zip(*rows, strict=True)]
     for row in rows:
         say("  " + "  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def yaml_line(value: object) -> str:
+    """Plain data as a user would write it in the file."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{name}: {yaml_line(item)}" for name, item in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(yaml_line, value))}]"
+    if isinstance(value, float):
+        return f"{value:.10g}"
+    return value if isinstance(value, str) and _NEEDS_NO_QUOTES.fullmatch(value) else json.dumps(value)
 
 
 def _plain(value: object) -> object:

@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from foxmw.cli.output import say_json
+from foxmw.cli.project import Project
 from foxmw.config.json_schema import json_schema
 
 SUMMARY = "Print the JSON Schema of the config file, for editors."
@@ -13,5 +14,5 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    say_json(json_schema())
+    say_json(json_schema(Project(arguments.config).base.config))
     return 0

@@ -7,12 +7,14 @@ from collections import Counter
 from typing import Any
 from urllib.parse import unquote
 
+from foxmw.builder import shared_by
 from foxmw.cli.output import say, say_json, say_table
 from foxmw.cli.project import Project
 from foxmw.config.problems import suggestion
 from foxmw.config.schema import Config
 from foxmw.config.values import parse_host
 from foxmw.errors import StateError
+from foxmw.middleware import Cookies
 from foxmw.middleware.cookies.file import CookieFile, default_path
 from foxmw.middleware.deltafetch.state import count_marks, forget_marks
 from foxmw.monitor.text import plural
@@ -53,7 +55,7 @@ def _survey(project: Project, only: str | None) -> dict[str, dict[str, Any]]:
     """Each spider that has state. Its own config says where that is."""
     found = {}
     for name in [only] if only else _names(project):
-        config = project.setup(name).resolved.config
+        config = project.setup(name).config
         marks = asyncio.run(count_marks(config)).get(name, 0)
         cookies = Counter(entry.cookie.domain for entry in _cookie_file(config, name).read(time.time()))
         if marks or cookies:
@@ -62,16 +64,16 @@ def _survey(project: Project, only: str | None) -> dict[str, dict[str, Any]]:
 
 
 def _names(project: Project) -> list[str]:
-    resolved = project.setup().resolved
-    files = default_path(resolved.config.state_dir, "any").parent.glob("*.json")
-    marked = asyncio.run(count_marks(resolved.config))
-    names = {*project.spiders, *resolved.spiders, *marked, *(unquote(file.stem) for file in files)}
+    config = project.base.config
+    files = default_path(config.state_dir, "any").parent.glob("*.json")
+    marked = asyncio.run(count_marks(config))
+    names = {*project.spiders, *project.sections, *marked, *(unquote(file.stem) for file in files)}
     # A cookie file at a path of the user's belongs to no name in particular.
     return sorted(names) or ["client"]
 
 
 def _cookie_file(config: Config, spider: str) -> CookieFile:
-    return CookieFile(config.middleware.cookies.path or default_path(config.state_dir, spider))
+    return CookieFile(config.options(Cookies.config_section).path or default_path(config.state_dir, spider))
 
 
 def _show(spiders: dict[str, dict[str, Any]], as_json: bool) -> None:
@@ -88,11 +90,11 @@ def _show(spiders: dict[str, dict[str, Any]], as_json: bool) -> None:
 
 def _forget(project: Project, arguments: Namespace, marks: bool, cookies: bool) -> None:
     spider, known = arguments.spider, _names(project)
-    config, gone = project.setup(spider).resolved.config, {"marks": 0, "cookies": 0}
-    if spider not in known and not config.middleware.cookies.path:
+    config, gone = project.setup(spider).config, {"marks": 0, "cookies": 0}
+    if spider not in known and not config.options(Cookies.config_section).path:
         raise StateError(f"No state is stored for {spider!r}{suggestion(spider, known)}")
     if marks:
-        gone["marks"] = asyncio.run(forget_marks(config, spider, arguments.page))
+        gone["marks"] = asyncio.run(forget_marks(config, shared_by(config), spider, arguments.page))
     if cookies:
         gone["cookies"] = _forget_cookies(_cookie_file(config, spider), arguments.host)
     if arguments.json:

@@ -1,12 +1,9 @@
-"""Config as a flat mapping of keys to values that remember where they were set."""
+"""Config as a tree of values that remember where they were set."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from foxmw.config.problems import Key
-
-RATE_KEYS = ("requests_per_sec", "requests_per_minute")
-EMPTY: Any = object()
-"""The value of a section that is named and sets nothing."""
 
 
 class Entry(NamedTuple):
@@ -14,58 +11,49 @@ class Entry(NamedTuple):
     where: str
     """Such as `foxmw.yaml:3`, `FOXMW` or `-s DOWNLOAD_DELAY`."""
     from_scrapy: bool = False
+    """Whether it is a Scrapy setting, and not a key of foxmw's config."""
+    by_domain: bool = False
+    rivals: tuple[str, ...] = ()
+    """The keys beside it that say the same thing another way, which it replaces."""
 
 
-Entries = dict[Key, Entry]
+Tree = dict[Any, Any]
+"""Each value is an Entry or another Tree."""
 
 
-def merge(*layers: Entries) -> Entries:
-    """Later layers win, key by key."""
-    merged: Entries = {}
-    for layer in layers:
-        for key, entry in layer.items():
-            for rival in _rivals(key, entry):
+def merge(*trees: Tree) -> Tree:
+    """Later trees win, key by key."""
+    merged: Tree = {}
+    for tree in trees:
+        for node in tree.values():
+            for rival in getattr(node, "rivals", ()):
                 merged.pop(rival, None)
-        merged.update(layer)
+        for name, node in tree.items():
+            both = isinstance(node, dict) and isinstance(merged.get(name), dict)
+            merged[name] = merge(merged[name], node) if both else node
     return merged
 
 
-def _rivals(key: Key, entry: Entry) -> list[Key]:
-    """The other keys that say the same thing."""
-    if key[-1] in RATE_KEYS:
-        return [(*key[:-1], name) for name in RATE_KEYS]
-    if key[-1] == "quota" and entry.value is None:
-        return [(*key, "requests"), (*key, "window")]
-    return [key[:-1]] if key[-2:-1] == ("quota",) else []
+def leaves(node: Tree | Entry, key: Key = ()) -> Iterator[tuple[Key, Entry]]:
+    if isinstance(node, Entry):
+        yield key, node
+    else:
+        for name, child in node.items():
+            yield from leaves(child, (*key, name))
 
 
-def below(entries: Entries, *prefix: str) -> Entries:
-    size = len(prefix)
-    return {key[size:]: entry for key, entry in entries.items() if key[:size] == prefix and key != prefix}
+def plain(node: Tree | Entry) -> Any:
+    """The values alone."""
+    return node.value if isinstance(node, Entry) else {name: plain(child) for name, child in node.items()}
 
 
-def grouped(entries: Entries) -> dict[str, Entries]:
-    """The entries below each first key."""
-    groups: dict[str, Entries] = {}
-    for key, entry in entries.items():
-        group = groups.setdefault(str(key[0]), {})
-        if key[1:]:
-            group[key[1:]] = entry
-    return groups
-
-
-def nested(entries: Entries) -> dict[Any, Any]:
-    tree: dict[Any, Any] = {}
-    for key, entry in entries.items():
-        branch = tree
-        for name in key[:-1]:
-            branch = branch.setdefault(name, {})
-        if entry.value is EMPTY:
-            branch.setdefault(key[-1], {})
-        else:
-            branch[key[-1]] = entry.value
+def branch(tree: Tree, *key: str) -> Tree:
+    """The tree below a key, or an empty one."""
+    for name in key:
+        tree = tree.get(name, {})
     return tree
 
 
-def under(prefix: Key, entries: Entries) -> Entries:
-    return {(*prefix, *key): entry for key, entry in entries.items()}
+def places(node: Tree | Entry) -> str:
+    """Where the values in and below a node were set."""
+    return ", ".join(dict.fromkeys(entry.where for _, entry in leaves(node)))

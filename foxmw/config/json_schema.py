@@ -4,16 +4,15 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
-from foxmw.config.reader import Document
+from foxmw.config.schema import Config, schema_for
 
 _VARIABLE = r"\$\{"
 _NUMBER = r"^[-+0-9.eE_]+$"
 
 
-def json_schema() -> JsonSchemaValue:
-    schema = Document.model_json_schema(schema_generator=_AsWritten)
-    # A quota's two keys may come from different places.
-    del schema["$defs"]["Quota"]["required"]
+def json_schema(config: Config) -> JsonSchemaValue:
+    """It has the sections of all the layers that the config knows."""
+    schema = schema_for(config.loaded.sections).document.model_json_schema(schema_generator=_AsWritten)
     return {"$schema": _AsWritten.schema_dialect, **schema, "title": "foxmw.yaml"}
 
 
@@ -27,7 +26,7 @@ class _AsWritten(GenerateJsonSchema):
             return found | {"type": [found["type"], "string"], "pattern": f"{_NUMBER}|{_VARIABLE}"}
         if kind in ("bool", "literal"):
             return {"anyOf": [found, {"type": "string", "pattern": _VARIABLE}]}
-        if kind in ("tuple", "frozenset"):
+        if "items" in found:
             return {"anyOf": [found, found["items"], {"type": "null"}]}
         if kind in ("dict", "model-fields"):
             return found | {"type": ["object", "null"]}

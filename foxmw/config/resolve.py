@@ -1,127 +1,80 @@
-"""Turns layers of entries into a Config, in which each domain has all its options."""
+"""Merges the sources into a Config, in which each domain has all its options."""
 
 from collections.abc import Container, Iterator
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, TypeVar
+from dataclasses import replace
 
-from pydantic import ValidationError
 from scrapy.settings import BaseSettings
 
-from foxmw.config.components import PACERS, keeps_scrapy_slots, left_to_scrapy
-from foxmw.config.entries import Entries, Entry, below, grouped, merge, nested, under
-from foxmw.config.implied import implied_options, switch_on
-from foxmw.config.problems import Key, expectation, problem
-from foxmw.config.schema import DEFAULT_CONFIG, Config, Domain, Layers, Slot
-from foxmw.config.scrapy_settings import download_slots
-from foxmw.config.section import Section
-from foxmw.config.sources import project_root
-from foxmw.urls import DomainMap, normalize_host
-
-S = TypeVar("S", bound=Section)
-
-_PATHS = (("state_dir",), ("monitor", "report"), ("middleware", "cookies", "path"))
+from foxmw.config.components import in_charge, section_of
+from foxmw.config.document import Document
+from foxmw.config.entries import Entry, Tree, branch, merge
+from foxmw.config.options import LayerSection
+from foxmw.config.schema import Config, Loaded, schema_for
 
 
-@dataclass(frozen=True)
-class Resolved:
-    config: Config
-    entries: Entries
-    """Each key that is not at its default. A domain's are under ("domains", name), inherited ones too."""
-    spiders: tuple[str, ...]
-    """Those that have a section."""
+def resolve(
+    trees: list[Tree], settings: BaseSettings | None, loaded: Loaded, built_in: Container[LayerSection]
+) -> Config:
+    """Later trees win. `settings` is None outside a crawl."""
+    sections, schema = loaded.sections, schema_for(loaded.sections)
+    tree = merge({"state_dir": Entry(Config.model_fields["state_dir"].default, "default")}, *trees)
+    tree = merge(*_custom_options(tree, [each for each in sections if each not in built_in]), tree)
+
+    theirs = {
+        each.name: component
+        for each in sections
+        if settings and each.options.replaces and (component := in_charge(each.options.replaces, settings))
+    }
+    chosen = tree.get("use_scrapy", Entry((), ""))
+    where = ", ".join(filter(None, [chosen.where, *theirs.values()])) or "default"
+    tree["use_scrapy"] = Entry(use_scrapy := tuple(dict.fromkeys([*chosen.value, *theirs])), where)
+    keeps_slots = any(each.options.replaces_slots for each in sections if each.name in use_scrapy)
+
+    def completed(section: LayerSection, given: Tree | None) -> Tree:
+        if not (keeps_slots and section.options.replaces_slots):
+            return merge(given or {}, section.options.implied(given, settings))
+        if given is None:
+            return {"enabled": Entry(False, "use_scrapy")}
+        return merge(given, section.options.implied(given, None))
+
+    given = {each: _given(each, tree, trees, keeps_slots) for each in sections}
+    for section in sections:
+        tree[section.parent] = {**branch(tree, section.parent), section.name: completed(section, given[section])}
+    base = schema.config.from_tree({name: node for name, node in tree.items() if name not in ("domains", "spiders")})
+
+    by_domain = {each.name: each for each in sections if each.parent == "middleware"}
+    inherited = schema.domain.model_construct(**{name: getattr(base.middleware, name) for name in by_domain})
+    written, tree["domains"], domains = branch(tree, "domains"), {}, {}
+    for domain in written:
+        own = tree["domains"][domain] = merge(*(written.get(parent, {}) for parent in _parents_first(domain)))
+        changes = {name: node.value for name, node in own.items() if name not in by_domain}
+        for name in own.keys() & by_domain.keys():
+            section = by_domain[name]
+            own[name] = completed(section, merge(given[section] or {}, own[name]))
+            changes[name] = section.options.from_tree(own[name], ("domains", domain, name))
+        domains[domain] = inherited.model_copy(update=changes)
+    loaded = replace(loaded, tree=tree, in_charge=theirs, keeps_slots=keeps_slots)
+    return base.model_copy(update={"domains": domains, "loaded": loaded})
 
 
-def resolve(layers: list[Entries], settings: BaseSettings | None, file: Path | None) -> Resolved:
-    """Later layers win. `settings` is None outside a crawl."""
-    merged = merge(*layers)
-    use_scrapy = _use_scrapy(merged, settings)
-    own_slots = keeps_scrapy_slots(use_scrapy.value)
-    if own_slots:
-        merged = merge(*map(_without_scrapy_pacing, layers))
-
-    entries = {key: entry for key, entry in merged.items() if key[0] not in ("spiders", "domains")}
-    entries["use_scrapy",] = use_scrapy
-    _anchor_paths(entries)
-    given = below(entries, "middleware")
-    entries |= under(("middleware",), implied_options(given, settings, own_slots))
-    entries |= under(("monitor", "metrics"), switch_on(below(entries, "monitor", "metrics")))
-    base = _build(Config, entries, ())
-
-    domains, own = {}, grouped(below(merged, "domains"))
-    refined = {name: merge(*(own[parent] for parent in _parents_first(name) if parent in own)) for name in own}
-    for name, refinement in refined.items():
-        touched = {key[0] for key in refinement}
-        options = merge(_within(given, touched), refinement)
-        options |= _within(implied_options(options, settings, own_slots), touched)
-        untouched = {layer: getattr(base.middleware, layer) for layer in Layers.model_fields.keys() - touched}
-        domains[name] = _build(Domain, options, ("domains", name), **untouched)
-        entries |= under(("domains", name), options)
-
-    slots = {} if settings is None or own_slots else _slots(settings, base, DomainMap(refined))
-    config = base.model_copy(update={"domains": domains, "slots": slots, "file": file})
-    return Resolved(config, entries, tuple(grouped(below(merged, "spiders"))))
+def _custom_options(tree: Tree, sections: list[LayerSection]) -> Iterator[Tree]:
+    """The `options` of a user's layer under `custom` count as written in its section."""
+    listed = branch(tree, "middleware").get("custom", Entry((), ""))
+    for custom in listed.value:
+        if (section := section_of(custom.target)) and section in sections:
+            sections.remove(section)  # A second one keeps its options to itself.
+            yield {section.parent: {section.name: Document(listed.where, custom.options).read(section.options)}}
 
 
-def _use_scrapy(merged: Entries, settings: BaseSettings | None) -> Entry:
-    chosen = merged.get(("use_scrapy",), Entry((), ""))
-    implied = {} if settings is None else left_to_scrapy(settings)
-    where = ", ".join(filter(None, [chosen.where, *implied.values()]))
-    return Entry(tuple(dict.fromkeys([*chosen.value, *implied])), where or "default")
-
-
-def _without_scrapy_pacing(layer: Entries) -> Entries:
-    """A delay is never applied twice."""
-    return {key: entry for key, entry in layer.items() if not (entry.from_scrapy and key[1] in PACERS)}
-
-
-def _within(entries: Entries, sections: Container[object]) -> Entries:
-    return {key: entry for key, entry in entries.items() if key[0] in sections}
+def _given(section: LayerSection, tree: Tree, trees: list[Tree], keeps_slots: bool) -> Tree | None:
+    """What the sources say of a layer. Where Scrapy's slots apply its settings, the layer does not apply them too."""
+    if not (keeps_slots and section.options.replaces_slots):
+        return branch(tree, section.parent).get(section.name)
+    parts = [branch(each, section.parent).get(section.name) for each in trees]
+    own = [part for part in parts if part is not None and not any(getattr(n, "from_scrapy", 0) for n in part.values())]
+    return merge(*own) if own else None
 
 
 def _parents_first(domain: str) -> Iterator[str]:
     labels = domain.split(".")
     return (".".join(labels[start:]) for start in reversed(range(len(labels))))
-
-
-def _anchor_paths(entries: Entries) -> None:
-    root = project_root()
-    entries.setdefault(("state_dir",), Entry(DEFAULT_CONFIG.state_dir, "default"))
-    for key in _PATHS:
-        if key in entries and entries[key].value is not None:
-            entries[key] = entries[key]._replace(value=root / entries[key].value)
-
-
-def _build(section: type[S], entries: Entries, prefix: Key, **ready: Any) -> S:
-    _check_delay_range(entries, prefix)
-    try:
-        return section.model_validate(ready | nested(entries))
-    except ValidationError as error:
-        first = error.errors()[0]
-    # Each value has been checked, so a key is missing: point at its neighbour.
-    parent = first["loc"][:-1]
-    where = next((entry.where for key, entry in entries.items() if key[: len(parent)] == parent), "config")
-    raise problem(where, (*prefix, *first["loc"]), expectation(first))
-
-
-def _check_delay_range(entries: Entries, prefix: Key) -> None:
-    section = ("autothrottle",) if prefix else ("middleware", "autothrottle")
-    low, high = entries.get((*section, "min_delay")), entries.get((*section, "max_delay"))
-    if low and high and low.value > high.value and not (low.from_scrapy or high.from_scrapy):
-        raise problem(low.where, (*prefix, *section, "min_delay"), f"expected at most max_delay ({high.where})")
-
-
-def _slots(settings: BaseSettings, base: Config, domains: DomainMap[Entries]) -> dict[str, Slot]:
-    """DOWNLOAD_SLOTS, without what a `domains` entry says anew."""
-    slots, pacing = {}, base.middleware.ratelimit
-    for name, slot in download_slots(settings).items():
-        refinement = domains.get(normalize_host(name), {})
-        changes: dict[str, Any] = {}
-        if slot.delay is None and pacing.scrapy_jitter not in (None, slot.jitter):
-            changes["delay"] = pacing.min_delay
-        if ("ratelimit", "min_delay") in refinement:
-            changes["delay"] = None
-        if ("concurrency", "per_domain") in refinement:
-            changes["concurrency"] = None
-        slots[name] = slot.model_copy(update=changes)
-    return slots

@@ -1,51 +1,21 @@
-"""Carries Scrapy's settings over to foxmw's keys."""
+"""Reads Scrapy's settings, and names them in messages."""
 
-from collections.abc import Callable, Iterator
 from typing import Any
 
 from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
 
 from foxmw.compat import SETTING_DEFAULTS
-from foxmw.config.components import switched_off
-from foxmw.config.entries import Entries, Entry
+from foxmw.config.entries import Entry
 from foxmw.config.problems import problem
-from foxmw.config.reader import Reader
-from foxmw.config.schema import Slot
+from foxmw.config.section import Section
+from foxmw.config.values import Count, Duration, Factor
 
 SPIDER, CMDLINE = SETTINGS_PRIORITIES["spider"], SETTINGS_PRIORITIES["cmdline"]
-Getter = Callable[[BaseSettings, str], Any]
-
-
-def _count(settings: BaseSettings, name: str) -> int:
-    return max(0, settings.getint(name))
-
-
-def _seconds(settings: BaseSettings, name: str) -> float:
-    return max(0.0, settings.getfloat(name, SETTING_DEFAULTS.get(name, 0.0)))
-
-
-def _text(settings: BaseSettings, name: str) -> Any:
-    return settings[name] or None
-
-
-CARRIED: dict[str, tuple[str, str, Getter]] = {
-    "CONCURRENT_REQUESTS_PER_DOMAIN": ("concurrency", "per_domain", _count),
-    "CONCURRENT_REQUESTS_PER_IP": ("concurrency", "per_domain", _count),
-    "DOWNLOAD_DELAY": ("ratelimit", "min_delay", _seconds),
-    "ROBOTSTXT_OBEY": ("robots_txt", "enabled", BaseSettings.getbool),
-    "ROBOTSTXT_USER_AGENT": ("robots_txt", "user_agent", _text),
-    "AUTOTHROTTLE_ENABLED": ("autothrottle", "enabled", BaseSettings.getbool),
-    "AUTOTHROTTLE_TARGET_CONCURRENCY": ("autothrottle", "target_concurrency", BaseSettings.getfloat),
-    "AUTOTHROTTLE_START_DELAY": ("autothrottle", "initial_delay", _seconds),
-    "AUTOTHROTTLE_MAX_DELAY": ("autothrottle", "max_delay", _seconds),
-    "COOKIES_ENABLED": ("cookies", "enabled", BaseSettings.getbool),
-    "REFERER_ENABLED": ("referer", "enabled", BaseSettings.getbool),
-    "REDIRECT_ENABLED": ("redirect", "enabled", BaseSettings.getbool),
-    "REDIRECT_MAX_TIMES": ("redirect", "max_hops", _count),
-    "DEPTH_LIMIT": ("depth_limit", "max", _count),
-    "RETRY_ENABLED": ("retry", "enabled", BaseSettings.getbool),
-    "RETRY_TIMES": ("retry", "max_retries", _count),
-    "RETRY_HTTP_CODES": ("retry", "statuses", BaseSettings.getlist),
+_READERS: dict[type, tuple[Any, str]] = {
+    bool: (BaseSettings.getbool, "True or False"),
+    int: (lambda settings, name: max(0, settings.getint(name)), "a whole number"),
+    float: (lambda settings, name: max(0.0, settings.getfloat(name, SETTING_DEFAULTS.get(name, 0.0))), "a number"),
+    frozenset: (BaseSettings.getlist, "a list"),
 }
 
 
@@ -62,61 +32,29 @@ def label(name: str, priority: int) -> str:
     return name if priority else f"Scrapy's default {name}"
 
 
-def setting(settings: BaseSettings, name: str, get: Getter) -> Any:
+def setting(settings: BaseSettings, name: str, kind: type) -> Entry:
+    """A setting as Scrapy reads one of that kind."""
+    where = label(name, priority_of(settings, name))
+    read, expected = _READERS.get(kind, (lambda settings, name: settings[name] or None, ""))
     try:
-        return get(settings, name)
+        return Entry(read(settings, name), where, from_scrapy=True)
     except (TypeError, ValueError, OverflowError):
-        expected = {
-            BaseSettings.getbool: "True or False",
-            BaseSettings.getlist: "a list",
-            _count: "a whole number",
-        }
-        where = label(name, priority_of(settings, name))
-        raise problem(where, (), f"expected {expected.get(get, 'a number')}") from None
+        raise problem(where, (), f"expected {expected}") from None
 
 
-def carried_over(settings: BaseSettings, listed: frozenset[str]) -> list[tuple[int, Entries]]:
-    """What the settings say, each with its priority. `listed` are the layers that were asked for by class."""
-    found = [
-        (priority_of(settings, name), name, layer, option, value) for name, layer, option, value in _meanings(settings)
-    ]
-    found += [
-        (priority, name, layer, "enabled", False)
-        for layer, name, priority in switched_off(settings)
-        if layer not in listed
-    ]
-    layers = []
-    for priority, name, layer, option, value in found:
-        entries = Reader(label(name, priority)).read({"middleware": {layer: {option: value}}})
-        layers.append((priority, {key: entry._replace(from_scrapy=True) for key, entry in entries.items()}))
-    return layers
+class Slot(Section):
+    """An entry of DOWNLOAD_SLOTS."""
 
-
-def _meanings(settings: BaseSettings) -> Iterator[tuple[str, str, str, Any]]:
-    throttled = setting(settings, "AUTOTHROTTLE_ENABLED", BaseSettings.getbool)
-    for name, (layer, option, get) in CARRIED.items():
-        if priority_of(settings, name) or (throttled and layer == "autothrottle" and name in settings):
-            value = setting(settings, name, get)
-            if value or name != "CONCURRENT_REQUESTS_PER_IP":
-                yield name, layer, option, value
-    delay = setting(settings, "DOWNLOAD_DELAY", _seconds)
-    if throttled:
-        yield "DOWNLOAD_DELAY", "autothrottle", "min_delay", delay
-    if delay:
-        yield "DOWNLOAD_DELAY", "ratelimit", "enabled", True
-    if any(slot.delay for slot in download_slots(settings).values()):
-        yield "DOWNLOAD_SLOTS", "ratelimit", "enabled", True
-
-
-def default_concurrency(settings: BaseSettings) -> Entry:
-    name = "CONCURRENT_REQUESTS_PER_DOMAIN"
-    return Entry(setting(settings, name, _count), label(name, 0), from_scrapy=True)
+    concurrency: Count | None = None
+    delay: Duration | None = None
+    jitter: Factor = 0.0
 
 
 def delay_jitter(settings: BaseSettings) -> float:
+    """The fraction by which Scrapy varies DOWNLOAD_DELAY either way."""
     if priority_of(settings, "RANDOMIZE_DOWNLOAD_DELAY") > priority_of(settings, "DOWNLOAD_DELAY_JITTER"):
-        return 0.5 if setting(settings, "RANDOMIZE_DOWNLOAD_DELAY", BaseSettings.getbool) else 0.0
-    return float(setting(settings, "DOWNLOAD_DELAY_JITTER", _seconds))
+        return 0.5 if setting(settings, "RANDOMIZE_DOWNLOAD_DELAY", bool).value else 0.0
+    return float(setting(settings, "DOWNLOAD_DELAY_JITTER", float).value)
 
 
 def download_slots(settings: BaseSettings) -> dict[str, Slot]:

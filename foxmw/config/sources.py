@@ -1,36 +1,24 @@
-"""Finds every source of config, and puts them in order."""
+"""Finds the sources of config: the file, and the FOXMW settings."""
 
+import gc
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from scrapy import Spider
+from scrapy.crawler import Crawler, CrawlerRunnerBase
 from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
-from scrapy.utils.conf import closest_scrapy_cfg
 
-from foxmw.config.entries import Entries, Entry, below
-from foxmw.config.reader import Reader
-from foxmw.config.scrapy_settings import CMDLINE, SPIDER, carried_over, label, priority_of
+from foxmw.config.document import Document
+from foxmw.config.scrapy_settings import SPIDER, label, priority_of
+from foxmw.config.values import project_root
 from foxmw.config.yaml_file import parse_yaml, read_yaml
 from foxmw.errors import ConfigError
 
 FILE_NAME = "foxmw.yaml"
 _PROJECT = SETTINGS_PRIORITIES["project"]
-_KEPT = "FOXMW_OF_PROJECT"
-
-
-def keep_project_dict(settings: BaseSettings) -> None:
-    """Call it before a spider's FOXMW replaces a script's, which no settings module holds."""
-    if 0 < (priority := priority_of(settings, "FOXMW")) < SPIDER:
-        settings.set(_KEPT, settings["FOXMW"], priority)
-
-
-def project_root() -> Path:
-    """Where scrapy.cfg is, else the working directory."""
-    marker = closest_scrapy_cfg()
-    return Path(marker).parent if marker else Path.cwd()
 
 
 def named_file(settings: BaseSettings) -> Path | None:
@@ -54,61 +42,36 @@ def short_path(file: Path) -> str:
     return str(file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file)
 
 
-def ordered_layers(
-    source: Path | Mapping[str, Any] | None,
-    settings: BaseSettings,
-    spider: str | None,
-    spidercls: type[Spider] | None,
-    enable: Iterable[str],
-) -> list[Entries]:
-    """Later layers win."""
-    listed = frozenset(enable)
+def main_document(source: Path | Mapping[str, Any] | None) -> Document:
     if isinstance(source, Path):
-        file = Reader(short_path(source), spider).read(read_yaml(source, short_path(source)))
-    else:
-        file = Reader("config", spider).read(source)
-    scrapy = carried_over(settings, listed)
-    dicts = [(priority, _read_dict(value, priority, spider)) for priority, value in _dicts(settings, spidercls)]
-
-    def sections(documents: list[Entries]) -> list[Entries]:
-        return [below(document, "spiders", spider) for document in documents] if spider else []
-
-    return [
-        *_between(scrapy, 0, SPIDER),
-        {_switch(layer): Entry(True, "DOWNLOADER_MIDDLEWARES") for layer in listed},
-        file,
-        *_between(dicts, 0, SPIDER),
-        *_between(scrapy, SPIDER, CMDLINE),
-        *_between(dicts, SPIDER, CMDLINE),
-        *sections([file, *_between(dicts, 0, CMDLINE)]),
-        *_between(scrapy, CMDLINE),
-        *_between(dicts, CMDLINE),
-        *sections(_between(dicts, CMDLINE)),
-    ]
+        return Document(short_path(source), read_yaml(source, short_path(source)))
+    return Document("config", source)
 
 
-def _between(layers: list[tuple[int, Entries]], low: int, high: float = float("inf")) -> list[Entries]:
-    return [entries for priority, entries in layers if low <= priority < high]
+def script_settings(crawler: Crawler) -> BaseSettings | None:
+    """The settings of the crawler's runner, if a spider's FOXMW may have replaced the one there."""
+    if priority_of(crawler.settings, "FOXMW") != SPIDER:
+        return None
+    # A crawler keeps no reference to its runner.
+    runners = (each for each in gc.get_objects() if issubclass(type(each), CrawlerRunnerBase))
+    return next((runner.settings for runner in runners if crawler in runner.crawlers), None)
 
 
-def _switch(layer: str) -> tuple[str, ...]:
-    return "monitor" if layer == "metrics" else "middleware", layer, "enabled"
-
-
-def _dicts(settings: BaseSettings, spidercls: type[Spider] | None) -> Iterator[tuple[int, Any]]:
+def setting_documents(
+    settings: BaseSettings, spidercls: type[Spider] | None, script: BaseSettings | None
+) -> Iterator[tuple[int, Document]]:
     """Scrapy keeps only the FOXMW of the highest priority, so the others are read where they were written."""
     top = priority_of(settings, "FOXMW")
-    if 0 < priority_of(settings, _KEPT) < top:
-        yield priority_of(settings, _KEPT), settings[_KEPT]
-    elif top > _PROJECT and (module := settings.get("SETTINGS_MODULE")):
-        yield _PROJECT, getattr(import_module(module), "FOXMW", None)
-    if top > SPIDER and spidercls:
-        yield SPIDER, (spidercls.custom_settings or {}).get("FOXMW")
-    yield top, settings.get("FOXMW")
-
-
-def _read_dict(value: Any, priority: int, spider: str | None) -> Entries:
-    name = label("FOXMW", priority or _PROJECT)
-    if isinstance(value, str):
-        value = parse_yaml(value.encode(errors="surrogatepass"), name)
-    return Reader(name, spider).read(value)
+    found = {}
+    if module := settings.get("SETTINGS_MODULE"):
+        found[_PROJECT] = getattr(import_module(module), "FOXMW", None)
+    if script and "FOXMW" in script:
+        found[priority_of(script, "FOXMW")] = script["FOXMW"]
+    if spidercls:
+        found[SPIDER] = (spidercls.custom_settings or {}).get("FOXMW")
+    found[top] = settings.get("FOXMW")
+    for priority, value in sorted(found.items()):
+        if priority <= top:
+            name = label("FOXMW", priority or _PROJECT)
+            data = parse_yaml(value.encode(errors="surrogatepass"), name) if isinstance(value, str) else value
+            yield priority, Document(name, data)

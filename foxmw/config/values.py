@@ -2,16 +2,21 @@
 
 import math
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 from ipaddress import IPv6Address, ip_network
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, WithJsonSchema, WrapValidator
+from scrapy.utils.conf import closest_scrapy_cfg
+from scrapy.utils.misc import load_object
 
+from foxmw.config.problems import BadKey, dotted
 from foxmw.urls import normalize_host
 
+K = TypeVar("K")
 T = TypeVar("T")
 
 # Ten years. It keeps every sum of times finite, and exact in microseconds.
@@ -43,6 +48,17 @@ def parse_duration(value: object) -> float:
     if seconds > MAX_SECONDS:
         raise ValueError("expected a duration of at most 3650d")
     return seconds
+
+
+def written_duration(seconds: float) -> str:
+    for unit in "dhm":
+        if seconds >= _SECONDS[unit] and not seconds % _SECONDS[unit]:
+            return f"{seconds / _SECONDS[unit]:.10g}{unit}"
+    return f"{seconds * 1000:.10g}ms" if 0 < seconds < 1 else f"{seconds:.10g}s"
+
+
+def _written_size(size: int) -> int | str:
+    return f"{size // 10**6}MB" if size and not size % 10**6 else size
 
 
 def parse_size(value: object) -> int:
@@ -89,11 +105,17 @@ def _parse_line(text: str) -> str:
     return text
 
 
+def project_root() -> Path:
+    """Where scrapy.cfg is, else the working directory."""
+    marker = closest_scrapy_cfg()
+    return Path(marker).parent if marker else Path.cwd()
+
+
 def _parse_path(value: object) -> Path:
     if not isinstance(value, str | Path) or not str(value).strip() or not str(value).isprintable():
         raise ValueError("expected a path")
     try:
-        return Path(value).expanduser()
+        return project_root() / Path(value).expanduser()
     except RuntimeError:
         raise ValueError("expected a path, but its ~ names no home folder") from None
 
@@ -104,13 +126,38 @@ def _parse_redis_url(text: str) -> str:
     return text
 
 
+def check_importable(target: Any) -> Any:
+    """Passes a class or a function, or the import path of one."""
+    found = target
+    if isinstance(target, str) and "." in target and all(map(str.isidentifier, target.split("."))):
+        try:
+            found = load_object(target)
+        except Exception as error:  # Importing runs the user's code.
+            raise ValueError(f"cannot import {target}: {type(error).__name__}: {error}") from None
+    if not callable(found):
+        raise ValueError("expected the import path of a class or function, such as myproject.module.name")
+    return target
+
+
+def _refuse_repeats(given: Any, validate: Callable[[Any], dict[Any, Any]]) -> dict[Any, Any]:
+    """Two keys may differ as written and yet mean the same, as Example.com and example.com do."""
+    mapping = validate(given)
+    if len(mapping) < len(given):
+        spellings: dict[Any, Any] = {}
+        for written, value in given.items():
+            (name,) = validate({written: value})
+            if spellings.setdefault(name, written) != written:
+                raise BadKey(written, f"repeated key: the same as {dotted((spellings[name],))}")
+    return mapping
+
+
 def _refuse_boolean(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("expected a number")
     return value
 
 
-def as_list(value: object) -> object:
+def _as_list(value: object) -> object:
     """One value stands for a list of one."""
     if isinstance(value, str) and "," in value:
         raise ValueError("expected a list such as [a, b]")
@@ -119,8 +166,10 @@ def as_list(value: object) -> object:
 
 _NO_BOOLEAN = BeforeValidator(_refuse_boolean)
 
-Duration = Annotated[float, BeforeValidator(parse_duration), _NUMBER_OR_TEXT]
-Size = Annotated[int, BeforeValidator(parse_size), _NUMBER_OR_TEXT]
+Duration = Annotated[
+    float, BeforeValidator(parse_duration), PlainSerializer(written_duration, when_used="json"), _NUMBER_OR_TEXT
+]
+Size = Annotated[int, BeforeValidator(parse_size), PlainSerializer(_written_size, when_used="json"), _NUMBER_OR_TEXT]
 Count = Annotated[int, Field(ge=0, le=10**12), _NO_BOOLEAN]
 PositiveCount = Annotated[int, Field(ge=1, le=10**12), _NO_BOOLEAN]
 Positive = Annotated[float, Field(gt=0, le=10**12, allow_inf_nan=False), _NO_BOOLEAN]
@@ -136,5 +185,7 @@ Scheme = Annotated[Token, AfterValidator(str.lower)]
 Line = Annotated[str, AfterValidator(_parse_line)]
 RedisUrl = Annotated[Line, AfterValidator(_parse_redis_url)]
 FilePath = Annotated[Path, BeforeValidator(_parse_path)]
-ListOf = Annotated[tuple[T, ...], BeforeValidator(as_list)]
-SetOf = Annotated[frozenset[T], BeforeValidator(as_list)]
+ImportPath = Annotated[Any, AfterValidator(check_importable), PlainSerializer(str, when_used="json")]
+ListOf = Annotated[tuple[T, ...], BeforeValidator(_as_list)]
+SetOf = Annotated[frozenset[T], BeforeValidator(_as_list), PlainSerializer(sorted, when_used="json")]
+MapOf = Annotated[dict[K, T], WrapValidator(_refuse_repeats)]

@@ -1,39 +1,77 @@
-"""Notices edits of the config file."""
+"""Applies edits of the config file to a running crawl or client."""
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Coroutine
-from pathlib import Path
+from collections.abc import Awaitable, Callable
 
+from foxmw.config.entries import Entry, leaves
+from foxmw.config.problems import Key, abridged, dotted
 from foxmw.config.schema import Config
 from foxmw.errors import ConfigError
-from foxmw.files import Stamp, stamp_of
+from foxmw.files import stamp_of
 
 logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.4
-Load = Callable[[], Config]
-Apply = Callable[[Config], Awaitable[None]]
+# A file that is caught half written looks like one whose limits were removed, so such an edit waits this long.
+STILL_SECONDS = 10.0
+_NAMED_CHANGES = 20
 
 
-def watch(file: Path, load: Load, apply: Apply) -> Coroutine[None, None, None]:
-    """Applies each good edit made after this call, however late it starts to run, until it is cancelled."""
-    return _follow(file, stamp_of(file), load, apply)
+async def watch(config: Config, load: Callable[[], Config], apply: Callable[[Config], Awaitable[None]]) -> None:
+    """Applies each good edit made since `config` was loaded, until it is cancelled."""
+    file, seen = config.file, config.loaded.stamp
+    assert file
 
+    async def stays_still(seconds: float) -> bool:
+        for _ in range(round(seconds / POLL_SECONDS)):
+            await asyncio.sleep(POLL_SECONDS)
+            if await asyncio.to_thread(stamp_of, file) != seen:
+                return False
+        return True
 
-async def _follow(file: Path, applied: Stamp | None, load: Load, apply: Apply) -> None:
-    previous = applied
     while True:
-        await asyncio.sleep(POLL_SECONDS)
-        stamp = await asyncio.to_thread(stamp_of, file)
-        # Waiting for two equal polls keeps a half-written file from lifting the limits.
-        if stamp == previous != applied:
-            applied = stamp
-            try:
-                config = await asyncio.to_thread(load)
-            except ConfigError as error:
-                logger.warning("The edit was not applied, and the old config stays. %s", error)
-            else:
-                await apply(config)
-                logger.info("Applied the edit of %s", file)
-        previous = stamp
+        if await stays_still(POLL_SECONDS):
+            continue
+        seen = await asyncio.to_thread(stamp_of, file)
+        if not await stays_still(POLL_SECONDS):
+            continue
+        try:
+            edited = await asyncio.to_thread(load)
+            changes, removes = await asyncio.to_thread(_compare, config, edited)
+            if removes:
+                logger.info("The edit of %s removes something. It applies if it stands for %g s.", file, STILL_SECONDS)
+                if not await stays_still(STILL_SECONDS):
+                    continue
+            await apply(edited)
+        except ConfigError as error:
+            logger.warning("The edit was not applied, and the old config stays. %s", error)
+        else:
+            config = edited
+            logger.info("Applied the edit of %s: %s", file, abridged(changes, _NAMED_CHANGES) or "no change")
+
+
+def _compare(old: Config, new: Config) -> tuple[list[str], bool]:
+    """Each change in words, and whether any takes away a key, a value or an item of a list."""
+    before, after = dict(leaves(old.loaded.file_tree)), dict(leaves(new.loaded.file_tree))
+    changes, removes = [], False
+    for key in before | after:
+        was, now = before.get(key), after.get(key)
+        if now is None:
+            assert was
+            changes.append(f"{dotted(key)} is removed")
+            removes |= not any((*key[:-1], rival) in after for rival in was.rivals)
+        elif was is None or was.value != now.value:
+            changes.append(_change(key, now))
+            removes |= now.value is False and key[-1] == "enabled"
+            removes |= was is not None and _size(now.value) < _size(was.value)
+    return changes, removes
+
+
+def _change(key: Key, now: Entry) -> str:
+    """Text is left out, since it may be a secret."""
+    return f"{dotted(key)} is {now.value if isinstance(now.value, int | float | None) else 'changed'}"
+
+
+def _size(value: object) -> int:
+    return len(value) if isinstance(value, tuple | frozenset) else bool(value)

@@ -3,6 +3,7 @@
 Scalars stay text, and the schema says what each means. So `no`, `010` and `1:30` are never guessed at.
 """
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,9 @@ _HINTS = {
     "${": 'Inside {...} or [...], put quotes around "${VAR}"',
     "```": "Remove the Markdown fence",
 }
+_BOOLEANS = {"true": True, "false": False}
+_INTEGER = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,99})")
+_FLOAT = re.compile(r"[-+]?(?:[0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))(?:[eE][-+]?[0-9]+)?")
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
@@ -40,6 +44,19 @@ class LinedDict(dict[str, Any]):
 class LinedList(list[Any]):
     def __init__(self) -> None:
         self.lines: dict[Any, int] = {}
+
+
+def untyped(value: object) -> object:
+    """A value that the schema has no type for. Only unmistakable booleans and numbers stop being text."""
+    if type(value) is dict:
+        return {name: untyped(item) for name, item in value.items()}
+    if type(value) is list:
+        return [untyped(item) for item in value]
+    if not isinstance(value, Unquoted):
+        return value
+    if _INTEGER.fullmatch(value):
+        return int(value)
+    return float(value) if _FLOAT.fullmatch(value) else _BOOLEANS.get(value.lower(), str(value))
 
 
 def read_yaml(file: Path, name: str) -> Any:

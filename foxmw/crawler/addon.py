@@ -3,7 +3,6 @@
 from scrapy.settings import BaseSettings, default_settings
 from scrapy.utils.misc import load_object
 
-from foxmw.config.sources import keep_project_dict
 from foxmw.crawler.middleware import ChainMiddleware
 
 ORDER = 540
@@ -19,10 +18,6 @@ TWISTED_ONLY = (
 
 class Addon:
     """Adds `ChainMiddleware` and foxmw's faster download handler, wherever the project has made no choice."""
-
-    @classmethod
-    def update_pre_crawler_settings(cls, settings: BaseSettings) -> None:
-        keep_project_dict(settings)
 
     def update_settings(self, settings: BaseSettings) -> None:
         middlewares = settings["DOWNLOADER_MIDDLEWARES"]

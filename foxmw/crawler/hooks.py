@@ -14,8 +14,7 @@ from typing import Any
 
 from scrapy import Request
 from scrapy.crawler import Crawler
-from scrapy.downloadermiddlewares.redirect import MetaRefreshMiddleware, RedirectMiddleware
-from scrapy.downloadermiddlewares.retry import RetryMiddleware
+from scrapy.downloadermiddlewares.redirect import MetaRefreshMiddleware
 from scrapy.exceptions import CloseSpider, IgnoreRequest
 from scrapy.http import Response
 from scrapy.utils.defer import ensure_awaitable
@@ -26,7 +25,7 @@ from foxmw.crawler.seams import disconnect
 from foxmw.driver import Driver
 from foxmw.errors import Postponed, Skipped
 from foxmw.job import Cause, Fetcher, FollowUp, Job
-from foxmw.middleware import Redirect, Retry
+from foxmw.layer import Layer
 from foxmw.urls import canonical
 
 logger = logging.getLogger(__name__)
@@ -60,8 +59,7 @@ class Folding:
 
     def __init__(self, crawler: Crawler, driver: Driver, count_size: Callable[[Response, Request], None]) -> None:
         self._crawler, self.count_size = crawler, count_size
-        self._chain = driver.chain
-        self._redirect, self._retry = driver.chain.find(Redirect), driver.chain.find(Retry)
+        self._chain, self._context = driver.chain, driver.context
         self.offers_response_errors = crawler.settings.getbool("DOWNLOADER_MIDDLEWARE_RESPONSE_EXCEPTIONS")
         self._answering: set[Hook] = set()
 
@@ -91,12 +89,9 @@ class Folding:
     def _replace(self, stock: object, layer_name: str) -> Placeholder | None:
         disconnect(self._crawler, stock)
         for layer in self._chain:
-            if layer.name == layer_name and hasattr(layer, "take_over"):
+            if isinstance(layer, Layer) and layer.name == layer_name:
                 layer.take_over(stock)
-        if self._redirect and isinstance(stock, RedirectMiddleware):
-            return Placeholder(partial(_is_redirected, self._redirect))
-        if self._retry and isinstance(stock, RetryMiddleware):
-            return Placeholder(partial(_is_retried, self._retry, stock.retry_http_codes))
+                return Placeholder(partial(layer.hides, stock=stock)) if type(layer).hides is not Layer.hides else None
         return None
 
     def hook(self, middleware: object, name: str) -> Hook | None:
@@ -119,8 +114,8 @@ class Folding:
 
     def rerouted(self, hook: Hook, job: Job, request: Request, response: Response) -> None:
         """A `process_response` gave a request. If it is a meta refresh, it gets the header rules of a redirect."""
-        if self._redirect and isinstance(getattr(hook, "__self__", None), MetaRefreshMiddleware):
-            self._redirect.prepare(job, request, response)
+        if isinstance(getattr(hook, "__self__", None), MetaRefreshMiddleware):
+            self._context.prepare_hop(job, request, response)
 
 
 class Hooks(Middleware):
@@ -277,16 +272,3 @@ def _follow(job: Job, request: Request, error: type[Exception] | None) -> Reques
 
 def _name(hook: Hook) -> str:
     return str(getattr(hook, "func", hook).__qualname__)
-
-
-def _is_redirected(layer: Redirect, job: Job, outcome: Response | Exception) -> bool:
-    return (
-        isinstance(outcome, Response)
-        and layer.follows(job, outcome)
-        and layer.options_for(job.lane.host, job.lane.skip) is not None
-    )
-
-
-def _is_retried(layer: Retry, stock_statuses: set[int], job: Job, outcome: Response | Exception) -> bool:
-    """A status that only foxmw retries, such as 403, is left for the project's middlewares to see."""
-    return (not isinstance(outcome, Response) or outcome.status in stock_statuses) and layer.will_retry(job, outcome)

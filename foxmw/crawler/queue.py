@@ -16,9 +16,9 @@ from foxmw.crawler.runtime import Runtime
 from foxmw.crawler.seams import LaneQueues, chosen_slot
 from foxmw.errors import ConfigError
 from foxmw.events import Event
+from foxmw.layer import Layer
 from foxmw.limits import Host, Lane, Limits
 from foxmw.meta import NOT_BEFORE, lenient_options_of
-from foxmw.middleware.layer import Layer
 from foxmw.pacing.backend import EPSILON
 from foxmw.pacing.waiting import PROMPT, WaitQueues
 from foxmw.urls import origin_of

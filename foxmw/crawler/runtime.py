@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 from scrapy import Request, signals
 from scrapy.core.scheduler import Scheduler
@@ -19,12 +19,11 @@ from scrapy.utils.asyncio import is_asyncio_available
 from scrapy.utils.misc import load_object
 from scrapy.utils.request import RequestFingerprinter
 
-from foxmw.builder import build_chain, build_layer
+from foxmw.builder import build_chain, built_in_layers, differences, load_config
 from foxmw.chain import Chain, Middleware
 from foxmw.compat import close_as_failed
-from foxmw.config.components import STOCK, has_whole_chain, keeps_scrapy_slots, listed_layers
-from foxmw.config.describe import differences
-from foxmw.config.load import load_config
+from foxmw.config.components import has_whole_chain, listed_sections
+from foxmw.config.sources import script_settings
 from foxmw.crawler import speedups, stats
 from foxmw.crawler.callbacks import Callbacks, OutputFilter
 from foxmw.crawler.downloader import Downloader
@@ -37,16 +36,13 @@ from foxmw.crawler.storage import Storage
 from foxmw.driver import Driver
 from foxmw.errors import ConfigError, LimiterUnavailable, StateError
 from foxmw.events import Event, Events
-from foxmw.middleware import AutoThrottle, Concurrency, DeltaFetch, RateLimit, RobotsTxt
-from foxmw.middleware.layer import Layer
+from foxmw.layer import Layer
 from foxmw.monitor.reporter import Reporter
 from foxmw.urls import origin_of
 
 logger = logging.getLogger("foxmw")
 
 M = TypeVar("M", bound=Middleware)
-# The gate replaces Scrapy's slots, so their work is done even when only other layers are listed.
-SLOT_LAYERS: tuple[type[Layer[Any]], ...] = (Concurrency, RateLimit, AutoThrottle)
 
 
 class Runtime:
@@ -64,9 +60,11 @@ class Runtime:
         if not is_asyncio_available():
             raise ConfigError("foxmw needs Scrapy's default asyncio reactor, or none: remove TWISTED_REACTOR.")
         self.crawler, settings = crawler, crawler.settings
-        self._singles, self._has_chain = listed_layers(settings), has_whole_chain(settings)
+        self._singles, self._has_chain = {each.name for each in listed_sections(settings)}, has_whole_chain(settings)
         name = (crawler.spider or crawler.spidercls).name
-        load = partial(load_config, settings=settings, spider=name, spidercls=crawler.spidercls, enable=self._singles)
+        load = partial(
+            load_config, settings=settings, spider=name, spidercls=crawler.spidercls, script=script_settings(crawler)
+        )
         self._config = load()
         self._reload = partial(load, self._config.file)
         self._left_to_scrapy = set(self._config.use_scrapy) - self._singles
@@ -94,8 +92,7 @@ class Runtime:
         """For speed-ups: each gets a callback's output once it is counted, before the spider middlewares."""
         self.at_close = ExitStack()
         """Undoes whatever the crawl changed beyond its own objects."""
-        self._keeps_slots = keeps_scrapy_slots(self._config.use_scrapy)
-        if not self._keeps_slots and (stock_throttle := crawler.get_extension(throttle.AutoThrottle)):
+        if not self._config.loaded.keeps_slots and (stock_throttle := crawler.get_extension(throttle.AutoThrottle)):
             # The delays that it writes to the slots would count as limits, beside those of the layer.
             disconnect(crawler, stock_throttle)
         self._reporter = Reporter(context, lambda: self._engine.queued() if self._engine else 0)
@@ -125,17 +122,25 @@ class Runtime:
     def _replaces(self, section: str) -> bool:
         return section not in self._left_to_scrapy and (self._has_chain or section in self._singles)
 
+    def _replaced(self) -> dict[type, str]:
+        """The stock components that are left out, each with the name of the layer that does its work."""
+        stock = {each.name: each.options.replaces for each in self._config.loaded.sections}
+        return {
+            load_object(each.path): name for name, each in stock.items() if each and each.path and self._replaces(name)
+        }
+
     def join_chain(self, member: object) -> None:
         self._add(member, build_chain(self._config, without=self._left_to_scrapy | self._singles))
 
     def join(self, cls: type[M]) -> M:
         """Adds a middleware that is listed singly."""
-        middleware = cast(M, build_layer(cls, self._config)) if issubclass(cls, Layer) else cls()
+        middleware = cast(M, cls.from_config(self._config)) if issubclass(cls, Layer) else cls()
         if self._has_chain or self._members:
             self._add(middleware, Chain(middleware))
         else:
-            implied = (build_layer(each, self._config) for each in SLOT_LAYERS if each.section not in self._singles)
-            self._add(middleware, Chain(*(layer for layer in implied if layer.enabled), middleware))
+            # The gate replaces Scrapy's slots, so their work is done even when only other layers are listed.
+            pacers = [each for each in built_in_layers(self._config) if each.options.replaces_slots and each.enabled]
+            self._add(middleware, Chain(*(each for each in pacers if each.name not in self._singles), middleware))
         return middleware
 
     def _add(self, member: object, chain: Chain) -> None:
@@ -148,17 +153,18 @@ class Runtime:
             return self._engine
         crawler, driver = self.crawler, self.driver
         driver.context.spider = crawler.spider
-        replaced = {load_object(path): section for section, (_, path) in STOCK.items() if self._replaces(section)}
+        replaced = self._replaced()
         self.screens = Screens(crawler, driver, limits_depth=DepthMiddleware in replaced)
         if self._config.speedups:
             speedups.apply_all(self)
         self._engine = engine = Engine(crawler)
-        self.downloader = Downloader(crawler, driver, self._members, replaced, keeps_slots=self._keeps_slots)
+        self.downloader = Downloader(
+            crawler, driver, self._members, replaced, keeps_slots=self._config.loaded.keeps_slots
+        )
         engine.before_closing(Callbacks(crawler, driver.chain, self.output_filters).note_closing)
         engine.before_closing(driver.gate.drain)
         Storage(crawler, self._close)
-        if robots := driver.chain.find(RobotsTxt):
-            RobotsSignals(crawler, robots)
+        self._robots_signals = RobotsSignals(crawler, driver.context)
         self.at_close.enter_context(redacted_logs())
         driver.watch(self._reload)
         self._introduce()
@@ -167,7 +173,7 @@ class Runtime:
     def _introduce(self) -> None:
         running = [each.name for each in self.driver.chain if not isinstance(each, Layer) or each.enabled]
         lines = [f"Chain: {' > '.join(running)}"]
-        if replaced := [path.rpartition(".")[2] for section, (_, path) in STOCK.items() if self._replaces(section)]:
+        if replaced := [cls.__name__ for cls in self._replaced()]:
             lines.append(f"In place of Scrapy's {', '.join(replaced)}")
         if self._has_chain:
             lines += differences(self._config, self.crawler.settings)
@@ -193,7 +199,7 @@ class Runtime:
         await close_pipelines()
 
     async def _close(self, reason: str, safe: bool) -> None:
-        if not safe and self.driver.chain.find(DeltaFetch):
+        if not safe and any(type(each).commit is not Middleware.commit for each in self.driver.chain):
             logger.warning("A pipeline or a feed failed, so this run's pages do not count as scraped.")
         try:
             await self.driver.close(commit=safe)

@@ -2,14 +2,12 @@
 
 import logging
 from collections.abc import Callable
-from math import inf
 
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 from scrapy.spidermiddlewares.depth import DepthMiddleware
 
-from foxmw.chain import Middleware
 from foxmw.compat import before_queue
 from foxmw.crawler.callbacks import fail_visit, note_source
 from foxmw.crawler.downloader import adopt_delay
@@ -18,7 +16,6 @@ from foxmw.driver import Driver
 from foxmw.errors import DepthExceeded, Duplicate, Skipped
 from foxmw.events import Event
 from foxmw.meta import lenient_options_of
-from foxmw.middleware import Dedup, DepthLimit
 from foxmw.urls import origin_of, redact
 
 logger = logging.getLogger(__name__)
@@ -26,12 +23,8 @@ logger = logging.getLogger(__name__)
 
 class Screens:
     def __init__(self, crawler: Crawler, driver: Driver, *, limits_depth: bool) -> None:
-        self._events, chain = driver.events, driver.chain
-        self.layers = [each for each in chain if type(each).screen is not Middleware.screen]
-        self._dedup, self._depth_limit = chain.find(Dedup), chain.find(DepthLimit)
+        self._events, self._context, self._screen = driver.events, driver.context, driver.screen
         self._depth = crawler.get_spider_middleware(DepthMiddleware)
-        if self._dedup and self._depth_limit:
-            self._dedup.deepest = self._depth_limit.deepest
         if self._depth and limits_depth:
             # Scrapy goes on counting depth, and only its limit is replaced.
             self._depth.maxdepth = 0
@@ -43,10 +36,9 @@ class Screens:
         try:
             note_source(request)
             adopt_delay(request)
-            for layer in self.layers:
-                if skip := layer.screen(request):
-                    self.count(skip, request)
-                    return
+            if skip := self._screen(request):
+                self.count(skip, request)
+                return
             before_queue(request)
             crawl(request)
         except Exception:
@@ -54,7 +46,7 @@ class Screens:
             raise
 
     def is_duplicate(self, request: Request) -> bool:
-        return self._dedup is not None and not self._dedup.admit(request)
+        return self._context.seen is not None and not self._context.seen.admit(request)
 
     def count(self, skip: type[Skipped], request: Request, count: int = 1) -> None:
         if self._logs_duplicates and skip is Duplicate:
@@ -66,7 +58,7 @@ class Screens:
         """Why a link at this depth is sure to be skipped, if it is. It records nothing."""
         if self._is_too_deep(request, depth):
             return DepthExceeded
-        return Duplicate if self._dedup and self._dedup.was_seen(request) else None
+        return Duplicate if self._context.seen and self._context.seen.was_seen(request) else None
 
     def _limit_depth(
         self, count_depth: Callable[..., Request | None], request: Request, response: Response | None
@@ -77,5 +69,6 @@ class Screens:
         return count_depth(request, response)
 
     def _is_too_deep(self, request: Request, depth: int) -> bool:
-        deepest = self._depth_limit.deepest(request) if self._depth_limit and self._depth else inf
-        return depth > deepest and not request.meta.get("depth_reset")
+        return (
+            self._depth is not None and depth > self._context.max_depth(request) and not request.meta.get("depth_reset")
+        )

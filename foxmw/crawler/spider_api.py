@@ -8,7 +8,6 @@ from foxmw.config.values import parse_duration
 from foxmw.crawler.callbacks import PARENT
 from foxmw.crawler.runtime import Runtime
 from foxmw.errors import ConfigError
-from foxmw.middleware import Retry
 from foxmw.urls import origin_of
 
 
@@ -21,14 +20,9 @@ def retry(response: Response, reason: str, after: float | str | None = None) -> 
     if parent is None or response.request is None:
         raise ConfigError("foxmw.retry works only in a callback, in a crawl that has foxmw switched on.")
     driver = Runtime.of(parent.crawler).driver
-    if (layer := driver.chain.find(Retry)) is None:
-        layer = Retry()
-        layer.configure(driver.context.config)
-        layer.open(driver.context)
     parent.fail()
     job = driver.job(response.request)
-    options = layer.domains.get(job.lane.host, layer.options)
-    layer.schedule(job, options, reason, after=parse_duration(after or 0))
+    driver.context.retry_policy(job.lane.host).retry(job, reason, after=parse_duration(after or 0))
     if job.follow_up is None:
         return None
     request = driver.follow(job, job.follow_up)

@@ -1,17 +1,25 @@
 """Spaces a host's requests by how fast it answers."""
 
 import logging
+from collections.abc import Iterator
 from dataclasses import dataclass
 from math import inf
 from typing import Any
 
+from pydantic import Field
 from scrapy.http import Response
+from scrapy.settings import BaseSettings
 
-from foxmw.config.schema import DEFAULTS, AutoThrottleOptions
+from foxmw.config.entries import Tree
+from foxmw.config.options import OptInOptions, Stock
+from foxmw.config.problems import problem
+from foxmw.config.scrapy_settings import setting
+from foxmw.config.section import Derived
+from foxmw.config.values import Duration, Positive
 from foxmw.context import Context
 from foxmw.job import Cause, Fetcher, Job
+from foxmw.layer import Layer
 from foxmw.limits import Limits
-from foxmw.middleware.layer import Layer
 from foxmw.pacing.pushback import PUSHBACK_STATUSES
 
 logger = logging.getLogger(__name__)
@@ -21,6 +29,44 @@ TIMER_STEP = 0.001
 # The weight of the latest response in the average latency.
 LATEST_WEIGHT = 0.3
 SLOTS_PER_HOST = 1000
+
+
+class AutoThrottleOptions(OptInOptions):
+    target_concurrency: Positive = Field(2.0, description="Sends are spaced by the latency divided by this.")
+    initial_delay: Duration = Field(1.0, description="The delay before any latency is known.")
+    min_delay: Duration = Field(0.5, description="The shortest delay.")
+    max_delay: Duration = Field(30.0, description="The longest delay, and the one after a 429 or 503.")
+    from_scrapy: Derived[bool] = False
+    """Switched on by AUTOTHROTTLE_ENABLED, so it counts by download slot and does not jump to `max_delay`."""
+
+    settings = {
+        "AUTOTHROTTLE_ENABLED": "enabled",
+        "AUTOTHROTTLE_TARGET_CONCURRENCY": "target_concurrency",
+        "AUTOTHROTTLE_START_DELAY": "initial_delay",
+        "AUTOTHROTTLE_MAX_DELAY": "max_delay",
+    }
+    replaces = Stock("scrapy.extensions.throttle.AutoThrottle", "EXTENSIONS", needed_by=("scrapy_zyte_api",))
+    replaces_slots = True
+
+    @classmethod
+    def carried(cls, settings: BaseSettings) -> Iterator[tuple[str, str, Any]]:
+        if cls.is_on_in_scrapy(settings):
+            yield from (cls.carry(settings, name) for name in cls.settings)
+            yield "DOWNLOAD_DELAY", "min_delay", setting(settings, "DOWNLOAD_DELAY", float).value
+        else:
+            yield from super().carried(settings)
+
+    @classmethod
+    def implied(cls, given: Tree | None, settings: BaseSettings | None) -> Tree:
+        given = given or {}
+        low, high, switch = given.get("min_delay"), given.get("max_delay"), given.get("enabled")
+        # Scrapy lets its least delay win over its longest.
+        if low and high and low.value > high.value and not (low.from_scrapy or high.from_scrapy):
+            raise problem(low.where, ("autothrottle", "min_delay"), f"expected at most max_delay ({high.where})")
+        return {"from_scrapy": switch} if switch and switch.from_scrapy else super().implied(given, settings)
+
+    def limits(self, host: str) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("target_concurrency", "initial_delay", "min_delay", "max_delay")}
 
 
 @dataclass(slots=True)
@@ -54,22 +100,7 @@ class AutoThrottle(Layer[AutoThrottleOptions]):
     """
 
     section = "autothrottle"
-
-    def __init__(
-        self,
-        target_concurrency: float = DEFAULTS.autothrottle.target_concurrency,
-        initial_delay: float | str = DEFAULTS.autothrottle.initial_delay,
-        min_delay: float | str = DEFAULTS.autothrottle.min_delay,
-        max_delay: float | str = DEFAULTS.autothrottle.max_delay,
-        **options: Any,
-    ) -> None:
-        super().__init__(
-            target_concurrency=target_concurrency,
-            initial_delay=initial_delay,
-            min_delay=min_delay,
-            max_delay=max_delay,
-            **options,
-        )
+    switchable = True
 
     def open(self, context: Context) -> None:
         super().open(context)

@@ -2,18 +2,20 @@
 
 import logging
 from collections import deque
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
+from pydantic import Field
 from scrapy.exceptions import IgnoreRequest, StopDownload
 from scrapy.http import Response
+from scrapy.settings import BaseSettings
 
-from foxmw.config.schema import DEFAULTS, CircuitBreakerOptions
+from foxmw.config.options import OptInOptions
+from foxmw.config.values import Duration, Share, written_duration
 from foxmw.errors import CircuitOpen, WaitBudgetExceeded, classify
 from foxmw.job import Fetcher, Job
+from foxmw.layer import Layer
 from foxmw.limits import Limits
-from foxmw.middleware.layer import Layer
 from foxmw.pacing.backend import EPSILON
 
 logger = logging.getLogger(__name__)
@@ -22,6 +24,16 @@ WINDOW = 20
 FEWEST_ATTEMPTS = 5
 # Taken from a failed probe's priority. The fault may be its URL's, so another request must probe next.
 DEMOTION = 1000
+
+
+class CircuitBreakerOptions(OptInOptions):
+    failure_threshold: Share = Field(0.5, description="Opens when more than this share of the last 20 attempts failed.")
+    base_timeout: Duration = Field(30.0, description="The wait before the first probe. It doubles.")
+    max_timeout: Duration = Field(600.0, description="The longest wait between probes.")
+    give_up_after: Duration = Field(3600.0, description="After this long, requests fail with CircuitOpen.")
+
+    def differences(self, settings: BaseSettings) -> Iterator[str]:
+        yield f"a failing host's requests wait, for up to {written_duration(self.give_up_after)}"
 
 
 @dataclass(slots=True)
@@ -51,14 +63,8 @@ class CircuitBreaker(Layer[CircuitBreakerOptions]):
     """When too many attempts end in a network error or a 5xx, the host's requests wait and one probes."""
 
     section = "circuit_breaker"
-
-    def __init__(
-        self,
-        failure_threshold: float = DEFAULTS.circuit_breaker.failure_threshold,
-        base_timeout: float | str = DEFAULTS.circuit_breaker.base_timeout,
-        **options: Any,
-    ) -> None:
-        super().__init__(failure_threshold=failure_threshold, base_timeout=base_timeout, **options)
+    pages_only = True
+    switchable = True
 
     def wrap(self, fetch: Fetcher) -> Fetcher:
         run = super().wrap(fetch)

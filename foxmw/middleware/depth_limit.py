@@ -1,17 +1,32 @@
 """How far a crawl may go from its start."""
 
-from collections.abc import Awaitable
+from collections.abc import Iterator
 from math import inf
-from typing import Any
 
+from pydantic import Field
 from scrapy import Request
-from scrapy.http import Response
+from scrapy.settings import BaseSettings
 
-from foxmw.config.schema import DEFAULTS, DepthLimitOptions
+from foxmw.config.options import LayerOptions, Stock
+from foxmw.config.values import Count
+from foxmw.context import Context
 from foxmw.errors import DepthExceeded, Skipped
-from foxmw.job import Fetcher, Job
-from foxmw.middleware.layer import Layer
-from foxmw.urls import redact
+from foxmw.layer import Layer
+
+
+class DepthLimitOptions(LayerOptions):
+    max: Count = Field(0, description="The most links from a start request; 0 is no limit.")
+
+    settings = {"DEPTH_LIMIT": "max"}
+    replaces = Stock("scrapy.spidermiddlewares.depth.DepthMiddleware", "SPIDER_MIDDLEWARES")
+
+    @property
+    def runs(self) -> bool:
+        return self.enabled and self.max > 0
+
+    def differences(self, settings: BaseSettings) -> Iterator[str]:
+        if self.max != (stock := settings.getint("DEPTH_LIMIT")):
+            yield f"{self.max} (Scrapy: {stock or 'none'})"
 
 
 class DepthLimit(Layer[DepthLimitOptions]):
@@ -19,23 +34,13 @@ class DepthLimit(Layer[DepthLimitOptions]):
 
     section = "depth_limit"
 
-    def __init__(self, max: int = DEFAULTS.depth_limit.max, **options: Any) -> None:
-        super().__init__(max=max, **options)
-
-    @property
-    def enabled(self) -> bool:
-        return any(options.enabled and options.max for options in self.all_options)
-
-    def deepest(self, request: Request) -> float:
-        """The greatest depth at which the request would still be sent."""
-        options = self.options_of(request)
-        return options.max or inf if options else inf
+    def open(self, context: Context) -> None:
+        super().open(context)
+        context.max_depth = self._max_depth
 
     def screen(self, request: Request) -> type[Skipped] | None:
-        return DepthExceeded if request.meta.get("depth", 0) > self.deepest(request) else None
+        return DepthExceeded if request.meta.get("depth", 0) > self._max_depth(request) else None
 
-    def handle(self, job: Job, fetch: Fetcher, options: DepthLimitOptions) -> Awaitable[Response]:
-        # A crawl has run the check before the request was queued.
-        if not self.context.in_crawl and self.screen(job.request):
-            raise DepthExceeded(f"{redact(job.request.url)} is deeper than depth_limit.max ({options.max})")
-        return fetch(job)
+    def _max_depth(self, request: Request) -> float:
+        options = self.options_of(request)
+        return options.max or inf if options else inf

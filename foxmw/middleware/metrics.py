@@ -4,15 +4,17 @@ import asyncio
 from collections.abc import Awaitable
 from contextvars import ContextVar
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated
 
+from pydantic import Field
 from scrapy.http import Response
 
-from foxmw.config.schema import DEFAULT_CONFIG, Config, MetricsOptions
+from foxmw.config.options import OptInOptions
+from foxmw.config.values import Line, Port
 from foxmw.context import Context
 from foxmw.events import Event, Listener
 from foxmw.job import Fetcher, Job
-from foxmw.middleware.layer import Layer
+from foxmw.layer import Layer
 
 if TYPE_CHECKING:
     from foxmw.monitor.endpoint import Endpoint
@@ -21,18 +23,21 @@ if TYPE_CHECKING:
 _UNCOUNTED: ContextVar[Job | None] = ContextVar("foxmw_uncounted", default=None)
 
 
+class MetricsOptions(OptInOptions):
+    port: Port = Field(9090, description="The Prometheus endpoint's port; 0 is any free one.")
+    host: Line = Field("127.0.0.1", description="The address that it listens on.")
+    namespace: Annotated[str, Field(pattern="^[A-Za-z_][A-Za-z0-9_]*$")] = Field(
+        "foxmw", description="The prefix of every series."
+    )
+
+
 class Metrics(Layer[MetricsOptions]):
     """Serves the series on `port` (0: any free one) from `open` to `close`. The events feed them."""
 
     section = "metrics"
+    parent = "monitor"
 
-    def __init__(self, port: int = DEFAULT_CONFIG.monitor.metrics.port, **options: Any) -> None:
-        super().__init__(port=port, **options)
-        self._endpoint: Endpoint | None = None
-
-    @classmethod
-    def options_in(cls, config: Config) -> MetricsOptions:
-        return config.monitor.metrics
+    _endpoint: "Endpoint | None" = None
 
     @property
     def url(self) -> str | None:

@@ -1,45 +1,111 @@
-"""A token bucket, a minimum delay and a rolling quota."""
+"""A token bucket, a minimum delay and a quota."""
 
+from collections.abc import Iterator
 from typing import Any
 
-from foxmw.config.schema import DEFAULTS, Config, RateLimitOptions, Slot
+from scrapy.settings import BaseSettings
+
+from foxmw.config.entries import Entry, Tree, leaves
+from foxmw.config.options import OptInOptions
+from foxmw.config.schema import Pacing
+from foxmw.config.scrapy_settings import delay_jitter, download_slots
+from foxmw.config.section import Derived
+from foxmw.config.values import written_duration
+from foxmw.layer import Layer
 from foxmw.limits import Limits
-from foxmw.middleware.layer import Layer
+
+_LIMITS = {*Pacing.rivals, "min_delay", "quota"}
+
+
+class RateLimitOptions(Pacing, OptInOptions):
+    scrapy_jitter: Derived[float | None] = None
+    """Set when `min_delay` is DOWNLOAD_DELAY, which counts by download slot and has a two-sided jitter."""
+    by_domain: Derived[bool] = False
+    """`min_delay` is from `domains`, which wins over a host's entry in DOWNLOAD_SLOTS."""
+    slots: Derived[dict[str, tuple[float, float]]] = {}
+    """The delay and the jitter of each entry in DOWNLOAD_SLOTS that has its own."""
+
+    settings = {"DOWNLOAD_DELAY": "min_delay"}
+    replaces_slots = True
+
+    @classmethod
+    def carried(cls, settings: BaseSettings) -> Iterator[tuple[str, str, Any]]:
+        yield from super().carried(settings)
+        if cls.is_on_in_scrapy(settings):
+            yield "DOWNLOAD_DELAY", "enabled", True
+        if any(slot.delay for slot in download_slots(settings).values()):
+            yield "DOWNLOAD_SLOTS", "enabled", True
+
+    @classmethod
+    def implied(cls, given: Tree | None, settings: BaseSettings | None) -> Tree:
+        implied, given = super().implied(given, settings), given or {}
+        switch, delay = given.get("enabled"), given.get("min_delay")
+        limited = any(entry.value for key, entry in leaves(given) if key[0] in _LIMITS)
+        if switch and switch.value and not switch.from_scrapy and not limited:
+            implied["requests_per_sec"] = Entry(1.0, switch.where)
+        if settings is None:
+            return implied
+        # Asking for foxmw's jitter or spacing makes the delay foxmw's.
+        reshaped = any(
+            given[name].value != cls.model_fields[name].default for name in given.keys() & {"jitter", "spacing"}
+        )
+        scrapy_delay = delay.value if delay and delay.from_scrapy and not reshaped else 0.0
+        if scrapy_delay:
+            implied["scrapy_jitter"] = Entry(delay_jitter(settings), "DOWNLOAD_DELAY_JITTER")
+        if delay:
+            implied["by_domain"] = delay._replace(value=delay.by_domain)
+        slots = {
+            name: (scrapy_delay if slot.delay is None else slot.delay, slot.jitter)
+            for name, slot in download_slots(settings).items()
+            if slot.delay is not None or scrapy_delay
+        }
+        return implied | {"slots": Entry(slots, "DOWNLOAD_SLOTS")}
+
+    def differences(self, settings: BaseSettings) -> Iterator[str]:
+        parts = []
+        if self.rate:
+            unit = "second" if self.requests_per_sec else "minute"
+            burst = f" (burst {self.burst_size})" if self.burst_size > 1 else ""
+            parts.append(f"{self.requests_per_sec or self.requests_per_minute:g} a {unit}{burst}")
+        if self.min_delay and self.scrapy_jitter is None:
+            parts.append(f"{written_duration(self.min_delay)} apart")
+        if self.quota:
+            parts.append(f"{self.quota.requests} in any {written_duration(self.quota.window)}")
+        if parts:
+            yield f"{', '.join(parts)}, for each host"
+        if 0 < (delay := settings.getfloat("DOWNLOAD_DELAY")) != self.min_delay:
+            yield f"DOWNLOAD_DELAY ({written_duration(delay)}) is overridden"
+
+    def limits(self, host: str) -> dict[str, Any]:
+        names = [
+            name
+            for name in Pacing.model_fields
+            if name in self.model_fields_set or (name == "burst_size" and self.rate)
+        ]
+        limits = {name: getattr(self, name) for name in names}
+        if slot := self.slot_delay(host, None):
+            return limits | {"slots": slot[0]}
+        return limits | {"scrapy_jitter": self.scrapy_jitter} if self.scrapy_jitter else limits
+
+    def slot_delay(self, host: str, slot: str | None) -> tuple[float, float] | None:
+        """The delay and jitter of the request's entry in DOWNLOAD_SLOTS, if it has one."""
+        return self.slots.get(slot or host) if slot or not self.by_domain else None
 
 
 class RateLimit(Layer[RateLimitOptions]):
     """Paces each host, by any mix of the three. With no limit given, it allows one request a second."""
 
     section = "ratelimit"
-
-    def __init__(
-        self,
-        requests_per_sec: float | None = None,
-        burst_size: int = DEFAULTS.ratelimit.burst_size,
-        **options: Any,
-    ) -> None:
-        if requests_per_sec is None and not options.keys() & {"requests_per_minute", "min_delay", "quota"}:
-            requests_per_sec = 1
-        super().__init__(requests_per_sec=requests_per_sec, burst_size=burst_size, **options)
-        self._slots: dict[str, Slot] = {}
-
-    def configure(self, config: Config) -> None:
-        super().configure(config)
-        self._slots = {name: slot for name, slot in config.slots.items() if slot.delay is not None}
+    switchable = True
 
     def limit(self, limits: Limits, options: RateLimitOptions) -> None:
         lane = limits.lane
-        slot = self._slots.get(lane.slot or lane.host)
-        if slot is not None:
-            _add_scrapy_delay(limits, slot.delay or 0.0, slot.jitter)
-        elif options.scrapy_jitter is not None:
-            _add_scrapy_delay(limits, options.min_delay, options.scrapy_jitter)
+        slot = options.slot_delay(lane.host, lane.slot) if options.slots else None
+        if slot or options.scrapy_jitter is not None:
+            delay, jitter = slot or (options.min_delay, options.scrapy_jitter or 0.0)
+            limits.on_slot().space(delay * (1 - jitter), delay * (1 + jitter))
         # A host's entry in DOWNLOAD_SLOTS refines its delay, but a slot of another name never lifts it.
         own_delay = options.scrapy_jitter is None and (slot is None or lane.slot is not None)
         limits.on_domain().pace(options, with_delay=own_delay)
         if limits.max_wait is None:
             limits.max_wait = options.max_wait
-
-
-def _add_scrapy_delay(limits: Limits, delay: float, jitter: float) -> None:
-    limits.on_slot().space(delay * (1 - jitter), delay * (1 + jitter))

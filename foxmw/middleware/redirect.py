@@ -2,20 +2,24 @@
 
 import logging
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field
 from scrapy import Request
 from scrapy.http import HtmlResponse, Response
+from scrapy.settings import BaseSettings
 
 from foxmw.compat import SETTING_DEFAULTS, BodyFileResponse
-from foxmw.config.schema import DEFAULTS, RedirectOptions
+from foxmw.config.options import LayerOptions, Stock
+from foxmw.config.values import Count, ListOf, Token
 from foxmw.context import Context
 from foxmw.errors import ConfigError, TooManyRedirects
 from foxmw.job import Cause, Fetcher, FollowUp, Job
+from foxmw.layer import Layer
 from foxmw.middleware.hops import STANDARD_STATUSES, Hops, invalid_redirect, leads_to_web, location_of, resolve
-from foxmw.middleware.layer import Layer
 from foxmw.urls import canonical, redact
 
 logger = logging.getLogger(__name__)
@@ -25,17 +29,28 @@ _REFRESH = re.compile(rb"""\s*(\d{1,9})(?:\.\d*)?[;,\s]+(?:url\s*=\s*)?(?:'([^']
 LONGEST_REFRESH = 5
 
 
+class RedirectOptions(LayerOptions):
+    max_hops: Count = Field(10, description="The most redirects in a row.")
+    keep_headers: ListOf[Token] = Field((), description="Custom headers that may follow to another site.")
+
+    settings = {"REDIRECT_ENABLED": "enabled", "REDIRECT_MAX_TIMES": "max_hops"}
+    replaces = Stock("scrapy.downloadermiddlewares.redirect.RedirectMiddleware", order_matters=True)
+
+    def differences(self, settings: BaseSettings) -> Iterator[str]:
+        if self.max_hops != (stock := settings.getint("REDIRECT_MAX_TIMES")):
+            yield f"at most {self.max_hops} hops (Scrapy: {stock})"
+        yield "custom headers do not follow to another site, unless they are in keep_headers"
+
+
 class Redirect(Layer[RedirectOptions]):
     """Makes each hop a follow-up, so that it meets every check and limit of its own host."""
 
     section = "redirect"
-
-    def __init__(self, max_hops: int = DEFAULTS.redirect.max_hops, **options: Any) -> None:
-        super().__init__(max_hops=max_hops, **options)
+    pages_only = True
 
     def open(self, context: Context) -> None:
         super().open(context)
-        self._hops = Hops(context.settings)
+        self._hops, context.prepare_hop = Hops(context.settings), self._prepare
         try:
             codes = context.settings.getlist("REDIRECT_HTTP_CODES", SETTING_DEFAULTS["REDIRECT_HTTP_CODES"])
             self._statuses = frozenset(map(int, codes))
@@ -56,14 +71,16 @@ class Redirect(Layer[RedirectOptions]):
             self._follow(job, response, location, options)
         return response
 
-    def follows(self, job: Job, response: Response) -> bool:
-        """Whether `handle` is going to follow the response's Location."""
-        return self._is_redirect(job, response) and leads_to_web(location_of(response))
+    def hides(self, job: Job, outcome: Response | Exception, stock: Any) -> bool:
+        return (
+            isinstance(outcome, Response)
+            and self._is_redirect(job, outcome)
+            and leads_to_web(location_of(outcome))
+            and self.options_for(job.lane.host, job.lane.skip) is not None
+        )
 
-    def prepare(self, job: Job, hop: Request, response: Response) -> None:
-        """Applies the header rules to a hop that another middleware made, such as a meta refresh."""
-        options = self.options_for(job.lane.host) or self.options
-        self._hops.prepare(job.request, hop, response, options.keep_headers)
+    def _prepare(self, job: Job, hop: Request, response: Response) -> None:
+        self._hops.prepare(job.request, hop, response, self.options_at(job.lane.host).keep_headers)
 
     def _is_redirect(self, job: Job, response: Response) -> bool:
         meta, status = job.request.meta, response.status
@@ -123,12 +140,8 @@ class Redirect(Layer[RedirectOptions]):
 
     def _returns_to(self, urls: list[str], hop: Request) -> bool:
         """Whether the duplicate filter would drop the hop as a repeat of one of `urls`, which led to it."""
-        if fingerprint := self.context.fingerprint:
-            return fingerprint(hop) in (fingerprint(hop.replace(url=url)) for url in urls)
-        config = self.context.config
-        sections = (config.middleware, *config.domains.values())
-        ignored = {name for section in sections for name in section.dedup.ignore_params}
-        return canonical(hop.url, ignored) in (canonical(url, ignored) for url in urls)
+        page_key = self.context.page_key
+        return page_key(hop) in (page_key(hop.replace(url=url)) for url in urls)
 
 
 def _hops_left(request: Request, options: RedirectOptions) -> int:

@@ -1,21 +1,23 @@
 """A Referer for requests that no page led to."""
 
 import re
-from collections.abc import Awaitable, Hashable
+from collections.abc import Awaitable, Hashable, Iterator
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 from urllib.parse import quote
 
+from pydantic import Field
 from scrapy import Request
 from scrapy.http import Response
+from scrapy.settings import BaseSettings
 from scrapy.spidermiddlewares.referer import DefaultReferrerPolicy
 
-from foxmw.config.schema import DEFAULTS, RefererOptions
+from foxmw.config.options import LayerOptions, Stock
 from foxmw.context import Context
 from foxmw.headers import Added, added
 from foxmw.job import Cause, Fetcher, Job
+from foxmw.layer import Layer
 from foxmw.meta import IS_ROBOTS, REDIRECT_POLICY, source_of
-from foxmw.middleware.layer import Layer
 from foxmw.middleware.referrers import Policies, referer_under, referer_within_origin
 from foxmw.urls import WEB_SCHEMES, origin_of, redact
 
@@ -35,6 +37,20 @@ LastPages = dict[tuple[str, Hashable], LastPage]
 """By origin and cookie jar, the most recent last."""
 
 
+class RefererOptions(LayerOptions):
+    first: Literal["auto", "search", "none"] = Field(
+        "auto", description="A host's first Referer. `auto` is `search` for a browser's User-Agent, and else as Scrapy."
+    )
+
+    settings = {"REFERER_ENABLED": "enabled"}
+    replaces = Stock(needed_by=("scrapy_zyte_api",))
+
+    def differences(self, settings: BaseSettings) -> Iterator[str]:
+        if self.first != "none":
+            only = ", if its User-Agent is a browser's" if self.first == "auto" else ""
+            yield f"a host's first request names a search page{only}"
+
+
 class Referer(Layer[RefererOptions]):
     """A host's first request comes from a search, and later ones from the last page on their origin.
 
@@ -42,9 +58,6 @@ class Referer(Layer[RefererOptions]):
     """
 
     section = "referer"
-
-    def __init__(self, first: str = DEFAULTS.referer.first, **options: Any) -> None:
-        super().__init__(first=first, **options)
 
     def open(self, context: Context) -> None:
         super().open(context)

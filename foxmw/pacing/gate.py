@@ -4,15 +4,13 @@ import asyncio
 from collections.abc import Iterable
 from functools import partial
 from math import inf
-from random import Random
 
 from scrapy import Request
 from scrapy.http import Response
 
-from foxmw.clock import Clock
-from foxmw.config.schema import Config
+from foxmw.context import Context
 from foxmw.errors import ConfigError, GenerationRetired, Interrupted, WaitBudgetExceeded, classify
-from foxmw.events import Event, Events
+from foxmw.events import Event
 from foxmw.job import Fetcher, Job
 from foxmw.limits import Host, Lane, Limits, Terms
 from foxmw.meta import IS_ROBOTS, NOT_BEFORE
@@ -23,7 +21,6 @@ from foxmw.pacing.pushback import PUSHBACK_STATUSES, retry_after
 from foxmw.pacing.waiting import Reservations, Waiters
 from foxmw.tasks import Tasks
 from foxmw.transport.errors import StaleConnection
-from foxmw.urls import DomainMap
 
 # Waits on these terms end by themselves at the host's usual pace, so an orderly close sits them out.
 ROUTINE_TERMS = frozenset({"concurrency", "rate", "delay", "learned", "autothrottle"})
@@ -34,8 +31,9 @@ MOST_RESENDS = 16
 
 
 class Gate:
-    def __init__(self, limiter: Limiter, config: Config, clock: Clock, random: Random, events: Events) -> None:
-        self.limiter, self._clock, self._random, self._events = limiter, clock, random, events
+    def __init__(self, limiter: Limiter, context: Context) -> None:
+        self.limiter, self._context, clock = limiter, context, context.clock
+        self._clock, self._random, self._events = clock, context.random, context.events
         self.reservations, self.long_waits = Reservations(limiter, clock), LongWaits(clock)
         self.terms: list[Terms] = []
         """Applied to every request, before its own."""
@@ -44,24 +42,19 @@ class Gate:
         self._holding = Tasks()
         self._started, self._closing_since, self._interrupted = clock.wall(), inf, False
         self._generation = 0
-        self._configure(config)
 
-    def _configure(self, config: Config) -> None:
-        self._config, self._domains = config, DomainMap(config.domains)
-
-    async def reconfigure(self, config: Config) -> None:
+    async def reconfigure(self) -> None:
         """Applies edited limits, also to requests that already wait. Counters are not reset."""
-        self._configure(config)
         self._generation += 1
         self._waiters.wake_all()
         await self.limiter.retire(self._generation - 1)
 
     def limits(self, lane: Lane, host: Host, terms: Iterable[Terms]) -> Limits:
         """The terms on a request, as they stand now."""
-        domain = self._domains.domain_for(lane.host)
-        entry = self._domains.entries[domain] if domain else None
-        max_hold = (entry or self._config.middleware).retry.max_retry_after
-        limits = Limits(lane, host, domain if entry and entry.shared else None, max_hold)
+        context = self._context
+        domain = context.config.by_domain.domain_for(lane.host)
+        is_shared = domain and context.config.domains[domain].shared
+        limits = Limits(lane, host, domain if is_shared else None, context.retry_rules(lane.host).max_retry_after)
         if lane.scope is not None:
             self._add_scope(limits, lane.scope)
         for add in (*self.terms, *terms):
@@ -74,7 +67,7 @@ class Gate:
         return limits
 
     def _add_scope(self, limits: Limits, name: str) -> None:
-        scopes, key = self._config.limiter.scopes, limits.lane.key
+        scopes, key = self._context.config.limiter.scopes, limits.lane.key
         if name not in scopes:
             raise ConfigError(f"limiter.scopes has no scope {name!r}; it has: {', '.join(scopes) or 'none'}")
         limit = limits.on(f"scope:{name}" if key is None else f"scope:{name}:{key}")

@@ -2,7 +2,7 @@
 
 from scrapy.http import HtmlResponse
 
-from foxmw.config.schema import BlockDetectorOptions
+from foxmw.middleware.block_detector.layer import BlockDetectorOptions
 from foxmw.middleware.block_detector.matcher import Matcher
 
 PROSE = "<p>Plain words that fill an ordinary page of a site, and say nothing of note.</p>"
@@ -25,5 +25,5 @@ def verdict(body, status=200, headers=None, **options):
     body = body.encode() if isinstance(body, str) else body
     headers = {"Content-Type": "text/html", **(headers or {})}
     response = HtmlResponse("https://site.test/", status=status, headers=headers, body=body)
-    signature = Matcher(BlockDetectorOptions(**options)).match(response, body)
+    signature = Matcher(BlockDetectorOptions.checked(options, "test")).match(response, body)
     return signature and signature.name

@@ -45,3 +45,34 @@ def test_a_project_that_does_not_use_foxmw_is_told(foxmw, project):
 def test_layers_listed_singly_are_the_whole_chain(foxmw, project):
     project(DOWNLOADER_MIDDLEWARES={"foxmw.middleware.RateLimit": 540})
     assert json.loads(foxmw("check", "--json").out)["chain"] == ["ratelimit"]
+
+
+def test_a_spider_whose_own_middlewares_leave_foxmw_out_is_named(foxmw, project):
+    project({"shop": {"DOWNLOADER_MIDDLEWARES": {}}}, DOWNLOADER_MIDDLEWARES={"foxmw.ChainMiddleware": 540})
+    result = foxmw("check", "--spiders")
+    assert "shop: foxmw is off" in result.out and "foxmw is off for shop" in result.err
+
+
+@pytest.mark.parametrize("place", ["project", "spider"])
+def test_a_component_that_cannot_be_imported_is_an_error(foxmw, project, place):
+    broken = {"DOWNLOADER_MIDDLEWARES": {"no_such.Middleware": 1}}
+    project(**broken) if place == "project" else project({"shop": broken})
+    result = foxmw("check", "--spiders")
+    assert result.code == 1 and "no_such.Middleware" in result.err
+
+
+def test_spiders_that_are_set_up_alike_share_a_paragraph(foxmw, project):
+    project({f"s{n}": {"RETRY_TIMES": n % 2} for n in range(40)}, ADDONS={"foxmw.Addon": 100})
+    out = foxmw("check", "--spiders").out
+    assert out.count("and 15 more: guard") == 2 and len(out.splitlines()) < 25
+
+
+def test_check_schema_and_explain_know_a_users_layer(foxmw, configure):
+    text = "middleware: {custom: [{class: tests.own_layer.Courtesy}]}\ndomains: {a.test: {courtesy: {%s: 3s}}}"
+    configure(text % "paus")
+    assert "foxmw.yaml:2: domains.a.test.courtesy.paus: unknown key. Did you mean 'pause'?" in foxmw("check").err
+    configure(text % "pause")
+    assert "courtesy: requests name nobody" in foxmw("check", "--spiders").out
+    assert set(json.loads(foxmw("schema").out)["$defs"]["CourtesyOptions"]["properties"]) >= {"contact", "pause"}
+    explained = json.loads(foxmw("explain", "http://www.a.test/", "--json").out)
+    assert explained["limits"]["courtesy.pause"] == {"value": 3, "source": "foxmw.yaml:2"}

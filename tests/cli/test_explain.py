@@ -19,8 +19,7 @@ def test_each_limit_comes_with_its_place(foxmw, project, configure):
         "ratelimit.requests_per_sec": (7.5, "foxmw.yaml:6"),
         "ratelimit.burst_size": (4, "foxmw.yaml:2"),
         "ratelimit.min_delay": (2, "DOWNLOAD_DELAY"),
-        "concurrency.per_domain": (8, "Scrapy's default CONCURRENT_REQUESTS_PER_DOMAIN"),
-        "slot.concurrency": (1, "DOWNLOAD_SLOTS"),
+        "concurrency.slots": (1, "DOWNLOAD_SLOTS"),
     }.items()
     assert result["options"]["retry.max_retries"] == {"value": 7, "source": "RETRY_TIMES in custom_settings"}
     assert result["budget"] == "shop.test" and "robots_txt" in result["chain"]

@@ -1,6 +1,6 @@
 import re
 
-from foxmw.config.load import load_config
+from foxmw.builder import load_config
 
 
 def test_init_shows_the_projects_settings_and_changes_nothing(foxmw, project, folder):

@@ -61,3 +61,14 @@ def test_the_deferred_based_process_works(origin, spawn, route):
     child = spawn(crawl_with_deferreds, settings_for(route, {"ROBOTSTXT_OBEY": True}), [origin.url()]).wait()
     assert "Traceback" not in child.log
     check(child.result, origin)
+
+
+class Patient(Walker):
+    custom_settings = {"FOXMW": {"middleware": {"retry": {"base_delay": "1ms"}}}}
+
+
+@pytest.mark.parametrize("route", ["addon", "middleware"])
+def test_a_scripts_config_and_its_spiders_are_merged(serve, run, route):
+    origin = serve(lambda hit: Reply(500))
+    report = run(route, [origin.url()], {"FOXMW": {"middleware": {"retry": {"max_retries": 5}}}}, spider=Patient)
+    assert len(origin.hits) == 6 and "backing off from 1ms" in report.log

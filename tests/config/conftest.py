@@ -1,6 +1,6 @@
 import pytest
 
-from foxmw.config.load import load_config
+from foxmw.builder import load_config
 from foxmw.errors import ConfigError
 
 

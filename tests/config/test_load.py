@@ -6,9 +6,7 @@ import pytest
 from scrapy import Spider
 from scrapy.settings import Settings
 
-from foxmw.config.load import load_config, trace_config
-from foxmw.config.schema import DEFAULTS
-from foxmw.config.sources import keep_project_dict
+from foxmw.builder import load_config
 from foxmw.errors import ConfigError
 
 PLACES = [
@@ -43,9 +41,9 @@ def test_each_layer_wins_over_all_before_it(project, last):
     for step in steps[: last + 1]:
         step()
     (project / "foxmw.yaml").write_text("\n".join(lines))
-    resolved = trace_config(settings=settings, spider="a")
-    assert resolved.config.middleware.retry.max_retries == 10 + last
-    assert resolved.entries["middleware", "retry", "max_retries"].where == PLACES[last]
+    config = load_config(settings=settings, spider="a")
+    assert config.middleware.retry.max_retries == 10 + last
+    assert config.loaded.tree["middleware"]["retry"]["max_retries"].where == PLACES[last]
 
 
 def test_foxmw_dicts_merge_although_scrapy_keeps_only_one(project, monkeypatch):
@@ -59,14 +57,6 @@ def test_foxmw_dicts_merge_although_scrapy_keeps_only_one(project, monkeypatch):
     Own.update_settings(settings)
     retry = load_config(settings=settings, spidercls=Own).middleware.retry
     assert (retry.max_retries, retry.base_delay, retry.max_delay) == (9, 7, 8)
-
-
-def test_a_scripts_dict_can_be_kept_from_a_spiders():
-    settings = Settings({"FOXMW": retries(9)})
-    keep_project_dict(settings)
-    settings.set("FOXMW", {"middleware": {"retry": {"base_delay": 7}}}, "spider")
-    retry = load_config(settings=settings).middleware.retry
-    assert (retry.max_retries, retry.base_delay) == (9, 7)
 
 
 def test_the_file_and_relative_paths_are_found_from_the_projects_root(project, monkeypatch):
@@ -153,8 +143,9 @@ def test_a_domain_refines_even_the_command_line(load):
 
 
 def test_a_listed_layer_is_on_above_the_settings_and_below_the_file(load):
-    settings, listed = Settings({"ROBOTSTXT_OBEY": False}), ["robots_txt", "ratelimit", "metrics", "retry"]
-    config = load("middleware: {retry: {enabled: false}}", settings=settings, enable=listed)
+    listed = {f"foxmw.middleware.{name}": 540 for name in ("RobotsTxt", "RateLimit", "Metrics", "Retry")}
+    settings = Settings({"ROBOTSTXT_OBEY": False, "DOWNLOADER_MIDDLEWARES": listed})
+    config = load("middleware: {retry: {enabled: false}}", settings=settings)
     assert config.middleware.robots_txt.enabled and config.monitor.metrics.enabled
     assert config.middleware.ratelimit.rate == 1 and not config.middleware.retry.enabled
 
@@ -163,4 +154,4 @@ def test_a_listed_layer_is_on_above_the_settings_and_below_the_file(load):
     "text", ["", "# nothing\n", "---\n", "middleware:\n  retry:\n    statuses:\ndomains:\nspiders:\n  a:\n"]
 )
 def test_empty_files_and_sections_set_nothing(load, text):
-    assert load(text, spider="a").middleware.model_dump() == DEFAULTS.model_dump()
+    assert load(text, spider="a").middleware.model_dump() == load_config().middleware.model_dump()

@@ -1,9 +1,7 @@
 import pytest
 from scrapy.settings import Settings
 
-from foxmw.config.describe import differences
-from foxmw.config.load import load_config
-from foxmw.config.schema import DEFAULTS, Slot
+from foxmw.builder import differences, load_config
 from foxmw.errors import ConfigError
 from tests.config import components
 
@@ -17,7 +15,7 @@ def crawl_config(source=None, priority="project", **settings):
 def test_scrapys_defaults_do_not_carry_over_except_its_cap():
     layers = crawl_config().middleware
     assert (layers.concurrency.per_domain, layers.concurrency.from_scrapy) == (8, True)
-    assert layers.model_dump(exclude={"concurrency"}) == DEFAULTS.model_dump(exclude={"concurrency"})
+    assert layers.model_dump(exclude={"concurrency"}) == load_config().middleware.model_dump(exclude={"concurrency"})
 
 
 @pytest.mark.parametrize(
@@ -90,10 +88,12 @@ def test_a_concurrency_section_ends_scrapys_default_only_where_it_is():
 def test_slots_carry_over_except_what_a_domain_says_anew():
     slots = {"www.a.test": {"delay": 3, "concurrency": 1}, "api": {"delay": 1, "jitter": 0}}
     config = crawl_config({"domains": {"a.test": {"ratelimit": {"min_delay": 1}}}}, DOWNLOAD_SLOTS=slots)
-    assert {name: slot.model_dump() for name, slot in config.slots.items()} == {
-        "www.a.test": Slot(concurrency=1, jitter=0.5).model_dump(),
-        "api": Slot(delay=1).model_dump(),
-    }
+    base, own = config.middleware, config.domains["a.test"]
+    assert (base.ratelimit.slot_delay("www.a.test", None), base.ratelimit.slot_delay("b.test", "api")) == (
+        (3, 0.5),
+        (1, 0),
+    )
+    assert (own.ratelimit.slot_delay("www.a.test", None), own.concurrency.slot_cap("www.a.test", None)) == (None, 1)
     assert config.middleware.ratelimit.enabled and not config.middleware.ratelimit.rate
 
 
@@ -109,7 +109,8 @@ def test_a_stock_middleware_set_to_none_is_off_until_the_file_or_a_listing_says_
     assert not config.middleware.retry.enabled
     assert any(line.startswith("retry: off, since") for line in differences(config, settings))
     assert load_config({"middleware": {"retry": {"enabled": True}}}, settings=settings).middleware.retry.enabled
-    assert load_config({}, settings=settings, enable=["retry"]).middleware.retry.enabled
+    settings["DOWNLOADER_MIDDLEWARES"]["foxmw.middleware.Retry"] = 550
+    assert load_config({}, settings=settings).middleware.retry.enabled
 
 
 @pytest.mark.parametrize(
@@ -139,7 +140,9 @@ def test_pacing_is_not_carried_over_where_scrapys_slots_apply_it():
     settings = Settings({"DOWNLOAD_DELAY": 2, "AUTOTHROTTLE_ENABLED": True, "DOWNLOAD_SLOTS": {"a": {"delay": 1}}})
     config = load_config({"use_scrapy": ["autothrottle"]}, settings=settings)
     layers = config.middleware
-    assert not (layers.ratelimit.enabled or layers.autothrottle.enabled or layers.concurrency.enabled or config.slots)
+    assert not (
+        layers.ratelimit.enabled or layers.autothrottle.enabled or layers.concurrency.enabled or layers.ratelimit.slots
+    )
     assert not [line for line in differences(config, settings) if line.startswith(("ratelimit", "concurrency"))]
 
 
@@ -157,4 +160,4 @@ def test_differences_name_what_changes_and_not_what_carries_over():
         "cookies: off (Scrapy: on)",
         "retry: up to 3 times (Scrapy: 2), backing off from 500ms; also 403, 407",
     } <= set(lines)
-    assert not [line for line in lines if line.startswith("redirect") or "DOWNLOAD_DELAY" in line]
+    assert not [line for line in lines if "hops" in line or "DOWNLOAD_DELAY" in line]

@@ -5,8 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from foxmw.config.values import MAX_SECONDS, parse_duration, parse_host, parse_size
-from foxmw.config.writing import written_duration
+from foxmw.config.values import MAX_SECONDS, parse_duration, parse_host, parse_size, written_duration
 
 PARTS = st.integers(0, 999)
 NEAR_MISSES = st.text("0123456789.-+e_ smhdkKMGiBnaf", max_size=12) | st.text() | st.floats() | st.integers()

@@ -10,8 +10,7 @@ from scrapy import Request, Spider
 from scrapy.settings import Settings
 from scrapy.squeues import FifoMemoryQueue, PickleFifoDiskQueue
 
-from foxmw.builder import build_chain
-from foxmw.config.load import load_config
+from foxmw.builder import build_chain, load_config
 from foxmw.crawler.holds import load_holds, save_holds
 from foxmw.crawler.queue import HostQueue
 from foxmw.driver import Driver

@@ -16,8 +16,8 @@ from scrapy.settings import Settings
 from scrapy.spiders import CrawlSpider, Rule
 
 from foxmw import Chain, Client
-from foxmw.config.load import load_config
-from foxmw.context import Visit
+from foxmw.builder import load_config
+from foxmw.context import Shared, Visit
 from foxmw.driver import Driver
 from foxmw.errors import AlreadyScraped
 from foxmw.events import Events
@@ -459,20 +459,20 @@ def test_marks_can_be_counted_and_forgotten(run, tmp_path):
     def state(function, *arguments):
         return asyncio.run(function(run.config, *arguments))
 
-    assert state(count_marks) == {} and state(forget_marks, "s") == 0 and list(tmp_path.iterdir()) == []
+    assert state(count_marks) == {} and state(forget_marks, Shared(), "s") == 0 and list(tmp_path.iterdir()) == []
     pages = ["/caf%C3%A9", link("/2", callback=detail), "/old", link("/3", meta={"deltafetch_key": "sku"})]
     site = {"/old": moved("/new", 301)}
     run(pages, site)
     run(["/1"], name="another")
     assert state(count_marks) == {"s": 5, "another": 1}
-    assert [state(forget_marks, "s", page) for page in (SITE + "/café", SITE + "/old", "sku", "no")] == [
+    assert [state(forget_marks, Shared(), "s", page) for page in (SITE + "/café", SITE + "/old", "sku", "no")] == [
         1,
         2,
         1,
         0,
     ]
     assert run(pages, site) == ["/caf%C3%A9", "/new", "/3"]
-    assert state(forget_marks, "s") == 5 and state(count_marks) == {"another": 1}
+    assert state(forget_marks, Shared(), "s") == 5 and state(count_marks) == {"another": 1}
 
 
 @pytest.mark.parametrize("store", ["sqlite", "redis"])

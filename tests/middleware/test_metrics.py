@@ -8,7 +8,7 @@ import pytest
 from scrapy import Request
 
 from foxmw import Chain, Client, ConfigError
-from foxmw.config.load import load_config
+from foxmw.builder import load_config
 from foxmw.events import Event
 from foxmw.middleware import Metrics, RateLimit, Redirect, Retry
 from foxmw.monitor.series import MAX_DOMAINS, MAX_VALUES

@@ -1,3 +1,5 @@
+from urllib.parse import urljoin, urlsplit
+
 import ada_url
 import pytest
 from hypothesis import given
@@ -5,9 +7,10 @@ from hypothesis import strategies as st
 from scrapy import Request
 from scrapy.http import Response
 
+from foxmw import Duplicate
 from foxmw.errors import InvalidRedirect, TooManyRedirects
 from foxmw.job import Cause, FollowUp
-from foxmw.middleware import Redirect
+from foxmw.middleware import Dedup, Redirect
 from foxmw.testing import ScriptedFetcher, reply
 from foxmw.urls import origin_of
 from tests.support.origin import redirect
@@ -140,13 +143,10 @@ def test_a_loop_ends(meta, hops):
 
 
 def test_only_a_hop_back_into_its_own_chain_passes_the_duplicate_filter():
-    fetcher = ScriptedFetcher({"/a/b": [to("/c"), to("/d")], "/c": to("/a/b?q#again")})
-    fetch_all(Redirect(), fetcher, [Request(START, meta={"skip_dupefilter_once": True})])
-    assert ["skip_dupefilter_once" in request.meta for request in fetcher.requests[1:]] == [
-        False,
-        True,
-        False,
-    ]
+    fetcher = ScriptedFetcher({"/a/b": [to("/c"), to("/d")], "/c": to("/a/b?q#again"), "/d": to("/seen")})
+    _, repeat = fetch_all([Dedup(), Redirect()], fetcher, [Request(urljoin(START, "/seen")), Request(START)])
+    assert [urlsplit(url).path for url in fetcher.urls] == ["/seen", "/a/b", "/c", "/a/b", "/d"]
+    assert isinstance(repeat, Duplicate)
     assert not any(request.dont_filter for request in fetcher.requests)
 
 

@@ -1,4 +1,5 @@
 import logging
+from types import SimpleNamespace
 
 import pytest
 from scrapy import Request
@@ -8,7 +9,7 @@ from twisted.internet import error as twisted_errors
 from twisted.web.client import RequestNotSent, RequestTransmissionFailed
 
 from foxmw import StatusError
-from foxmw.config.load import load_config
+from foxmw.builder import load_config
 from foxmw.middleware import Retry
 from foxmw.testing import FakeClock, ScriptedFetcher, reply
 from foxmw.transport.errors import ConnectTimeout
@@ -185,16 +186,16 @@ def test_a_host_that_is_down_costs_no_retries_to_requests_that_wait_for_it(skip,
 
 @pytest.mark.parametrize("step", [reply(), reply(500), reply(429), *NEVER_SENT[:1], OSError(), ValueError()])
 @pytest.mark.parametrize("method", ["GET", "POST"])
-def test_will_retry_foretells_each_follow_up(step, method):
-    layer, foretold = Retry(2), []
+def test_hides_foretells_each_follow_up(step, method):
+    layer, foretold, stock = Retry(2), [], SimpleNamespace(retry_http_codes=range(1000))
 
     async def ask(job, fetch):
         try:
             outcome = await fetch(job)
         except Exception as error:
-            foretold.append(layer.will_retry(job, error))
+            foretold.append(layer.hides(job, error, stock))
             raise
-        foretold.append(layer.will_retry(job, outcome))
+        foretold.append(layer.hides(job, outcome, stock))
         return outcome
 
     sent = attempts([layer, ask], step, method)
@@ -203,7 +204,7 @@ def test_will_retry_foretells_each_follow_up(step, method):
 
 def test_retries_and_giving_up_are_told_without_secrets(caplog):
     told = []
-    with caplog.at_level(logging.DEBUG, "foxmw.middleware.retry"):
+    with caplog.at_level(logging.DEBUG, "foxmw.retry_policy"):
         request = Request(f"{URL}?token=hush", meta={"give_up_log_level": "WARNING"})
         run(Retry(1), reply(500), request, events={"retry": told.append, "gave-up": told.append})
     assert [(event.kind, event.reason) for event in told] == [
@@ -221,8 +222,8 @@ def test_a_project_that_lists_403_gets_its_many_retries_quickly_even_if_the_spid
             super().open(context)
 
     settings = Settings({"RETRY_TIMES": 10, "RETRY_HTTP_CODES": [403]})
-    config, layer, fetcher = load_config({}, settings=settings), Project(), ScriptedFetcher(default=reply(403))
-    layer.configure(config)
+    config = load_config({}, settings=settings)
+    layer, fetcher = Project.from_config(config), ScriptedFetcher(default=reply(403))
     fetch_all(layer, fetcher, [Request("https://shop.test/", meta={"handle_httpstatus_list": [403]})])
     assert len(fetcher.times) == 11 and fetcher.times[-1] < 20
     assert config.middleware.block_detector.max_retries == 10

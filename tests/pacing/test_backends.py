@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from redis import Redis
 
 from foxmw.clock import Clock
-from foxmw.config.schema import DEFAULT_CONFIG
+from foxmw.config.schema import Config
 from foxmw.events import Events
 from foxmw.limits import Limit
 from foxmw.pacing.backend import Outcome, Pace, Permit
@@ -44,7 +44,7 @@ class TestMemory(BackendContract):
 
 class TestPluginBehindFailover(TestMemory):
     def backend(self):
-        return Failover(Plugin(DEFAULT_CONFIG, self.clock), DEFAULT_CONFIG.limiter, self.clock, Events())
+        return Failover(Plugin(Config(), self.clock), Config().limiter, self.clock, Events())
 
 
 class TestRedis(SharedBackendContract):

@@ -9,7 +9,7 @@ from scrapy import Request
 from scrapy.http import Response
 
 from foxmw import Chain, Client
-from foxmw.config.load import load_config
+from foxmw.builder import load_config
 from foxmw.errors import Interrupted, WaitBudgetExceeded
 from foxmw.middleware import CircuitBreaker, Concurrency, RateLimit, Retry
 from foxmw.pacing.gate import CLOSING_GRACE, MOST_RESENDS, Gate

@@ -11,7 +11,7 @@ from scrapy import Request
 from scrapy.http import Response
 
 from foxmw import Client
-from foxmw.config.load import load_config
+from foxmw.builder import load_config
 from foxmw.errors import CircuitOpen, StatusError, WaitBudgetExceeded
 from foxmw.testing import FakeClock
 

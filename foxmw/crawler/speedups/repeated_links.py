@@ -31,7 +31,7 @@ def apply(runtime: Any) -> None:
     crawler, screens = runtime.crawler, runtime.screens
     depth = crawler.get_spider_middleware(DepthMiddleware)
     watchers = other_spider_middlewares(crawler)
-    watchers += [each.name for each in screens.layers if not type(each).__module__.startswith("foxmw.")]
+    watchers += [each.name for each in runtime.driver.screening if not type(each).__module__.startswith("foxmw.")]
     watchers += [name for name in ("DUPEFILTER_DEBUG", "DEPTH_STATS_VERBOSE") if crawler.settings.getbool(name)]
     if depth and depth.maxdepth:
         watchers.append("DepthMiddleware")

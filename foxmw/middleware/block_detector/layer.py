@@ -1,62 +1,103 @@
 """Backs off from challenge and denial pages, and keeps them from the spider."""
 
 import logging
-from typing import Any
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Annotated, Any, Literal
 
+from pydantic import AfterValidator, Field
 from scrapy.exceptions import CloseSpider
 from scrapy.http import Response
+from scrapy.settings import BaseSettings
 
 from foxmw.compat import BodyFileResponse
-from foxmw.config.schema import DEFAULTS, BlockDetectorOptions, Config
+from foxmw.config.options import LayerOptions
+from foxmw.config.scrapy_settings import setting
+from foxmw.config.section import Section
+from foxmw.config.values import Count, Duration, Line, ListOf, Size, Status
 from foxmw.context import Context
 from foxmw.errors import BLOCKED, Blocked
 from foxmw.job import Cause, Fetcher, FollowUp, Job
+from foxmw.layer import Layer
 from foxmw.meta import BLOCK_RETRIES
 from foxmw.middleware.block_detector.matcher import Matcher
-from foxmw.middleware.block_detector.signature import Signature
-from foxmw.middleware.layer import Layer
+from foxmw.middleware.block_detector.signature import Signature, built_in_names
 from foxmw.pacing.pushback import retry_after
 from foxmw.retry_policy import RetryPolicy
-from foxmw.urls import DomainMap
 
 logger = logging.getLogger(__name__)
+
+
+class BlockPattern(Section):
+    name: Line = Field(description="Names the block in flags, errors and metrics.")
+    status: ListOf[Status] = Field((), description="Any of these statuses.")
+    body_contains: ListOf[Annotated[str, Field(min_length=1)]] = Field(
+        (), description="Any of these texts, in any case."
+    )
+    headers: dict[str, str] = Field({}, description="All of these headers, each containing its text.")
+    min_size: Size = Field(0, description="The smallest body.")
+    max_size: Size | None = Field(None, description="The largest body.")
+    action: Literal["retry", "flag", "close"] = Field("retry", description="What a match does.")
+
+
+def _check_pattern(pattern: BlockPattern) -> BlockPattern:
+    """One with no condition only sets the action of the built-in pattern of its name."""
+    if not Signature(**dict(pattern)).has_condition and pattern.name not in built_in_names():
+        raise ValueError(
+            f"{pattern.name!r} would match every page. Give it a status, body_contains, headers, min_size or max_size."
+        )
+    return pattern
+
+
+def _check_built_in(name: str) -> str:
+    if name not in built_in_names():
+        raise ValueError(f"{name!r} is none of: {', '.join(built_in_names())}")
+    return name
+
+
+class BlockDetectorOptions(LayerOptions):
+    max_retries: Count = Field(3, description="How often a block is retried.")
+    base_delay: Duration = Field(1.0, description="The first backoff. It doubles.")
+    patterns: ListOf[Annotated[BlockPattern, AfterValidator(_check_pattern)]] = Field(
+        (), description="Your own patterns."
+    )
+    disable: ListOf[Annotated[str, AfterValidator(_check_built_in)]] = Field(
+        (), description="Built-in patterns to leave out."
+    )
+
+    @classmethod
+    def carried(cls, settings: BaseSettings) -> Iterator[tuple[str, str, Any]]:
+        # A project that asks Scrapy for many retries expects them to cover block pages too.
+        if (times := setting(settings, "RETRY_TIMES", int).value or 0) > cls.model_fields["max_retries"].default:
+            yield "RETRY_TIMES", "max_retries", times
+
+    @cached_property
+    def matcher(self) -> Matcher:
+        return Matcher(self)
+
+    def differences(self, settings: BaseSettings) -> Iterator[str]:
+        yield "block pages are retried and slow the host, and never reach a callback as pages"
 
 
 class BlockDetector(Layer[BlockDetectorOptions]):
     """Retries a block `max_retries` times, after `base_delay` seconds and then twice as long each time."""
 
     section = "block_detector"
-
-    def __init__(
-        self,
-        max_retries: int = DEFAULTS.block_detector.max_retries,
-        base_delay: float | str = DEFAULTS.block_detector.base_delay,
-        **options: Any,
-    ) -> None:
-        super().__init__(max_retries=max_retries, base_delay=base_delay, **options)
-
-    def configure(self, config: Config) -> None:
-        super().configure(config)
-        self._build_matchers()
+    pages_only = True
 
     def open(self, context: Context) -> None:
         super().open(context)
-        self._build_matchers()
-
-    def _build_matchers(self) -> None:
-        self._matcher = Matcher(self.options)
-        self._matchers = DomainMap({domain: Matcher(each) for domain, each in self.domains.entries.items()})
+        _ = self.options.matcher  # It reads a file, which should not wait for the event loop.
 
     async def handle(self, job: Job, fetch: Fetcher, options: BlockDetectorOptions) -> Response:
         response = await fetch(job)
-        matcher = self._matchers.get(job.lane.host, self._matcher)
-        if signature := matcher.match(response, _body_of(job, response)):
+        if signature := options.matcher.match(response, _body_of(job, response)):
             self._act(job, response, signature, options)
         return response
 
     def _act(self, job: Job, response: Response, signature: Signature, options: BlockDetectorOptions) -> None:
         context, name, status = self.context, signature.name, response.status
-        policy = RetryPolicy(context.config.layers_for(job.lane.host).retry, context.settings, context.spider)
+        policy = context.retry_policy(job.lane.host)
         action = signature.action
         # Every spider takes a 200, so listing that status says nothing about blocks.
         if action == "retry" and status != 200 and policy.spider_handles(job.request, status):
@@ -104,7 +145,7 @@ class BlockDetector(Layer[BlockDetectorOptions]):
         request = job.again()
         request.meta[BLOCK_RETRIES] = used + 1
         asked = policy.obeyed(retry_after(response, self.context.clock.wall()))
-        delay = policy.delay(used, self.context.random, base=options.base_delay, at_least=asked)
+        delay = policy.delay(used, base=options.base_delay, at_least=asked)
         return FollowUp(request, Cause.BLOCK, delay, BLOCKED + name)
 
 

@@ -9,7 +9,6 @@ from typing import Any, Protocol
 from ahocorasick_rs import AhoCorasick
 from scrapy.http import Response
 
-from foxmw.errors import ConfigError
 from foxmw.middleware.block_detector.page import MAX_BODY, Page, phrase_finder
 from foxmw.middleware.block_detector.signature import Signature, built_in, vocabulary
 
@@ -47,8 +46,8 @@ class Matcher:
 
     def __init__(self, options: MatcherOptions) -> None:
         patterns = [Signature(**dict(pattern)) for pattern in options.patterns]
-        own = [each for each in patterns if _has_condition(each)]
-        actions = {each.name: each.action for each in patterns if not _has_condition(each)}
+        own = [each for each in patterns if each.has_condition]
+        actions = {each.name: each.action for each in patterns if not each.has_condition}
         self._own, self._all = _by_status(own), _by_status(own + _chosen_built_ins(options.disable, actions))
         self._clues, self._vocabulary = _clues(), vocabulary()
 
@@ -88,23 +87,8 @@ def _clues() -> AhoCorasick:
 
 
 def _chosen_built_ins(disable: Sequence[str], actions: dict[str, str]) -> list[Signature]:
-    names = dict.fromkeys(each.name for each in built_in())
-    for name in disable:
-        if name not in names:
-            raise ConfigError(f"block_detector.disable: {name!r} is none of: {', '.join(names)}")
-    for name in actions:
-        if name not in names:
-            raise ConfigError(
-                f"block_detector.patterns: {name!r} would match every page. "
-                "Give it a status, body_contains, headers, min_size or max_size."
-            )
     return [
         replace(each, action=actions[each.name], passive=False) if each.name in actions else each
         for each in built_in()
         if each.name not in disable
     ]
-
-
-def _has_condition(pattern: Signature) -> bool:
-    conditions = pattern.status, pattern.body_contains, pattern.headers, pattern.min_size
-    return any(conditions) or pattern.max_size is not None

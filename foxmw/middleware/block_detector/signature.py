@@ -34,6 +34,11 @@ class Signature:
     passive: bool = False
 
     @property
+    def has_condition(self) -> bool:
+        """Of those that a user's pattern can have."""
+        return any((self.status, self.body_contains, self.headers, self.min_size)) or self.max_size is not None
+
+    @property
     def phrases(self) -> set[str]:
         """What to look for in the text and the markup."""
         return {*self.text, *self.also, *self.unless, *self.says, *self.markup, *self.without}
@@ -100,3 +105,8 @@ def vocabulary() -> Vocabulary:
     filler = " ".join(words for group in _catalogue()["filler"] for words in group)
     phrases = [phrase for each in built_in() for phrase in each.phrases]
     return Vocabulary(phrases + _catalogue()["filler_phrases"], filler)
+
+
+@cache
+def built_in_names() -> tuple[str, ...]:
+    return tuple(dict.fromkeys(each.name for each in built_in()))

@@ -1,22 +1,25 @@
 """Keeps cookies as a browser does, in as many jars as the spider asks for."""
 
 import logging
-from collections.abc import Awaitable, Hashable, Sequence
+from collections.abc import Awaitable, Hashable, Iterator, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
-from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
+from pydantic import Field
 from scrapy import Request
 from scrapy.http import Headers, Response
+from scrapy.settings import BaseSettings
 from xxhash import xxh3_64_intdigest as _digest
 
-from foxmw.config.schema import DEFAULTS, CookiesOptions
+from foxmw.config.options import LayerOptions, Stock
+from foxmw.config.values import FilePath
 from foxmw.context import Context
 from foxmw.errors import Blocked
 from foxmw.headers import Added, added
 from foxmw.job import Fetcher, Job
+from foxmw.layer import Layer
 from foxmw.meta import COOKIES_GIVEN, COOKIES_SENT
 from foxmw.middleware.cookies.buffer import WriteBuffer
 from foxmw.middleware.cookies.cookie import Cookie, Target, received
@@ -24,7 +27,6 @@ from foxmw.middleware.cookies.file import CookieFile, default_path
 from foxmw.middleware.cookies.jar import Jars
 from foxmw.middleware.cookies.scrapy_jars import ScrapyJars
 from foxmw.middleware.cookies.user_cookies import user_cookies
-from foxmw.middleware.layer import Layer
 from foxmw.urls import WEB_SCHEMES, redact
 
 logger = logging.getLogger(__name__)
@@ -33,17 +35,26 @@ Stored = tuple[str | None, Sequence[int]]
 """The run in which an earlier attempt stored the request's own cookies, and their digests."""
 
 
+class CookiesOptions(LayerOptions):
+    persist: bool = Field(False, description="Keep cookies in a file between runs.")
+    path: FilePath | None = Field(None, description="That file; else one for the spider under `state_dir`.")
+
+    settings = {"COOKIES_ENABLED": "enabled"}
+    replaces = Stock(
+        "scrapy.downloadermiddlewares.cookies.CookiesMiddleware", order_matters=True, needed_by=("scrapy_zyte_api",)
+    )
+    not_by_domain = ("persist", "path")
+
+    def differences(self, settings: BaseSettings) -> Iterator[str]:
+        if self.persist:
+            yield "kept between runs"
+
+
 class Cookies(Layer[CookiesOptions]):
     """With `persist`, or in a crawl with JOBDIR, the cookies outlive the process."""
 
     section = "cookies"
-
-    def __init__(
-        self, persist: bool = DEFAULTS.cookies.persist, path: str | Path | None = None, **options: Any
-    ) -> None:
-        super().__init__(persist=persist, path=path, **options)
-        self._buffers: list[WriteBuffer] = []
-        self._stock: Any = None
+    _stock: Any = None
 
     def open(self, context: Context) -> None:
         super().open(context)

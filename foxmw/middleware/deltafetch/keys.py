@@ -1,16 +1,14 @@
 """The key that a page is marked under. A stored format: a change needs a new version of each store."""
 
-from collections.abc import Callable
 from typing import Any
 
 from scrapy import Request
 from scrapy.spiders import CrawlSpider
 from xxhash import xxh3_64_digest, xxh3_128_digest
 
-from foxmw.config.schema import Config
-from foxmw.identity import request_key, url_key
+from foxmw.context import Shared
+from foxmw.identity import url_key
 from foxmw.job import Job
-from foxmw.urls import DomainMap, origin_of
 
 
 class Keys:
@@ -19,9 +17,8 @@ class Keys:
     The callback is part of it, since what one callback scraped says nothing of another.
     """
 
-    def __init__(self, config: Config, fingerprint: Callable[[Request], bytes] | None = None) -> None:
-        self._fingerprint, self._ignored = fingerprint, config.middleware.dedup.ignore_params
-        self._domains = DomainMap({name: each.dedup.ignore_params for name, each in config.domains.items()})
+    def __init__(self, shared: Shared) -> None:
+        self._fingerprint, self._shared = shared.fingerprint, shared
 
     def of(self, job: Job, callback: str) -> bytes:
         request, variant = job.original, b""
@@ -30,14 +27,11 @@ class Keys:
         elif self._fingerprint:
             page = named_page(self._fingerprint(request))
         else:
-            page, variant = self.page_at(request.url), request_key(request, self._ignored_in(request.url))
+            page, variant = self.page_at(request.url), self._shared.page_key(request)
         return page + xxh3_64_digest(variant + callback.encode())
 
     def page_at(self, url: str) -> bytes:
-        return url_key(url.partition("#")[0], self._ignored_in(url))
-
-    def _ignored_in(self, url: str) -> frozenset[str]:
-        return self._domains.get(origin_of(url).host, self._ignored) if self._domains.entries else self._ignored
+        return url_key(url.partition("#")[0], self._shared.ignored_params(url))
 
 
 def named_page(name: object) -> bytes:

@@ -1,17 +1,22 @@
 """Skips what earlier runs scraped."""
 
 import logging
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, NamedTuple
 from weakref import WeakKeyDictionary
 
+from pydantic import Field
 from scrapy import Request
 from scrapy.http import Response
+from scrapy.settings import BaseSettings
 
-from foxmw.config.schema import DEFAULTS, DeltaFetchOptions
+from foxmw.config.options import OptInOptions
+from foxmw.config.values import Duration
 from foxmw.context import Context, Visit
 from foxmw.errors import BLOCKED, AlreadyScraped
 from foxmw.job import Fetcher, Job
-from foxmw.meta import IS_ROBOTS, REVISIT, source_of
+from foxmw.layer import Layer
+from foxmw.meta import REVISIT, source_of
 from foxmw.middleware.deltafetch.buffer import WriteBuffer
 from foxmw.middleware.deltafetch.changes import conditions_for, version_of
 from foxmw.middleware.deltafetch.feeds import warn_of_feeds
@@ -21,7 +26,6 @@ from foxmw.middleware.deltafetch.redirects import Redirects, pass_on, redirects_
 from foxmw.middleware.deltafetch.skips import Skips
 from foxmw.middleware.deltafetch.stores import open_store
 from foxmw.middleware.deltafetch.stores.memory import Memory
-from foxmw.middleware.layer import Layer
 from foxmw.urls import redact
 
 logger = logging.getLogger(__name__)
@@ -38,19 +42,31 @@ class _Fetched(NamedTuple):
     """The fields of its mark from `target` on."""
 
 
+class DeltaFetchOptions(OptInOptions):
+    strategy: Literal["skip_seen", "skip_recent", "skip_unchanged"] = Field(
+        "skip_seen", description="Skip a scraped page for good, within `ttl`, or while its text is the same."
+    )
+    ttl: Duration = Field(86400.0, description="How long `skip_recent` skips a page.")
+    store: Literal["memory", "sqlite", "redis"] = Field("sqlite", description="Where marks are kept.")
+    pages: Literal["leaves", "all"] = Field("leaves", description="`leaves` always reads listings again.")
+    checkpoint: Annotated[Duration, Field(gt=0)] | None = Field(
+        None, description="Make marks final this often. Only for pipelines that store each item at once."
+    )
+
+    not_by_domain = ("store", "checkpoint")
+
+    def differences(self, settings: BaseSettings) -> Iterator[str]:
+        yield f"pages that earlier runs scraped are skipped ({self.strategy})"
+
+
 class DeltaFetch(Layer[DeltaFetchOptions]):
     """Skips a scraped page for good, for `ttl` seconds, or while its text stays the same."""
 
     section = "deltafetch"
+    pages_only = True
 
-    def __init__(
-        self,
-        strategy: str = DEFAULTS.deltafetch.strategy,
-        ttl: float | str = DEFAULTS.deltafetch.ttl,
-        store: str = DEFAULTS.deltafetch.store,
-        **options: Any,
-    ) -> None:
-        super().__init__(strategy=strategy, ttl=ttl, store=store, **options)
+    def __init__(self, *values: Any, **options: Any) -> None:
+        super().__init__(*values, **options)
         self._memory = Memory()
         # Not in meta, which spiders copy into the requests of other pages.
         self._fetched: WeakKeyDictionary[Request, _Fetched] = WeakKeyDictionary()
@@ -61,13 +77,13 @@ class DeltaFetch(Layer[DeltaFetchOptions]):
         kind, checkpoint = self.options.store, self.options.checkpoint
         store = open_store(kind, context.config, _MEMORY_OF_CRAWLS if context.in_crawl else self._memory)
         self._marks = WriteBuffer(store, context.name, at_once=not context.in_crawl, checkpoint=checkpoint)
-        self._keys, self._skips = Keys(context.config, context.fingerprint), Skips()
+        self._keys, self._skips = Keys(context), Skips()
         self._caching = context.settings.getbool("HTTPCACHE_ENABLED")
         warn_of_feeds(context.settings, checkpoint)
 
     async def handle(self, job: Job, fetch: Fetcher, options: DeltaFetchOptions) -> Response:
         meta = job.original.meta
-        if (self.context.in_crawl and not job.scheduled) or meta.get(REVISIT) or meta.get(IS_ROBOTS):
+        if (self.context.in_crawl and not job.scheduled) or meta.get(REVISIT):
             return await fetch(job)
         callback = callback_of(job.original)
         try:

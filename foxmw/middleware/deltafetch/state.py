@@ -7,7 +7,9 @@ from contextlib import asynccontextmanager
 from w3lib.url import safe_url_string
 
 from foxmw.config.schema import Config
+from foxmw.context import Shared
 from foxmw.middleware.deltafetch.keys import Keys, named_page
+from foxmw.middleware.deltafetch.layer import DeltaFetch
 from foxmw.middleware.deltafetch.mark import Mark
 from foxmw.middleware.deltafetch.stores import open_store
 from foxmw.middleware.deltafetch.stores.memory import Memory
@@ -21,7 +23,7 @@ async def count_marks(config: Config) -> dict[str, int]:
         return await store.counts()
 
 
-async def forget_marks(config: Config, spider: str, page: str | None = None) -> int:
+async def forget_marks(config: Config, shared: Shared, spider: str, page: str | None = None) -> int:
     """Forgets the page with this URL or `deltafetch_key`, or else all. Returns the number of marks gone."""
     async with _opened(config) as store:
         if page is None:
@@ -30,7 +32,7 @@ async def forget_marks(config: Config, spider: str, page: str | None = None) -> 
             return count
         gone = await store.forget(spider, named_page(page))
         if "://" in page:
-            gone += await store.forget(spider, Keys(config).page_at(safe_url_string(page)))
+            gone += await store.forget(spider, Keys(shared).page_at(safe_url_string(page)))
         # Else a page that has moved would still be skipped, at its new URL.
         for target in {mark.target for mark in map(Mark.unpack, gone) if mark and mark.target}:
             gone += await store.forget(spider, target)
@@ -39,7 +41,7 @@ async def forget_marks(config: Config, spider: str, page: str | None = None) -> 
 
 @asynccontextmanager
 async def _opened(config: Config) -> AsyncIterator[Store]:
-    kind = config.middleware.deltafetch.store
+    kind = config.options(DeltaFetch.config_section).store
     if kind == "sqlite" and not (config.state_dir / FILE_NAME).exists():
         kind = "memory"  # It is as empty, and looking creates no file.
     store = await asyncio.to_thread(open_store, kind, config, Memory())

@@ -1,23 +1,26 @@
 """Where requests may go."""
 
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable, Iterator
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from ipaddress import IPv4Address, ip_network
-from typing import Any
+from typing import Literal
 
+from pydantic import Field
 from scrapy import Request
 from scrapy.http import Response
+from scrapy.settings import BaseSettings
 from xxhash import xxh3_128_digest
 
-from foxmw.config.schema import DEFAULTS, Config, GuardOptions
+from foxmw.config.options import LayerOptions
+from foxmw.config.values import HostName, HostOrNetwork, ListOf, Scheme
 from foxmw.context import Context
 from foxmw.errors import HostRefused, PrivateAddress
 from foxmw.job import Fetcher, Job
+from foxmw.layer import Layer
 from foxmw.meta import NAMED, source_of
 from foxmw.middleware.guard.addresses import is_public, unwrap
 from foxmw.middleware.keyset import KeySet
-from foxmw.middleware.layer import Layer
 from foxmw.urls import WEB_SCHEMES, Address, DomainMap, Origin, origin_of
 
 # These read with the crawler's own rights.
@@ -25,18 +28,32 @@ LOCAL_SCHEMES = frozenset({"file", "s3", "gs"})
 LOOPBACK = IPv4Address("127.0.0.1")
 
 
+class GuardOptions(LayerOptions):
+    allow_hosts: ListOf[HostName] = Field((), description="If not empty, only these hosts and subdomains.")
+    deny_hosts: ListOf[HostName] = Field((), description="Never these hosts and their subdomains.")
+    private: Literal["named", "deny", "allow"] | None = Field(
+        None, description="Private addresses. The default is `named` in a crawl and `deny` in a Client."
+    )
+    allow_private: ListOf[HostOrNetwork] = Field((), description="Private hosts or networks that are always allowed.")
+    allow_schemes: ListOf[Scheme] = Field((), description="Schemes, such as s3, that a web page may lead to.")
+
+    @cached_property
+    def lists(self) -> "_Lists":
+        return _Lists(self)
+
+    def differences(self, settings: BaseSettings) -> Iterator[str]:
+        if self.private != "allow":
+            exception = "they are in allow_private" if self.private == "deny" else "you named them"
+            yield f"private addresses are refused unless {exception}, and so are links to local files"
+        if self.allow_hosts or self.deny_hosts:
+            yield "hosts are limited by allow_hosts and deny_hosts"
+
+
 class Guard(Layer[GuardOptions]):
     """Refuses hosts outside its lists, private addresses that nobody named, and links to local files."""
 
     section = "guard"
-
-    def __init__(self, allow_hosts: Iterable[str] = DEFAULTS.guard.allow_hosts, **options: Any) -> None:
-        super().__init__(allow_hosts=allow_hosts, **options)
-        self._lists: dict[int, _Lists] = {}
-
-    def configure(self, config: Config) -> None:
-        super().configure(config)
-        self._lists = {}
+    skippable = False
 
     def open(self, context: Context) -> None:
         super().open(context)
@@ -48,7 +65,7 @@ class Guard(Layer[GuardOptions]):
     def screen(self, request: Request) -> None:
         """Skips nothing. Names count from when they are queued, and travel to other workers in the meta."""
         origin = origin_of(request.url)
-        if self._is_named(request, origin):
+        if self.context.in_crawl and self._is_named(request, origin):
             request.meta[NAMED] = _host_and_port(origin)
 
     def _is_named(self, request: Request, origin: Origin) -> bool:
@@ -65,8 +82,7 @@ class Guard(Layer[GuardOptions]):
             if not (trusted or origin.scheme in options.allow_schemes):
                 raise HostRefused(f"Refused a {origin.scheme}: URL. guard.allow_schemes would allow it.")
         elif origin.host or origin.scheme in WEB_SCHEMES:
-            # By identity: hashing options would read their lists, which may be long.
-            lists = self._lists.get(id(options)) or self._lists.setdefault(id(options), _Lists(options))
+            lists = options.lists
             lists.check(origin)
             named = private == "named" and (self._is_named(job.request, origin) or options.allow_hosts)
             if not (named or private == "allow" or lists.private_hosts.domain_for(origin.host)):
@@ -98,7 +114,6 @@ class _Lists:
     """The lists of one set of options, ready for look-ups."""
 
     def __init__(self, options: GuardOptions) -> None:
-        self._options = options  # While this holds them, their id stays theirs.
         self._allowed, self._denied = _domains(options.allow_hosts), _domains(options.deny_hosts)
         self.private_hosts = _domains(options.allow_private)
         self._networks = []

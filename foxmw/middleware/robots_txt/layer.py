@@ -2,30 +2,31 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Iterator
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
 from functools import lru_cache
 from math import inf
-from typing import Any
+from typing import Annotated, Literal
 
-from scrapy import Request
+from pydantic import Field
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
+from scrapy.settings import BaseSettings
 
 from foxmw import errors
-from foxmw.config.schema import DEFAULTS, RobotsOptions
+from foxmw.config.options import OptInOptions, Stock
+from foxmw.config.values import Duration, written_duration
 from foxmw.context import Context
 from foxmw.job import Cause, Fetcher, FollowUp, Job
+from foxmw.layer import Layer
 from foxmw.limits import Limits
 from foxmw.meta import IS_ROBOTS
 from foxmw.middleware.hops import STANDARD_STATUSES, Hops, location_of
-from foxmw.middleware.layer import Layer
-from foxmw.middleware.retry import UNKNOWN_NAME
 from foxmw.middleware.robots_txt.request import asks_for_robots, robots_request
 from foxmw.middleware.robots_txt.rules import Rules
-from foxmw.retry_policy import backoff
+from foxmw.retry_policy import UNKNOWN_NAME, backoff
 from foxmw.tasks import Tasks
 from foxmw.urls import WEB_SCHEMES, redact
 
@@ -40,7 +41,7 @@ MAX_PROXIES = 20
 CRAWL_MAX_DELAY, CLIENT_MAX_DELAY = 300.0, 60.0
 # A Crawl-delay above this many seconds is logged as a warning.
 LONG_DELAY = 10.0
-LONGEST_BACKOFF = 30.0
+SHORTEST_BACKOFF, LONGEST_BACKOFF = 0.5, 30.0
 # A postponed page waits by the wall clock, and may come back a moment early.
 SLACK = 0.001
 # These say nothing about robots.txt, and would have ended the page's own request as well.
@@ -79,14 +80,33 @@ class _Site:
         return self.rules is None and proxy not in self.failed_proxies and len(self.failed_proxies) < MAX_PROXIES
 
 
+class RobotsOptions(OptInOptions):
+    user_agent: str | None = Field(None, description="The product token to match; else the request's User-Agent.")
+    crawl_delay: Literal["obey", "clamp", "ignore"] = Field("obey", description="What Crawl-delay does.")
+    max_crawl_delay: Duration | None = Field(
+        None, description="Above this, `obey` fails requests and `clamp` uses this. 5m in a crawl, 1m in a Client."
+    )
+    timeout: Annotated[Duration, Field(gt=0)] = Field(30.0, description="The longest time for one robots.txt download.")
+    unreachable_wait: Duration = Field(60.0, description="How long a failing robots.txt is asked for again.")
+    on_unreachable: Literal["refuse", "allow"] = Field("refuse", description="What happens after that.")
+    ttl: Duration = Field(86400.0, description="How long the rules are used before they are fetched again.")
+
+    settings = {"ROBOTSTXT_OBEY": "enabled", "ROBOTSTXT_USER_AGENT": "user_agent"}
+    replaces = Stock("scrapy.downloadermiddlewares.robotstxt.RobotsTxtMiddleware", overridden_by=("ROBOTSTXT_PARSER",))
+
+    def differences(self, settings: BaseSettings) -> Iterator[str]:
+        if self.crawl_delay != "ignore":
+            yield "Crawl-delay is kept"
+        if self.unreachable_wait or self.on_unreachable == "refuse":
+            end = "are refused" if self.on_unreachable == "refuse" else "go"
+            yield f"while the file is failing, pages wait for {written_duration(self.unreachable_wait)}, and then {end}"
+
+
 class RobotsTxt(Layer[RobotsOptions]):
     """Refuses what robots.txt forbids for `user_agent`, and keeps its Crawl-delay."""
 
     section = "robots_txt"
-
-    def __init__(self, user_agent: str | None = DEFAULTS.robots_txt.user_agent, **options: Any) -> None:
-        super().__init__(user_agent=user_agent, **options)
-        self.on_parsed: Callable[[Rules, Request, Response], Awaitable[object]] | None = None
+    skippable = False
 
     def open(self, context: Context) -> None:
         super().open(context)
@@ -207,7 +227,7 @@ class RobotsTxt(Layer[RobotsOptions]):
     async def _fetch(self, job: Job, site: _Site, options: RobotsOptions) -> Response | Exception | None:
         """Updates the site. Returns the response if it is usable, or an error that the waiting pages must raise."""
         try:
-            response = await self.context.send(robots_request(job, options.timeout))
+            response = await self.context.send(robots_request(job, options.timeout, self.context.page_layers))
             self.context.events.about(job, "robots", status=response.status)
             if why := self._failure_in(response):
                 self._failed(job, site, options, why)
@@ -234,8 +254,8 @@ class RobotsTxt(Layer[RobotsOptions]):
         else:
             rules = await asyncio.to_thread(Rules, body)
             asked = await asyncio.to_thread(rules.crawl_delay, agent)
-        if self.on_parsed:
-            await self.on_parsed(rules, job.request, response)
+        if self.context.on_robots:
+            await self.context.on_robots(rules, job.request, response)
         self._succeeded(site, rules, self._delay_to_keep(asked, options) or 0.0, options)
 
     def _succeeded(self, site: _Site, rules: Rules, delay: float, options: RobotsOptions) -> None:
@@ -244,7 +264,7 @@ class RobotsTxt(Layer[RobotsOptions]):
         site.first_sent, site.failed_proxies = None, ()
 
     def _failed(self, job: Job, site: _Site, options: RobotsOptions, why: str, *, unknown_name: bool = False) -> None:
-        now, retry = self.context.clock.now(), self.context.config.layers_for(job.lane.host).retry
+        now, retry = self.context.clock.now(), self.context.retry_rules(job.lane.host)
         if not site.failures and now + SLACK >= site.expires:
             site.unreachable, site.failed_proxies = "", ()
         if (proxy := job.request.meta.get("proxy")) not in site.failed_proxies:
@@ -265,7 +285,7 @@ class RobotsTxt(Layer[RobotsOptions]):
                 message = "%s/robots.txt failed (%s). Its pages wait for up to %g s (robots_txt.unreachable_wait)."
                 logger.warning(message, job.origin.text, why, options.unreachable_wait)
             # A floor, so that a short retry.base_delay does not hammer a failing host for the whole wait.
-            base = retry.base_delay if unknown_name else max(retry.base_delay, DEFAULTS.retry.base_delay)
+            base = retry.base_delay if unknown_name else max(retry.base_delay, SHORTEST_BACKOFF)
             site.expires = min(now + backoff(base, site.failures - 1, LONGEST_BACKOFF, self.context.random), deadline)
         job.host.keep(site.expires + options.unreachable_wait)
 

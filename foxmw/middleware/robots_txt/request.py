@@ -10,10 +10,9 @@ MAX_DOWNLOAD = 32 * 1024 * 1024
 # Copied from the page, so that robots.txt is reached in the same way.
 _ROUTE_KEYS = ("proxy", "proxy_headers", "bindaddress", "download_handler", "impersonate")
 _ROUTE_HEADERS = (b"Host", b"User-Agent", b"Proxy-Authorization")
-_SKIPPED_LAYERS = ("dedup", "deltafetch", "circuit_breaker", "referer", "block_detector", "redirect", "retry")
 
 
-def robots_request(job: Job, timeout: float) -> Request:
+def robots_request(job: Job, timeout: float, skip: tuple[str, ...]) -> Request:
     """Asks for the robots.txt that governs a page."""
     page = job.request
     meta = {key: page.meta[key] for key in _ROUTE_KEYS if key in page.meta}
@@ -21,7 +20,7 @@ def robots_request(job: Job, timeout: float) -> Request:
     meta |= {"download_maxsize": MAX_DOWNLOAD, "download_timeout": timeout, SOURCE: "page"}
     # An error page that is cut short still has its status.
     meta["download_fail_on_dataloss"] = False
-    meta["foxmw"] = {"skip": _SKIPPED_LAYERS, "max_wait": job.meta.max_wait}
+    meta["foxmw"] = {"skip": skip, "max_wait": job.meta.max_wait}
     headers = {name: page.headers[name] for name in _ROUTE_HEADERS if name in page.headers}
     # A header without a value keeps Scrapy from adding its default, which after a redirect may be a secret.
     headers |= {name: None for name, values in page.headers.items() if not values}

@@ -6,13 +6,12 @@ import pytest
 import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scrapy.settings import Settings
 
-from foxmw.config.load import load_config
-from foxmw.config.reader import Document, Reader
-from foxmw.config.schema import RequestOptions
-from foxmw.config.shapes import all_keys
+from foxmw.builder import load_config
 from foxmw.config.yaml_file import MAX_BYTES, parse_yaml
 from foxmw.errors import ConfigError
+from foxmw.meta import RequestOptions
 
 STAMP = "tests.config.components.stamp"
 
@@ -55,7 +54,6 @@ STAMP = "tests.config.components.stamp"
         ("guard: {allow_private: [10.0.0.1/8]}", "a network such as"),
         ("custom: [{after: retry}]", "custom.0.class: this key is required"),
         (f"custom: [{{class: {STAMP}, before: retry, after: guard}}]", "not both"),
-        (f"custom: [{{class: {STAMP}, after: referrer}}]", "Did you mean 'referer'?"),
         (f"custom: {{class: {STAMP}}}", "expected a list"),
         ("block_detector: {patterns: [{name: x, body_contain: y}]}", "Did you mean 'body_contains'?"),
         ("block_detector: {disable: [cloudfare]}", "disable.0: 'cloudfare' is none of: cloudflare"),
@@ -94,7 +92,7 @@ def test_the_whole_file_is_checked(refusal, text, words):
 
 
 @pytest.mark.parametrize(
-    "key", ["file", "slots", "middleware.concurrency.from_scrapy", "middleware.ratelimit.scrapy_jitter"]
+    "key", ["file", "loaded", "middleware.concurrency.from_scrapy", "middleware.ratelimit.scrapy_jitter"]
 )
 def test_the_loaders_own_fields_are_neither_accepted_nor_suggested(refusal, key):
     names = key.split(".")
@@ -211,7 +209,7 @@ def test_meta_gets_the_same_help():
     assert RequestOptions.checked({"skip": "retry"}, "meta").skip == ("retry",)
 
 
-KEYS = list(all_keys(Document))
+KEYS = [*load_config().all_keys(), ("spiders",), ("middleware", "ratelimit", "quota", "window")]
 NAMES = st.sampled_from(sorted({key[-1] for key in KEYS} | {"a.test", "403", "class", "name", "<<"}))
 # No dots, so that no text names a module that could be imported.
 TEXT = st.text(st.characters(exclude_characters="."), max_size=8)
@@ -248,6 +246,8 @@ PIECES = st.sampled_from([*"[]{}:,-?&*!|>'\"#%@\n\t ", "a", "<<", ": ", "\n  ", 
 
 @settings(max_examples=400)
 @given(st.lists(PIECES, max_size=12).map("".join).map(str.encode) | st.binary(max_size=20))
-def test_any_bytes_give_entries_or_a_config_error(content):
+def test_any_bytes_give_a_config_or_a_config_error(content):
     with contextlib.suppress(ConfigError):
-        assert isinstance(Reader("f").read(parse_yaml(content, "f")), dict)
+        assert load_config(settings=Settings({"FOXMW": content.decode(errors="replace")})).state_dir.is_absolute()
+    with contextlib.suppress(ConfigError):
+        assert isinstance(parse_yaml(content, "f"), dict | list | str | None)

@@ -1,0 +1,86 @@
+"""Checks one source of config, such as the file or a FOXMW setting, and gives its values with their places."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from pydantic import ValidationError
+
+from foxmw.config.entries import Entry, Tree
+from foxmw.config.problems import Key, dotted, first_problem, problem
+from foxmw.config.section import Section, Stage
+from foxmw.config.variables import UnsetVariable, expand
+from foxmw.config.yaml_file import MAX_DEPTH, Unquoted
+
+_LEFT_OUT: Any = object()
+
+
+class Document:
+    def __init__(self, name: str, data: Any, *, from_scrapy: bool = False) -> None:
+        self._name, self._data, self._from_scrapy = name, data, from_scrapy
+        self.values = data
+
+    def expand_variables(self, spider: str | None) -> Self:
+        """`spider` is the one that runs: the sections of others may use variables that are not set."""
+        self._spider = spider
+        self.values = self._expanded(self._data, ())
+        return self
+
+    def read(self, schema: type[Section]) -> Tree:
+        try:
+            section = schema.model_validate(self.values, context=Stage.PART)
+        except ValidationError as error:
+            key, text = first_problem(error)
+            if text.startswith("unknown key") and (homes := _homes(schema, key[-1])):
+                text += f" A key of that name belongs at {' or '.join(homes)}."
+            raise problem(self._where(key), key, text) from None
+        return self._tree(section, self.values, ())
+
+    def _expanded(self, value: Any, key: Key) -> Any:
+        if len(key) > MAX_DEPTH:
+            raise problem(self._where(key), key[:3], f"nested deeper than the limit of {MAX_DEPTH}")
+        if type(value) is dict or (isinstance(value, dict) and hasattr(value, "lines")):
+            items = {name: self._expanded(item, (*key, name)) for name, item in value.items()}
+            return {name: item for name, item in items.items() if item is not _LEFT_OUT}
+        if isinstance(value, list) or type(value) is tuple:
+            listed = [self._expanded(item, (*key, index)) for index, item in enumerate(value)]
+            listed = [item for item in listed if item is not _LEFT_OUT]
+            return tuple(listed) if type(value) is tuple else listed
+        try:
+            return expand(value)
+        except ValueError as error:
+            if isinstance(error, UnsetVariable) and key[:1] == ("spiders",) and key[1:2] != (self._spider,):
+                return _LEFT_OUT
+            raise problem(self._where(key), key, str(error)) from None
+
+    def _tree(self, checked: Section | dict[Any, Any], written: Mapping[Any, Any] | None, key: Key) -> Tree:
+        """Walks the checked values beside the written ones, whose keys lead to the lines."""
+        if isinstance(checked, Section):
+            found = [(name, name, getattr(checked, name)) for name in written or () if name in checked.model_fields_set]
+        else:
+            found = list(zip(checked, written or (), checked.values(), strict=True))
+        tree: Tree = {}
+        rivals = getattr(checked, "rivals", ())
+        for name, spelling, value in found:
+            assert written
+            here = (*key, spelling)
+            if isinstance(value, Section | dict):
+                tree[name] = self._tree(value, written[spelling], here)
+            else:
+                by_domain = "domains" in key[:3:2]
+                tree[name] = Entry(value, self._where(here), self._from_scrapy, by_domain, rivals * (name in rivals))
+        return tree
+
+    def _where(self, key: Key) -> str:
+        """The source's name, with the line of as much of the key as it has."""
+        node, line = self._data, 1
+        if not (hasattr(node, "lines") or isinstance(node, Unquoted)):
+            return self._name
+        for name in key:
+            if name not in getattr(node, "lines", ()):
+                break
+            node, line = node[name], node.lines[name]
+        return f"{self._name}:{line}"
+
+
+def _homes(schema: type[Section], name: object) -> list[str]:
+    return [dotted(key) for key in schema().all_keys() if key[-1] == name]
