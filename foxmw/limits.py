@@ -179,7 +179,19 @@ class Limit:
 class Limits:
     """All the terms on one request, as they stand now."""
 
-    __slots__ = ("budgets", "domain", "host", "lane", "max_hold", "max_wait", "own", "pause", "paused_by", "single")
+    __slots__ = (
+        "budgets",
+        "domain",
+        "host",
+        "lane",
+        "max_hold",
+        "max_wait",
+        "own",
+        "pause",
+        "paused_by",
+        "single",
+        "written",
+    )
 
     def __init__(self, lane: Lane, host: Host, domain: str | None, max_hold: float) -> None:
         self.lane, self.host, self.domain = lane, host, domain
@@ -193,6 +205,8 @@ class Limits:
         self.single = False
         """Whether this process may have only one request to the host under way."""
         self.paused_by = ""
+        self.written: tuple[str, ...] = ()
+        """Which of `concurrency` and `delay` a project wrote to the download slot, in place of Scrapy's settings."""
 
     def on(self, budget: str) -> Limit:
         for limit in self.budgets:

@@ -206,7 +206,9 @@ class _Slots:
             # The layers apply the values that came from the settings.
             concurrency, delay = self._configured.get(name, self._usual)
             if slot.concurrency != concurrency:
+                limits.written += ("concurrency",)
                 limits.on_slot().cap(slot.concurrency)
             if slot.delay != delay:
+                limits.written += ("delay",)
                 jitter = jitter_of(slot)
                 limits.on_slot().space(slot.delay * (1 - jitter), slot.delay * (1 + jitter))

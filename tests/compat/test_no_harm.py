@@ -73,6 +73,14 @@ def test_a_concurrency_written_to_a_slot_is_kept(serve, run):
     assert (len(origin.hits), peak_in_flight(origin.hits)) == (4, 1)
 
 
+@pytest.mark.parametrize(("config", "peak"), [({}, 3), ({"middleware": {"concurrency": {"per_domain": 2}}}, 2)])
+def test_a_write_to_a_slot_loosens_scrapys_settings_and_not_foxmws(serve, run, config, peak):
+    origin = serve(lambda hit: page("/1", "/2", "/3", delay=0.2))
+    settings = {"DOWNLOAD_DELAY": 600, "CONCURRENT_REQUESTS_PER_DOMAIN": 1, "FOXMW": config}
+    run("addon", [origin.url()], settings, spider=Steering, writes={"concurrency": 3, "delay": 0})
+    assert (len(origin.hits), peak_in_flight(origin.hits)) == (4, peak)
+
+
 class Broken(Downloader):
     def fetch(self, request):
         raise ValueError("broken")
