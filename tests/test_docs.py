@@ -20,7 +20,7 @@ from tests.support.paths import ROOT
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # Each script is a fork of one clean process, which has paid for the imports.
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(["foxmw", "foxmw.testing", __name__])
+FORKS.set_forkserver_preload(["foxmw.client", "foxmw.testing", __name__])
 
 
 @cache

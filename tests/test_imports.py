@@ -1,6 +1,8 @@
 """The package's shape, read from its source."""
 
 import ast
+import subprocess
+import sys
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -15,8 +17,6 @@ TIERS = [
     {"client", "crawler", "testing"},
     {"cli", "__init__", "__main__"},
 ]
-# Scrapy builds a middleware by calling its from_crawler.
-SCRAPYS_WAY_IN = ("foxmw.chain", "foxmw.crawler.runtime")
 MODULES = {".".join(path.relative_to(ROOT.parent).with_suffix("").parts): path for path in ROOT.rglob("*.py")}
 
 
@@ -39,7 +39,7 @@ def tier(module):
 
 
 IMPORTS = {(module, name) for module in MODULES for name in imported_by(module)}
-EDGES = {(module, module_of(name)) for module, name in IMPORTS if name.split(".")[0] == "foxmw"} - {SCRAPYS_WAY_IN}
+EDGES = {(module, module_of(name)) for module, name in IMPORTS if name.split(".")[0] == "foxmw"}
 
 
 def test_imports_run_one_way():
@@ -57,3 +57,13 @@ def test_no_modules_import_each_other():
 def test_only_speedups_import_scrapys_private_names():
     private = {module for module, name in IMPORTS if name.startswith(("scrapy.", "twisted.")) and "._" in name}
     assert all(module.startswith("foxmw.crawler.speedups.") for module in private)
+
+
+def test_every_public_name_loads_and_no_other():
+    assert all(getattr(foxmw, name) is not None for name in foxmw.__all__)
+    assert not hasattr(foxmw, "no_such_name")
+
+
+def test_importing_the_package_loads_no_layer_and_no_engine():
+    code = "import sys, foxmw; print(*(name in sys.modules for name in ('pydantic', 'scrapy.core.engine')))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["False", "False"]

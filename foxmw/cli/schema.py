@@ -2,9 +2,11 @@
 
 from argparse import ArgumentParser, Namespace
 
-from foxmw.cli.output import say_json
+from foxmw.builder import load_config
+from foxmw.cli.output import say_json, warn
 from foxmw.cli.project import Project
 from foxmw.config.json_schema import json_schema
+from foxmw.errors import ConfigError
 
 SUMMARY = "Print the JSON Schema of the config file, for editors."
 
@@ -14,5 +16,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    say_json(json_schema(Project(arguments.config).base.config))
+    try:
+        config = Project(arguments.config).base.config
+    except ConfigError as error:  # The schema may be wanted to mend just that.
+        warn(f"The schema has the built-in layers only. {error}")
+        config = load_config()
+    say_json(json_schema(config))
     return 0

@@ -46,3 +46,9 @@ def test_the_schema_has_the_users_keys_only(foxmw):
     schema = json.loads(text)
     assert {"middleware", "domains", "spiders"} <= schema["properties"].keys() and not schema["additionalProperties"]
     assert not [name for name in ("slots", "file", "from_scrapy", "scrapy_jitter") if f'"{name}"' in text]
+
+
+def test_the_schema_is_printed_even_for_a_bad_config(foxmw, configure):
+    configure("middlewear: {}")
+    result = foxmw("schema")
+    assert result.code == 0 and "RetryOptions" in result.out and "middlewear" in result.err
