@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import scrapy
 from scrapy import Request
+from scrapy.http import Headers
 from scrapy.pqueues import ScrapyPriorityQueue
 from twisted.python.failure import Failure
 
@@ -40,6 +41,13 @@ SETTING_DEFAULTS: dict[str, Any] = {
 def body_file(request: Request) -> str | Path | None:
     """Where the response's body is to be written. To an older Scrapy, the meta key is the project's own."""
     return None if BEFORE_2_20 else request.meta.get("body_file") or None
+
+
+def headers_of(fields: dict[bytes, list[bytes]]) -> Headers:
+    """Builds headers without Scrapy's checks, which are slow. An older Scrapy finds only names in title case."""
+    headers = Headers()
+    dict.update(headers, {name.title(): values for name, values in fields.items()} if BEFORE_2_20 else fields)
+    return headers
 
 
 def has_parent(request: Request) -> bool:

@@ -7,6 +7,7 @@ from functools import lru_cache
 from scrapy.exceptions import DownloadFailedError, ResponseDataLossError
 from scrapy.http import Headers
 
+from foxmw.compat import headers_of
 from foxmw.job import HeaderValues
 from foxmw.transport.request import header_name
 
@@ -57,9 +58,7 @@ class Head:
         return 300 <= self.status < 400 and b"Location" in self.fields
 
     def headers(self) -> Headers:
-        headers = Headers()
-        dict.update(headers, self.fields)  # They are in Scrapy's form already, and its checks are slow.
-        return headers
+        return headers_of(self.fields)
 
     def _find_length(self, hop: dict[bytes, bytes], method: str) -> None:
         declared = hop.get(b"Content-Length")

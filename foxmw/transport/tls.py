@@ -53,7 +53,11 @@ def context_for(settings: BaseSettings) -> SSL.Context:
         if (paths := ssl.get_default_verify_paths()).cafile or paths.capath:
             context.load_verify_locations(paths.cafile, paths.capath)
     if key_log := os.environ.get("SSLKEYLOGFILE"):
-        context.set_keylog_callback(lambda _, line: _append(key_log, line))
+        try:
+            Path(key_log).open("ab").close()
+            context.set_keylog_callback(lambda _, line: _append(key_log, line))
+        except OSError as error:
+            logger.warning("Cannot write TLS session keys to %s: %s", key_log, error)
     return context
 
 
