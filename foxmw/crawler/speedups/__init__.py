@@ -29,7 +29,6 @@ NAMES = (
     "links",
     "item_signal",
     "debug_log",
-    "stock_hooks",
 )
 
 # Scrapy's default spider middlewares, whose code more than one speed-up relies on.
