@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from scrapy import Request
 from scrapy.http import Response
@@ -40,6 +40,10 @@ class Middleware:
     def screen(self, request: Request) -> type[Skipped] | None:
         """A cheap check before the request is queued, or a Client sends it. Returns the reason to skip it."""
         return None
+
+    def keeps_item(self, request: Request, item: Any) -> bool:
+        """In a crawl, whether an item of the request's callback goes on to the spider middlewares and pipelines."""
+        return True
 
     def visited(self, visit: Visit) -> None:
         """In a crawl, called when a response's callback and its items are done."""

@@ -21,6 +21,7 @@ from foxmw.meta import ATTEMPT_KEYS, REVISIT, SOURCE, Source, source_of
 Outputs = Iterable[Any] | AsyncIterator[Any]
 """What a callback yields: requests and items."""
 OutputFilter = Callable[[Outputs, Response], Outputs]
+ItemFilter = Callable[[Request, Any], bool]
 Scrape = Callable[[Response | Failure, Request], Awaitable[Any]]
 
 _REDIRECT_COUNTERS = ("redirect_times", "redirect_ttl", "redirect_urls", "redirect_reasons")
@@ -29,10 +30,10 @@ _REDIRECT_COUNTERS = ("redirect_times", "redirect_ttl", "redirect_urls", "redire
 class Parent:
     """The response, or the error, whose callback and items the current task works on."""
 
-    __slots__ = ("_counters", "crawler", "lost_something", "retries", "visit")
+    __slots__ = ("_counters", "_item_filters", "crawler", "lost_something", "retries", "visit")
 
-    def __init__(self, crawler: Crawler, request: Request) -> None:
-        self.crawler, self.visit = crawler, Visit(request)
+    def __init__(self, crawler: Crawler, request: Request, item_filters: list[ItemFilter]) -> None:
+        self.crawler, self.visit, self._item_filters = crawler, Visit(request), item_filters
         self.retries: list[Request] = []
         """Made by `foxmw.retry`: they are the same page again, not its links."""
         self.lost_something = False
@@ -46,9 +47,12 @@ class Parent:
 
     def keeps(self, output: Any) -> bool:
         """Counts one output of the callback, and says whether it goes on to the spider middlewares."""
+        if output is None:
+            return True
         if not isinstance(output, Request):
-            self.visit.items += output is not None
-            return REVISIT not in self.visit.request.meta
+            self.visit.items += 1
+            own = self.visit.request
+            return REVISIT not in own.meta and all(keeps(own, output) for keeps in self._item_filters)
         if output in self.retries:
             # Past the spider middlewares, which would take it for a link and add to its depth.
             self.crawler.engine.crawl(output)
@@ -130,6 +134,7 @@ class Callbacks:
     def __init__(self, crawler: Crawler, chain: Chain, output_filters: list[OutputFilter]) -> None:
         self._crawler, self._output_filters = crawler, output_filters
         self._observers = [each.visited for each in chain if type(each).visited is not Middleware.visited]
+        self._item_filters = [each.keeps_item for each in chain if type(each).keeps_item is not Middleware.keeps_item]
         self._closing = self._cut_off = False
         engine = crawler.engine
         wrap(engine.scraper, "_scrape", self._scrape)
@@ -148,7 +153,7 @@ class Callbacks:
             # A skip is only counted. The frames of its traceback would keep a response alive.
             clear_frames(result.tb)
             return
-        PARENT.set(parent := Parent(self._crawler, request))
+        PARENT.set(parent := Parent(self._crawler, request, self._item_filters))
         await scrape(result, request)
         if isinstance(result, Response):
             parent.visit.failed |= self._cut_off
