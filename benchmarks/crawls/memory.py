@@ -1,6 +1,6 @@
 """The peak memory of a crawler's process."""
 
-from benchmarks.crawls_support import ENTRANTS, ROBOTS, Table, Web
+from benchmarks.crawls.bench import ENTRANTS, ROBOTS, Table, Web
 from tests.support.origin import Reply, page
 
 LINKS = 500
@@ -13,7 +13,7 @@ def peaks(bench, web, start, **plan):
 
 
 def row(what, crawls):
-    table = Table("Peak memory in MB.", ("scenario", *(ENTRANTS[name].title for name in crawls)))
+    table = Table("Peak memory in MB.", ("Scenario", *(ENTRANTS[name].title for name in crawls)))
     return table, what, *(f"{crawl.report['peak_mb']:.0f}" for crawl in crawls.values())
 
 
@@ -30,8 +30,8 @@ def queue_memory(bench):
 
 
 def host_memory(bench):
-    """A robots.txt and a page with a cookie on each of 30,000 hosts, which keep no connection open."""
-    hosts = bench.scaled(30_000)
+    """A robots.txt and a page with a cookie on each of 10,000 hosts, which keep no connection open."""
+    hosts = bench.scaled(10_000)
     web = Web(
         lambda hit: page(headers=[("Set-Cookie", "sid=abc123; Path=/"), CLOSE]),
         robots=lambda hit: Reply(200, ROBOTS, [("Content-Type", "text/plain"), CLOSE]),

@@ -2,15 +2,19 @@
 
 import random
 import socket
+import ssl
+import statistics
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+import trustme
 import yaml
 
 from tests.support.crawl import Crawl
-from tests.support.origin import Origin, _Connection
+from tests.support.origin import Origin, Reply, _Connection, text
 
+MANUAL = Path("/usr/share/doc/python3.11/html")
 ROBOTS = "User-agent: *\nDisallow: /private\nDisallow: /*.pdf$\n"
 WIDE = {"CONCURRENT_REQUESTS": 32, "CONCURRENT_REQUESTS_PER_DOMAIN": 8, "ROBOTSTXT_OBEY": True}
 AIOHTTP = "scrapy.core.downloader.handlers._aiohttp.AiohttpDownloadHandler"
@@ -45,11 +49,11 @@ class Entrant(NamedTuple):
 
 
 ENTRANTS = {
-    "stock": Entrant("stock", "stock"),
-    "tuned": Entrant("tuned stock", "stock", {"DOWNLOAD_HANDLERS": {"http": AIOHTTP, "https": AIOHTTP}}),
-    "line": Entrant("middleware line", "middleware"),
-    "addon": Entrant("add-on", "addon"),
-    "all": Entrant("add-on, all thirteen", "addon", config=ALL_ON),
+    "stock": Entrant("Stock", "stock"),
+    "tuned": Entrant("Tuned stock", "stock", {"DOWNLOAD_HANDLERS": {"http": AIOHTTP, "https": AIOHTTP}}),
+    "line": Entrant("Middleware line", "middleware"),
+    "addon": Entrant("Add-on", "addon"),
+    "all": Entrant("All thirteen", "addon", config=ALL_ON),
 }
 
 
@@ -68,9 +72,9 @@ class Bench:
         return range(self._arguments.rounds or default)
 
     def entrants(self, *default):
-        return self._arguments.entrant or default or list(ENTRANTS)
+        return self._arguments.entrant or default
 
-    def crawl(self, name, start, settings=None, config=None, **plan):
+    def crawl(self, name, start, settings=None, config=None, spider="bare", **plan):
         """Runs one entrant in a new process and an empty folder."""
         entrant, args = ENTRANTS[name], []
         if folder := self._arguments.profile:
@@ -83,8 +87,8 @@ class Bench:
                 Path(cwd),
                 start,
                 yaml.safe_dump(config) if config else "",
-                {**WIDE, **entrant.settings, **(settings or {})},
-                spider=Path(__file__).with_name("crawls_spider.py"),
+                {**WIDE, "SPIDER_MODULES": ["benchmarks.crawls.spiders"], **entrant.settings, **(settings or {})},
+                spider=spider,
                 args=args,
                 **plan,
             ).wait(timeout=900 + self.scaled(900))
@@ -100,6 +104,47 @@ class Bench:
             if urls != expected:
                 odd = sorted(set(urls) ^ set(expected))[:3]
                 self.problems.append(f"{self.name}: {name} got {len(urls)} pages and {first} {len(expected)}: {odd}")
+
+
+def contest(title, entrants, bench, web, start, rounds=1, **options):
+    """One row of a table of CPU costs: each entrant's median over interleaved rounds."""
+    names, crawls = bench.entrants(*entrants), []
+    with web:
+        for _ in bench.rounds(rounds):
+            for name in names:
+                crawls.append((name, bench.crawl(name, start, **options)))
+                web.hits.clear()
+    bench.check_same_pages(crawls)
+
+    def median(name, figure):
+        return statistics.median(figure(crawl) for each, crawl in crawls if each == name)
+
+    costs = {name: median(name, lambda crawl: crawl.report["cpu"] / len(crawl.pages) * 1e6) for name in names}
+    cells = [
+        f"{cost:,.0f}" + (f" ({costs['stock'] / cost:.1f}x)" if "stock" in costs and name != "stock" else "")
+        for name, cost in costs.items()
+    ]
+    peaks = ", ".join(f"{median(name, lambda crawl: crawl.report['peak_mb']):.0f}" for name in (names[0], names[-1]))
+    table = Table(
+        f"{title}: CPU microseconds a page and speed against stock. Peak MB is of the first and the last entrant.",
+        ("Scenario", "Pages", *(ENTRANTS[name].title for name in names), "Peak MB"),
+    )
+    yield table, f"`{bench.name}`", f"{len(crawls[0][1].pages):,}", *cells, peaks
+
+
+def manual(bench):
+    """Gives the Python manual's reply for a path. A scale under 1 leaves pages out."""
+    files = {"/" + str(file.relative_to(MANUAL)): file for file in sorted(MANUAL.rglob("*.html"))}
+    if not files:
+        raise Unavailable(f"there is no {MANUAL}. Install Debian's package python3.11-doc.")
+    served = {"/index.html", *bench.random.sample(list(files), min(len(files), bench.scaled(len(files))))}
+    return lambda path: Reply(200, files[path].read_bytes()) if path in served else text("Not found", 404)
+
+
+def tls():
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    trustme.CA().issue_cert(address(0)).configure_cert(context)
+    return context
 
 
 class Web(Origin):

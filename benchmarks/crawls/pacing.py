@@ -1,16 +1,16 @@
 """How close to the ideal time a crawl comes when hosts limit it."""
 
-from benchmarks.crawls_support import ENTRANTS, Table, Web, address
+from benchmarks.crawls.bench import ENTRANTS, Table, Web, address
 from tests.support.origin import Bucket, Reply, page
 
-SLOW = Table("Fast hosts beside slow ones.", ("entrant", "seconds until the fast hosts are done", "ideal"))
-HIDDEN = Table("Limits that hosts do not publish.", ("entrant", "pages got", "requests refused", "seconds", "ideal"))
+SLOW = Table("Fast hosts beside slow ones.", ("Entrant", "Seconds until the fast hosts are done", "Ideal"))
+HIDDEN = Table("Limits that hosts do not publish.", ("Entrant", "Pages got", "Requests refused", "Seconds", "Ideal"))
 
 
 def slow_hosts(bench):
     """Four hosts that must get one request a second, beside four that may go fast."""
     slow, latency, per_host = [address(host) for host in range(4)], 0.05, 4
-    slow_size, fast_size = bench.scaled(25), bench.scaled(bench.random.randint(180, 220))
+    slow_size, fast_size = bench.scaled(12), bench.scaled(bench.random.randint(180, 220))
 
     def serve(hit):
         size = slow_size if hit.host in slow else fast_size

@@ -16,7 +16,7 @@ from scrapy import Request
 from scrapy.http import HtmlResponse
 
 import foxmw
-from benchmarks.crawls_support import ALL_ON, ROBOTS, Table
+from benchmarks.crawls.bench import ALL_ON, ROBOTS, Table, Web
 from foxmw.builder import ORDER, build_chain, load_config
 from foxmw.middleware.keyset import KEY_SIZE, KeySet
 from tests.support.origin import page
@@ -24,6 +24,7 @@ from tests.support.origin import page
 LAYERS = Table("CPU microseconds that a layer adds to a Client's fetch of a 20 KB page.", ("layer", "microseconds"))
 STARTS = Table("Start-up.", ("command", "milliseconds"))
 KEYS = Table("Dedup's memory.", ("URLs", "bytes a URL", "CPU microseconds a URL"))
+FILES = Table("The source files that a plain GET passes through.", ("Count", "Files"))
 PAGE = page(kb=20).body.encode()
 HEADERS = {"Content-Type": "text/html; charset=utf-8", "Set-Cookie": "sid=abc123; Path=/"}
 WARM_UP = 20
@@ -54,10 +55,10 @@ def layers(bench):
     every = [layer.section for layer in ORDER]
     chains = {"none": [], **{name: [name] for name in every}, "all together": every}
     costs = {title: [] for title in chains}
-    for number in bench.rounds(5):
+    for number in bench.rounds(3):
         for place, (title, names) in enumerate(chains.items()):
             # URLs never repeat, so that no cache is warm.
-            costs[title].append(asyncio.run(seconds_a_fetch(names, f"{number}-{place}", bench.scaled(2000))))
+            costs[title].append(asyncio.run(seconds_a_fetch(names, f"{number}-{place}", bench.scaled(1000))))
     empty = min(costs.pop("none"))
     for title, seconds in costs.items():
         yield LAYERS, title, f"{(min(seconds) - empty) * 1e6:.1f}"
@@ -89,8 +90,8 @@ def startup(bench):
 
 
 def dedup_memory(bench):
-    """How much a new process grows while Dedup's set takes the keys of 5 million URLs."""
-    count = bench.scaled(5_000_000)
+    """How much a new process grows while Dedup's set takes the keys of 2 million URLs."""
+    count = bench.scaled(2_000_000)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         grown, seconds = pool.submit(fill_keys, bench.random, count).result()
     yield KEYS, f"{count:,}", f"{grown / count:.1f}", f"{seconds / count * 1e6:.1f}"
@@ -107,4 +108,13 @@ def resident_bytes():
     return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
 
 
-SCENARIOS = (layers, startup, dedup_memory)
+def source_files(bench):
+    """Which of foxmw's files run for one plain GET under the add-on."""
+    package, last = Path(foxmw.__file__).parent, 20
+    with Web(lambda hit: page(f"/{min(int(hit.path[1:]) + 1, last)}")) as web:
+        crawl = bench.crawl("addon", [web.url("/0")], spider="traced", trace_after=last - 1, item_per_page=True)
+    ours = sorted(file.relative_to(package) for file in map(Path, crawl.stats["files"]) if package in file.parents)
+    yield FILES, len(ours), " ".join(str(file.with_suffix("")) for file in ours)
+
+
+SCENARIOS = (layers, startup, dedup_memory, source_files)

@@ -11,13 +11,11 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import crawls_cpu, crawls_memory, crawls_pacing, crawls_parts
-from benchmarks.crawls_support import ENTRANTS, Bench, Unavailable
+from benchmarks.crawls import bare, memory, pacing, parts, realistic
+from benchmarks.crawls.bench import ENTRANTS, Bench, Unavailable
 
 SCENARIOS = {
-    scenario.__name__: scenario
-    for module in (crawls_cpu, crawls_memory, crawls_pacing, crawls_parts)
-    for scenario in module.SCENARIOS
+    scenario.__name__: scenario for module in (realistic, bare, pacing, memory, parts) for scenario in module.SCENARIOS
 }
 
 
