@@ -16,7 +16,6 @@ from typing import Any
 import scrapy
 from pydispatch import dispatcher
 from scrapy import Request, signals
-from scrapy.core.engine import ExecutionEngine
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 from scrapy.pqueues import DownloaderAwarePriorityQueue, ScrapyPriorityQueue
@@ -44,7 +43,6 @@ ENOUGH_WAITING = 4
 # Scrapy's record that it chose `download_slot` itself, so that a redirect gets the slot of its own host.
 SLOT_STAMP = "_download_slot_stamp"
 _ANY = id(dispatcher.Any)
-_ENGINE_MODULE = vars(sys.modules[ExecutionEngine.__module__])
 
 
 def check_seams() -> None:
@@ -152,8 +150,9 @@ class Engine:
 
     def _needs_backout(self, needs_backout: Callable[[], bool]) -> bool:
         """Scrapy's waiting requests fill the downloader, and spiders ask this to learn that. Ours fill the queue."""
-        # The engine asks too, before it takes a request from the queue, and a full queue is no reason not to.
-        return needs_backout() or (sys._getframe(1).f_globals is not _ENGINE_MODULE and self._has_enough())
+        # The engine calls this very method before it takes a request from the queue, and a full queue must not stop it.
+        is_engine = sys._getframe(1).f_globals.get("__name__", "").startswith(("scrapy.", "foxmw."))
+        return needs_backout() or (not is_engine and self._has_enough())
 
     def _send(self, send: Callable[..., list[Any]], signal: object, **arguments: Any) -> list[Any]:
         if not has_receivers(self._crawler, signal):

@@ -5,6 +5,7 @@ import gzip
 
 import pytest
 
+from tests.support.crawl import needs_2_20
 from tests.support.origin import Reply, page, redirect, site
 
 CACHE = {"HTTPCACHE_ENABLED": True}
@@ -89,6 +90,7 @@ class Breather:
         return response
 
 
+@needs_2_20
 @pytest.mark.parametrize("listed", [{}, {Breather: 800}], ids=["alone", "async"])
 def test_equal_requests_in_flight_share_one_download(serve, run, side, listed):
     origin = serve(site({"/": page(delay=0.5)}))

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from scrapy.cmdline import execute
 
-from tests.support.crawl import QUIET, ROUTES
+from tests.support.crawl import QUIET, ROUTES, needs_2_20
 from tests.support.origin import Reply, gaps, page, redirect, site
 
 SPIDER = '''
@@ -74,7 +74,7 @@ def test_a_fresh_project_crawls_politely_and_without_warnings(project, origin, t
     assert set(re.findall(r"\[(\S+)\] WARNING", log)) <= {"scrapy.extensions.event_loop_lag"}
 
 
-@pytest.mark.parametrize("reactor", [True, False])
+@pytest.mark.parametrize("reactor", [True, pytest.param(False, marks=needs_2_20)])
 def test_the_shell_fetches(project, origin, tmp_path, route, reactor):
     (tmp_path / "local.html").write_text("a local page")
     code = f"response.text, fetch({origin.url('/')!r}), fetch({(tmp_path / 'local.html').as_uri()!r})"

@@ -14,6 +14,7 @@ from scrapy.spidermiddlewares.depth import DepthMiddleware
 
 from tests.compat.runner import crawl_all, settings_for
 from tests.compat.spiders import Walker
+from tests.support.crawl import needs_2_20
 from tests.support.origin import Reply, gaps, page, redirect, site
 
 
@@ -79,7 +80,9 @@ COMPONENTS = {
 }
 
 
-@pytest.mark.parametrize("component", COMPONENTS)
+@pytest.mark.parametrize(
+    "component", [pytest.param(name, marks=[needs_2_20] * (name == "aiohttp")) for name in COMPONENTS]
+)
 def test_a_projects_component_is_used_and_the_limits_still_hold(serve, run, component):
     pages = {"/": page("/a?1", "/a?2", "/old", "/flaky", "/check"), "/old": redirect("/new"), "/new": page("/a?3", "/")}
     pages |= {"/flaky": [Reply(500), page()], "/check": [redirect("/check"), page()]}
@@ -103,6 +106,7 @@ class Canned:
         pass
 
 
+@needs_2_20
 def test_a_projects_handler_is_kept_by_scheme_and_by_name(serve, run, route):
     origin = serve(site({}))
     settings = {

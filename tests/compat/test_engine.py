@@ -9,7 +9,9 @@ from scrapy.exceptions import IgnoreRequest
 from scrapy.http import JsonRequest
 from scrapy.utils.engine import get_engine_status
 
+from foxmw.compat import BEFORE_2_20
 from tests.compat.spiders import Walker
+from tests.support.crawl import needs_2_20
 from tests.support.origin import Reply, address, page, peak_in_flight, redirect, site
 
 ONE_AT_A_TIME = {"CONCURRENT_REQUESTS": 1}
@@ -43,6 +45,7 @@ def test_concurrent_requests_caps_all_hosts_together(serve, run, side):
     assert peak_in_flight(origin.hits) <= 3
 
 
+@needs_2_20
 def test_no_response_is_kept_alive_against_the_memory_limit(serve, run):
     def answer(hit):
         if hit.path.startswith("/old"):
@@ -77,7 +80,9 @@ class Everyday(Walker):
         yield JsonRequest(url("/json"), self.got, data={"q": 1}, cb_kwargs={"tag": "json"})
         yield Request(url("/gone"), errback=self.fall_back)
         yield Request(url("/thin"), self.insist)
-        yield Request(url("/auth").replace("//", "//ann:pw@"), self.got, cb_kwargs={"tag": "auth"})
+        yield Request(
+            url("/auth").replace("//", "//" if BEFORE_2_20 else "//ann:pw@"), self.got, cb_kwargs={"tag": "auth"}
+        )
 
     def got(self, response, tag):
         yield {"tag": tag, "depth": response.meta["depth"], "class": type(response.request).__name__}
@@ -100,7 +105,8 @@ def test_everyday_requests_reach_their_callbacks(serve, run, side):
         ("thin",),
     ]
     assert [hit.body for hit in origin.seen("/posted") + origin.seen("/json")] == [b"q=1", b'{"q": 1}', b'{"q": 1}']
-    assert (origin.seen("/auth")[0].headers["authorization"], len(origin.seen("/thin"))) == ("Basic YW5uOnB3", 3)
+    assert len(origin.seen("/thin")) == 3
+    assert BEFORE_2_20 or origin.seen("/auth")[0].headers["authorization"] == "Basic YW5uOnB3"
 
 
 class Observer(Walker):
@@ -148,7 +154,7 @@ class Enrich:
 
     async def process_item(self, item):
         try:
-            item["service"] = (await Request(self.crawler.spider.service)).status
+            item["service"] = (await self.crawler.engine.download_async(Request(self.crawler.spider.service))).status
         except IgnoreRequest as refusal:
             item["service"] = type(refusal).__name__
         return item

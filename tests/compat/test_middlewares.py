@@ -13,6 +13,7 @@ from scrapy.http import HtmlResponse
 from twisted.internet.defer import succeed
 
 from tests.compat.spiders import path_of
+from tests.support.crawl import needs_2_20
 from tests.support.origin import Reply, gaps, page, redirect, site
 
 STOCK = "scrapy.downloadermiddlewares."
@@ -120,7 +121,7 @@ def stories(report, moves):
     return [f"{do}: {' '.join(story)}" for do, story in zip(moves, told, strict=True)]
 
 
-@pytest.mark.parametrize("response_exceptions", [False, True])
+@pytest.mark.parametrize("response_exceptions", [False, pytest.param(True, marks=needs_2_20)])
 def test_hooks_run_in_scrapys_order_whatever_they_return_or_raise(serve, run, response_exceptions):
     origin, moves = serve(lambda hit: Reply(body="the site")), list(every_move())
     urls = [{"url": origin.url(f"/{index}"), "meta": {"do": do}} for index, do in enumerate(moves)]
@@ -130,6 +131,7 @@ def test_hooks_run_in_scrapys_order_whatever_they_return_or_raise(serve, run, re
     assert not differing, "\n".join(differing)
 
 
+@needs_2_20
 def test_a_hook_may_close_the_spider(serve, run, side):
     urls = [{"url": serve(site({})).url(), "meta": {"do": {"Old.response": "close"}}}]
     assert run(side, urls, {"DOWNLOADER_MIDDLEWARES": PLACES}).stats["finish_reason"] == "enough"
@@ -188,7 +190,7 @@ class Session(Component):
 
     async def process_request(self, request):
         if not request.url.endswith("/token"):
-            self.token = self.token or (await Request(request.url + "token")).text
+            self.token = self.token or (await self.crawler.engine.download_async(Request(request.url + "token"))).text
             request.headers["X-Token"] = self.token
             request.cookies["from"] = "middleware"
 

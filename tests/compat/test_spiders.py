@@ -15,6 +15,7 @@ from scrapy.linkextractors import LinkExtractor
 from scrapy.spiders import CrawlSpider, Rule, SitemapSpider
 
 from tests.compat.spiders import Walker, path_of
+from tests.support.crawl import needs_2_20
 from tests.support.origin import Reply, page, peak_in_flight, redirect, site, text
 
 
@@ -45,6 +46,7 @@ class Inline(Walker):
         self.notes.append(f"{path_of(response.url)} {response.status}")
 
 
+@needs_2_20
 @pytest.mark.parametrize("extra", [{}, {"TWISTED_REACTOR_ENABLED": False}], ids=["reactor", "reactorless"])
 def test_requests_can_be_awaited_anywhere(serve, run, route, extra):
     pages = {"/login": page(headers=[("Set-Cookie", "sid=1")]), "/old": redirect("/new"), "/gone": Reply(404)}
@@ -81,6 +83,7 @@ class ToFile(Walker):
         yield {"path": path_of(response.url), "saved": Path(response.body_file).read_bytes()}
 
 
+@needs_2_20
 def test_body_file_gets_the_last_body_only(serve, run, route, tmp_path):
     origin = serve(
         site({"/old": Reply(302, "moved away", [("Location", "/new")]), "/new": [Reply(500, "oh"), text("data")]})

@@ -7,6 +7,7 @@ import threading
 import pytest
 
 from tests.compat.spiders import Walker
+from tests.support.crawl import needs_2_20
 from tests.support.origin import Reply, page, redirect, site, wait_until
 
 JOB = {"JOBDIR": "job", "CONCURRENT_REQUESTS": 2}
@@ -41,6 +42,7 @@ def test_a_job_that_scrapy_began_keeps_its_private_hosts_and_its_slots(serve, ru
     assert sorted(first.paths + second.paths) == sorted(["/", *SECTIONS, *LEAVES])
 
 
+@needs_2_20
 def test_a_job_keeps_its_waiting_retries_hops_and_state(serve, run):
     origin = serve(site({"/flaky": [Reply(500), page()], "/old": redirect("/new"), "/stop": page(delay=0.3)}))
     urls = [origin.url(path) for path in ("/flaky", "/stop")] + [{"url": origin.url("/old"), "meta": {"delay": 900}}]
@@ -79,6 +81,7 @@ SYNCED = {
 }
 
 
+@needs_2_20
 @pytest.mark.parametrize("dupefilter", ["RFPDupeFilter", "DiskDupeFilter"])
 def test_a_killed_job_that_syncs_keeps_its_queue_and_its_waiting_retries(serve, begin, run, dupefilter):
     stalled = []
@@ -138,6 +141,7 @@ def interrupt(child, logged):
     wait_until(lambda: logged in child.log)
 
 
+@needs_2_20
 @pytest.mark.parametrize("reactor", [True, False])
 def test_a_second_ctrl_c_drops_downloads_and_still_closes_feeds(serve, begin, tmp_path, route, reactor):
     origin = serve(site({"/": page("/1", "/2"), "/1": page(delay=600), "/2": page(delay=600)}))

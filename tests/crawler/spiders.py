@@ -14,7 +14,7 @@ class TalkingSpider(spider.PlanSpider):
             yield request
             if self.plan.get("lazy"):
                 await self.crawler.signals.wait_for(scrapy.signals.scheduler_empty)
-                self.crawler.stats.max_value("most_queued", len(self.crawler.engine.scheduler))
+                self.crawler.stats.max_value("most_queued", len(self.crawler.engine._slot.scheduler))
 
     def parse(self, response):
         if b"sold out" in response.body:

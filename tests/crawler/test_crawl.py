@@ -10,6 +10,7 @@ import scrapy
 from scrapy.crawler import CrawlerRunner
 from twisted.internet.defer import DeferredList
 
+from tests.support.crawl import needs_2_20
 from tests.support.origin import Reply, gaps, page, redirect, site, wait_until
 from tests.support.paths import FIXTURES
 
@@ -66,6 +67,7 @@ def test_a_spider_can_retry_a_page_and_hold_a_host(serve, crawl):
     assert len(origin.seen("/never")) == 3 and result.stats["retry/reason_count/sold out"] == 3
 
 
+@needs_2_20
 def test_scrapys_delay_key_waits_in_the_queue(serve, crawl):
     origin = serve(site({}))
     start = [{"url": origin.url("/late"), "meta": {"delay": 1.5}}, origin.url("/1"), origin.url("/2")]

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.crawl import needs_2_20
 from tests.support.origin import Reply, address, page, redirect, site
 
 SPIDER = Path(__file__).with_name("guard_spider.py")
@@ -17,7 +18,11 @@ def refusals(result):
 
 @pytest.mark.parametrize(
     ("route", "settings"),
-    [("middleware", {}), ("addon", {}), ("middleware", {"TWISTED_REACTOR_ENABLED": False})],
+    [
+        ("middleware", {}),
+        ("addon", {}),
+        pytest.param("middleware", {"TWISTED_REACTOR_ENABLED": False}, marks=needs_2_20),
+    ],
     ids=["scrapys-handler", "foxmws-handler", "reactorless"],
 )
 def test_a_name_that_changes_its_answer_gains_nothing(serve, crawl, route, settings):

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.crawl import needs_2_20
 from tests.support.wire import CLOSE, Proxy, Socks, Wire, endless, ok
 from tests.transport import spider
 from tests.transport.replies import CHUNKED, HELLO, OTHERS, START
@@ -83,6 +84,7 @@ def all_cases(plain, secure, proxy, secure_proxy, refusing):
     ]
 
 
+@needs_2_20
 def test_spiders_and_servers_see_what_they_do_with_scrapys_handler(detail, servers):
     cases, seen = all_cases(*servers), {}
     for route in ("stock", "addon"):

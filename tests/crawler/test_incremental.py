@@ -10,6 +10,7 @@ import pytest
 from scrapy.exceptions import DropItem
 
 from foxmw.middleware.deltafetch.stores.sqlite import FILE_NAME
+from tests.support.crawl import needs_2_20
 from tests.support.origin import Reply, page, redirect, site, wait_until
 
 DELTA = "middleware: {deltafetch: {enabled: true}, retry: {max_retries: 0}}"
@@ -50,6 +51,7 @@ def test_a_page_is_skipped_only_if_its_callback_and_pipelines_succeeded(serve, c
     assert hits(origin) == ["/", "/failed", "/raised", "/unsaved"] and second.errors == []
 
 
+@needs_2_20
 def test_a_feed_that_was_not_stored_leaves_no_marks(serve, crawl, tmp_path):
     origin = serve(site({"/": page("/1")}))
     (tmp_path / "out.jsonl").touch()
