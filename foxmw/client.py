@@ -114,11 +114,11 @@ class Client:
         if self._running is None:
             raise RuntimeError("The Client is not open: use it as `async with Client(...) as client:`")
         driver, fetch = self._running
-        request.headers.setdefault(b"User-Agent", self.config.client.user_agent)
         while True:
             job = driver.job(request)
             if screened:
                 _screen(driver, job)
+            request.headers.setdefault(b"User-Agent", self.config.client.user_agent)
             job.start_edits()
             result = await driver.attempt(job, fetch)
             if isinstance(result, Response):

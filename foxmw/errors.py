@@ -164,6 +164,18 @@ class DepthExceeded(Skipped):
     kind = "depth_exceeded"
 
 
+class RepeatedSegment(Skipped):
+    """The link's path has one segment more than `traps.max_repeats` times."""
+
+    kind = "repeated_segment"
+
+
+class PageBudgetExceeded(Skipped):
+    """The link is past `traps.max_pages`, or one of `traps.budgets`."""
+
+    kind = "page_budget"
+
+
 _TIMEOUTS = (TimeoutError, DownloadTimeoutError, twisted_error.TimeoutError, defer.TimeoutError)
 _CANCELLATIONS = (asyncio.CancelledError, defer.CancelledError, DownloadCancelledError)
 

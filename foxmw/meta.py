@@ -32,6 +32,10 @@ COOKIES_GIVEN = "_foxmw_cookies_given"
 """The request's own cookies are already in the jar."""
 COOKIES_SENT = "_foxmw_cookies_sent"
 """A digest of the Cookie header that foxmw built, to tell it from the user's after a queue has stored it."""
+OWN_VALUES = "_foxmw_own_values"
+"""The headers, and `download_timeout`, that the request itself set to the very value that the project would."""
+HOST_TIMEOUT = "_foxmw_host_timeout"
+"""The `download_timeout` that a host's defaults set, and the one that it replaced."""
 ATTEMPT_KEYS = (NOT_BEFORE, REVISIT, FREE_RETRIES, BLOCK_RETRIES, REDIRECT_POLICY, COOKIES_GIVEN)
 """What a new request must not inherit when a spider copies a response's meta."""
 

@@ -1,13 +1,14 @@
 """What a URL means: its origin, its identity, and how it may be shown."""
 
+import fnmatch
 import re
 import sys
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import cache, lru_cache
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
-from urllib.parse import quote, unquote_plus, unquote_to_bytes
+from urllib.parse import quote, unquote, unquote_plus, unquote_to_bytes
 
 import ada_url
 
@@ -36,6 +37,7 @@ _HOST_AND_PORT = re.compile(r"(.*?)(?::(?:0*([0-9]{1,9}))?)?", re.DOTALL)
 _ESCAPE = re.compile(r"%(?:[0-9A-Fa-f]{2})?")
 _UNRESERVED = re.compile(r"[A-Za-z0-9._~-]")
 _PLAIN_QUERY = re.compile(r"[A-Za-z0-9._~&=-]*").fullmatch
+_PATH_PARAMETER = re.compile(r";([^;/=]*)=[^;/]*")
 _USERINFO = re.compile(r"(?<=//)[^/?#]*@")
 _PARAMETER_OR_SEGMENT = re.compile(r"(?<=[?&#;])[^&#;]+|(?<=/)[^/?&#;]+")
 _REPEATED_ESCAPE = re.compile(r"%(?:25)*([0-9A-Fa-f]{2})")
@@ -99,8 +101,18 @@ def _address(host: str) -> Address | None:
     return None
 
 
-def canonical(url: str, ignore_params: Container[str] = ()) -> str:
-    """One spelling for all URLs of a page. Only differences that cannot change the page are removed."""
+@lru_cache(maxsize=1024)
+def wildcards(*patterns: str, flags: int = 0) -> Callable[[str], object]:
+    """A test of whether one of the patterns matches a whole text. Only `*` is special, since URLs use `?` and `[`."""
+    escaped = (re.sub(r"[?[]", r"[\g<0>]", pattern) for pattern in patterns)
+    return re.compile("|".join(map(fnmatch.translate, escaped)), flags).match
+
+
+def canonical(url: str, ignore_params: Collection[str] = ()) -> str:
+    """One spelling for all URLs of a page. Only differences that cannot change the page are removed.
+
+    `ignore_params` are names in the query or after a `;` in the path. They match in any case, and may hold `*`.
+    """
     origin, rest = split(url.partition("#")[0])
     path, _, query = rest.partition("?")
     if "%" in path:
@@ -111,7 +123,10 @@ def canonical(url: str, ignore_params: Container[str] = ()) -> str:
         with suppress(UnicodeError):  # A lone surrogate.
             path = ada_url.URL(f"http://host{path}").pathname
     if ignore_params:
-        query = "&".join(p for p in query.split("&") if unquote_plus(_name(p)) not in ignore_params)
+        is_ignored = wildcards(*ignore_params, flags=re.IGNORECASE)
+        query = "&".join(p for p in query.split("&") if not is_ignored(unquote_plus(_name(p))))
+        if ";" in path and origin.scheme in WEB_SCHEMES:
+            path = _PATH_PARAMETER.sub(lambda found: "" if is_ignored(unquote(found[1])) else found[0], path)
     if "&" in query:
         query = "&".join(sorted(filter(None, query.split("&")), key=_name))
     return f"{origin.text}{path or '/'}?{query}" if query else f"{origin.text}{path or '/'}"

@@ -6,6 +6,7 @@ from foxmw.middleware.circuit_breaker import CircuitBreaker
 from foxmw.middleware.concurrency import Concurrency
 from foxmw.middleware.cookies import Cookies
 from foxmw.middleware.dedup import Dedup
+from foxmw.middleware.defaults import Defaults
 from foxmw.middleware.deltafetch import DeltaFetch
 from foxmw.middleware.depth_limit import DepthLimit
 from foxmw.middleware.guard import Guard
@@ -15,6 +16,7 @@ from foxmw.middleware.redirect import Redirect
 from foxmw.middleware.referer import Referer
 from foxmw.middleware.retry import Retry
 from foxmw.middleware.robots_txt import RobotsTxt
+from foxmw.middleware.traps import Traps
 
 __all__ = [
     "AutoThrottle",
@@ -23,6 +25,7 @@ __all__ = [
     "Concurrency",
     "Cookies",
     "Dedup",
+    "Defaults",
     "DeltaFetch",
     "DepthLimit",
     "Guard",
@@ -32,4 +35,5 @@ __all__ = [
     "Referer",
     "Retry",
     "RobotsTxt",
+    "Traps",
 ]

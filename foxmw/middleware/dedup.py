@@ -18,7 +18,9 @@ from foxmw.urls import origin_of
 
 
 class DedupOptions(LayerOptions):
-    ignore_params: SetOf[str] = Field(frozenset(), description="Query parameters that do not change a page.")
+    ignore_params: SetOf[str] = Field(
+        frozenset(), description="Query and `;path` parameters that do not change a page, in any case, with `*`."
+    )
 
     replaces = Stock(overridden_by=("SCHEDULER", "DUPEFILTER_CLASS"))
 

@@ -2,6 +2,7 @@ import pytest
 from scrapy import Request
 
 from foxmw import Duplicate
+from foxmw.identity import request_key, url_key
 from foxmw.middleware import Dedup
 from foxmw.testing import ScriptedFetcher
 from tests.support.origin import page, site
@@ -57,6 +58,44 @@ def test_ignored_parameters_are_still_sent():
     urls = [f"{SHOP}/?utm=a&id=1", f"{SHOP}/?id=1&utm=b", f"{SHOP}/?id=1", f"{SHOP}/?id=1&utmost=c"]
     fetch_all(Dedup(["utm"]), fetcher, list(map(Request, urls)))
     assert fetcher.urls == [urls[0], urls[3]]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "same"),
+    [
+        ("/a?SID=1&x=1", "/a?x=1&sid=2", True),
+        ("/a?utm_source=1&UTM_=2", "/a", True),
+        ("/a;SID=1?x=1", "/a?x=1", True),
+        ("/a;v=1;sid=1/b;sid=2", "/a;v=1/b", True),
+        ("/;sid=1", "", True),
+        ("/a?f%5B0%5D=1", "/a", True),
+        ("/a?f0=1", "/a", False),
+        ("/a?x_utm_y=1", "/a", False),
+        ("/a;v=1", "/a;v=2", False),
+        ("/a;sid=1/b", "/a;sid=1/c", False),
+        ("/sid=1", "/sid=2", False),
+        ("/a?q=;sid=1", "/a?q=;sid=2", False),
+    ],
+)
+def test_ignored_parameters_match_in_any_case_by_wildcard_and_in_the_path(first, second, same):
+    assert is_duplicate(SHOP + first, SHOP + second, Dedup(["sid", "utm_*", "f[0]"])) == same
+
+
+@pytest.mark.parametrize(
+    ("url", "key"),
+    [
+        ("https://shop.test/a;v=1?b=2&utm=x&a=1", "a3605da64d1acd71a21953e1977adef6"),
+        ("https://ann:p@ss@shop.test/?f[0]=1&f0=2", "d43c58af0d7ae800e3cbfa5b1042bf69"),
+        ("https://shop.test/@ann?q=a+b", "7354d51a8b6cf868763dc3294eebe176"),
+    ],
+)
+def test_the_stored_keys_stay_as_they_are(url, key):
+    assert url_key(url, frozenset({"utm", "f[0]"})).hex() == key
+
+
+@pytest.mark.parametrize("url", ["http://a[nn@shop.test/", "http://a\u2100@shop.test/", "http://shop.test/\ud800"])
+def test_an_odd_url_has_a_key(url):
+    assert len(url_key(url, frozenset())) == len(request_key(Request(url, meta={"verbatim_url": True}))) == 16
 
 
 def test_a_domain_has_its_own_ignored_parameters():
