@@ -33,13 +33,13 @@ def test_all_layers_stand_in_one_order_whatever_the_configs():
     del sections["metrics"]
     chain = build_chain(load_config({"middleware": sections, "monitor": {"metrics": {"enabled": True}}}))
     assert " ".join(each.name for each in chain) == (
-        "guard concurrency metrics ratelimit robots_txt deltafetch dedup autothrottle circuit_breaker "
+        "guard concurrency metrics ratelimit robots_txt deltafetch dedup traps autothrottle circuit_breaker "
         "cookies referer block_detector redirect depth_limit retry"
     )
 
 
 def test_layers_that_are_off_everywhere_are_left_out():
-    assert names() == ["guard", "concurrency", "dedup", "cookies", "referer", "block_detector", "redirect", "retry"]
+    assert " ".join(names()) == "guard concurrency dedup traps cookies referer block_detector redirect retry"
     assert not {"retry", "cookies"} & set(names(["cookies"], retry={"enabled": False}))
     assert "robots_txt" in names(domains={"shop.test": {"robots_txt": {"enabled": True}}})
 

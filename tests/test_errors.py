@@ -37,7 +37,7 @@ def test_an_error_survives_copying_and_pickling(cls, clone):
 
 
 def test_each_kind_is_unique_and_in_the_manual():
-    manual = (ROOT / "docs" / "middlewares.md").read_text()
+    manual = (ROOT / "docs" / "errors.md").read_text()
     own = [cls for cls in CLASSES if "kind" in vars(cls)]
     assert len({cls.kind for cls in own}) == len(own)
     assert [cls for cls in own if f"| `{cls.__name__}` | `{cls.kind}` |" not in manual] == [FoxmwError]
