@@ -39,3 +39,10 @@ def test_a_start_request_for_robots_txt_shares_the_download(serve, crawl):
 def test_the_status_of_robots_txt_decides_before_its_body_is_decoded(serve, crawl):
     origin = serve(site({}), robots=lambda hit: Reply(403, "Forbidden", [("Content-Encoding", "gzip")]))
     assert crawl([origin.url()], "middleware: {robots_txt: {unreachable_wait: 1s}}").paths == ["/"]
+
+
+def test_a_failure_that_scrapy_left_in_the_http_cache_is_not_final(serve, crawl):
+    origin = serve(site({}), robots=lambda hit: text("", 503 if len(origin.hits) == 1 else 404))
+    settings = {"ROBOTSTXT_OBEY": True, "HTTPCACHE_ENABLED": True, "RETRY_ENABLED": False}
+    assert crawl([origin.url()], settings=settings, route="stock").paths == ["/"]
+    assert crawl([origin.url()], "middleware: {robots_txt: {unreachable_wait: 5s}}", settings).paths == ["/"]

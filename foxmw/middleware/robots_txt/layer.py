@@ -227,7 +227,8 @@ class RobotsTxt(Layer[RobotsOptions]):
     async def _fetch(self, job: Job, site: _Site, options: RobotsOptions) -> Response | Exception | None:
         """Updates the site. Returns the response if it is usable, or an error that the waiting pages must raise."""
         try:
-            response = await self.context.send(robots_request(job, options.timeout, self.context.page_layers))
+            request = robots_request(job, options.timeout, self.context.page_layers, again=bool(site.failed_proxies))
+            response = await self.context.send(request)
             self.context.events.about(job, "robots", status=response.status)
             if why := self._failure_in(response):
                 self._failed(job, site, options, why)

@@ -12,12 +12,14 @@ _ROUTE_KEYS = ("proxy", "proxy_headers", "bindaddress", "download_handler", "imp
 _ROUTE_HEADERS = (b"Host", b"User-Agent", b"Proxy-Authorization")
 
 
-def robots_request(job: Job, timeout: float, skip: tuple[str, ...]) -> Request:
+def robots_request(job: Job, timeout: float, skip: tuple[str, ...], *, again: bool) -> Request:
     """Asks for the robots.txt that governs a page."""
     page = job.request
     meta = {key: page.meta[key] for key in _ROUTE_KEYS if key in page.meta}
     meta |= dict.fromkeys((IS_ROBOTS, "dont_obey_robotstxt", "dont_retry", "allow_offsite"), True)
     meta |= {"download_maxsize": MAX_DOWNLOAD, "download_timeout": timeout, SOURCE: "page"}
+    # The layer follows the redirects itself. After a failure, the HTTP cache may hold that very failure.
+    meta |= {"dont_redirect": True, "dont_cache": again}
     # An error page that is cut short still has its status.
     meta["download_fail_on_dataloss"] = False
     meta["foxmw"] = {"skip": skip, "max_wait": job.meta.max_wait}
