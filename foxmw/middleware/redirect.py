@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 _REFRESH = re.compile(rb"""\s*(\d{1,9})(?:\.\d*)?[;,\s]+(?:url\s*=\s*)?(?:'([^']*)|"([^"]*)|(.*))""", re.IGNORECASE)
 # A page that stays for longer than this many seconds is meant to be read, so its Refresh header is not followed.
-LONGEST_REFRESH = 5
+LONGEST_REFRESH = 1
 
 
 class RedirectOptions(LayerOptions):

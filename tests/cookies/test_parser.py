@@ -39,7 +39,7 @@ def test_a_line_is_read_as_the_rfc_says(line, expected):
         b"__Host-a",
         b"a=1\r\nX-Injected: 1",
         b"a=\0",
-        b"a=" + b"x" * 4096,
+        b"a=" + b"x" * 16_384,
         b"a=1" + b";" * 20_000,
         b"__Secure-a=1",
         b"__sEcUrE-a=1",
@@ -98,3 +98,7 @@ def test_any_line_gives_nothing_or_a_safe_cookie_for_its_own_site(start, pieces)
         and ";" not in cookie.name + cookie.value
         and not CONTROL.search(cookie.name + cookie.value)
     )
+
+
+def test_a_token_longer_than_browsers_allow_is_kept():
+    assert parse_set_cookie(b"jwt=" + b"x" * 5000).value == "x" * 5000

@@ -247,13 +247,13 @@ def test_a_dropped_header_is_named_once_and_its_value_never(caplog):
     assert "X-Api-Key" in warning and "keep_headers" in warning and "hunter2" not in warning
 
 
-@pytest.mark.parametrize("refresh", ["0; url=/c", "3;URL='/c'", '0.5, url = "/c"', "1 /c"])
+@pytest.mark.parametrize("refresh", ["0; url=/c", "1;URL='/c'", '0.5, url = "/c"', "1 /c"])
 def test_a_prompt_refresh_header_is_followed(refresh):
     assert follow(reply(headers={"Refresh": refresh})).url == "https://shop.test/c"
 
 
 @pytest.mark.parametrize(
-    "refresh", ["30; url=/c", "1", "1;", "0; url=?q", "0; url=app://done", "0; url=http://[bad/", "soon"]
+    "refresh", ["3; url=/c", "1", "1;", "0; url=?q", "0; url=app://done", "0; url=http://[bad/", "soon"]
 )
 def test_any_other_refresh_header_leaves_the_page(refresh):
     assert follow(reply(headers={"Refresh": refresh})).url == START

@@ -9,7 +9,6 @@ from functools import lru_cache
 from typing import NamedTuple
 
 LONGEST_LINE = 16_384
-LONGEST_PAIR = 4096
 LONGEST_ATTRIBUTE = 1024
 BLANK = " \t"
 CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
@@ -48,7 +47,7 @@ def _parse(line: bytes) -> SetCookie | None:
     text = line.decode("latin-1")
     pair, *attributes = text.split(";")
     name, value = name_and_value(pair)
-    if not 0 < len(name) + len(value) <= LONGEST_PAIR or CONTROL.search(text):
+    if not (name or value) or CONTROL.search(text):
         return None
     # A cookie without a name goes back as its bare value, which may not pass for a cookie with a name.
     if not name and ("=" in value or has_secure_prefix(value)):
