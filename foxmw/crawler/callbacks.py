@@ -32,7 +32,7 @@ class Parent:
 
     __slots__ = ("_counters", "_item_filters", "crawler", "lost_something", "retries", "visit")
 
-    def __init__(self, crawler: Crawler, request: Request, item_filters: list[ItemFilter]) -> None:
+    def __init__(self, crawler: Crawler, request: Request, item_filters: Iterable[ItemFilter]) -> None:
         self.crawler, self.visit, self._item_filters = crawler, Visit(request), item_filters
         self.retries: list[Request] = []
         """Made by `foxmw.retry`: they are the same page again, not its links."""

@@ -1,7 +1,10 @@
 """DeltaFetch in real crawls."""
 
 import json
+import os
 import signal
+import subprocess
+import sys
 import time
 from pathlib import Path
 from random import Random
@@ -10,7 +13,7 @@ import pytest
 from scrapy.exceptions import DropItem
 
 from foxmw.middleware.deltafetch.stores.sqlite import FILE_NAME
-from tests.support.crawl import needs_2_20
+from tests.support.crawl import QUIET, needs_2_20
 from tests.support.origin import Reply, page, redirect, site, wait_until
 
 DELTA = "middleware: {deltafetch: {enabled: true}, retry: {max_retries: 0}}"
@@ -92,6 +95,66 @@ def test_marks_and_redirects_span_a_paused_job(serve, crawl):
     hits(origin)
     crawl([origin.url()], DELTA)
     assert hits(origin) == ["/"]
+
+
+PRODUCTS = """
+import time
+import scrapy
+
+class Products(scrapy.spiders.SitemapSpider):
+    name, sitemap_urls = "products", [%r]
+
+    async def parse(self, response):
+        yield {"url": response.url, "price": response.css("::attr(content)").get(), "scraped_at": time.time()}
+"""
+
+
+@needs_2_20
+def test_the_nightly_recipe_in_a_new_project(serve, tmp_path):
+    def scrapy(*arguments, cwd=tmp_path / "shop"):
+        env = {**os.environ, "TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS": ""}
+        command = [sys.executable, "-m", "scrapy", *arguments]
+        return subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, timeout=90).stderr
+
+    def sitemap(_):
+        entries = (f"<url><loc>{origin.url(path)}</loc><lastmod>{day}</lastmod></url>" for path, day in days.items())
+        return Reply(200, f"<?xml version='1.0'?><urlset>{''.join(entries)}</urlset>")
+
+    def product(hit):
+        return page(text=f"<meta content={prices[hit.path]}><aside>Most read at {time.time()}</aside>")
+
+    prices = dict.fromkeys(["/still", "/sidebar", "/price"], 10)
+    days, project = dict.fromkeys(prices, "2001-01-01"), tmp_path / "shop"
+    origin = serve(site({"/sitemap.xml": sitemap, **dict.fromkeys(prices, product)}))
+    scrapy("startproject", "shop", cwd=tmp_path)
+    (project / "shop/spiders/products.py").write_text(PRODUCTS % origin.url("/sitemap.xml"))
+    (project / "foxmw.yaml").write_text("middleware: {deltafetch: {strategy: skip_unchanged}}")
+    with (project / "shop/settings.py").open("a") as settings:
+        added = {**QUIET, "ADDONS": {"foxmw.Addon": 100}, "DOWNLOAD_DELAY": 0}
+        settings.writelines(f"{name} = {value!r}\n" for name, value in added.items())
+
+    scrapy("crawl", "products", "-o", "items.jsonl")
+    prices["/price"] = 12
+    days |= dict.fromkeys(["/sidebar", "/price"], "2001-01-02")
+    log = scrapy("crawl", "products", "-o", "items.jsonl")
+    assert "stores no items and marks no page" in log and len((project / "items.jsonl").read_text().splitlines()) == 3
+    hits(origin)
+    scrapy("crawl", "products", "-o", "changes/%(time)s.jsonl")
+    (changes,) = project.glob("changes/*.jsonl")
+    assert [json.loads(line)["price"] for line in changes.read_text().splitlines()] == ["12"]
+    assert hits(origin) == ["/price", "/sidebar", "/sitemap.xml"]
+
+
+def test_it_takes_the_place_of_scrapy_deltafetch(serve, crawl, tmp_path):
+    origin = serve(site({"/": page("/1")}))
+    settings = {
+        "SPIDER_MIDDLEWARES": {"scrapy_deltafetch.DeltaFetch": 100},
+        "DELTAFETCH_ENABLED": True,
+        "DELTAFETCH_DIR": "seen",
+    }
+    runs = [crawl([origin.url()], "", settings, args=args) for args in ([], [], ["-a", "deltafetch_reset=1"])]
+    assert [run.paths for run in runs] == [["/", "/1"], ["/"], ["/", "/1"]]
+    assert (tmp_path / ".scrapy/seen" / FILE_NAME).exists()
 
 
 def test_a_damaged_file_stops_the_start(serve, crawl, tmp_path):

@@ -3,17 +3,22 @@ import gc
 import logging
 import shutil
 import weakref
+from collections import Counter
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
+from decimal import Decimal
 from functools import partial
 from itertools import permutations
 from pathlib import Path
 from types import SimpleNamespace
 
+import attrs
 import pytest
 from redis import Redis
-from scrapy import Request
+from scrapy import Field, Item, Request, Selector, Spider
 from scrapy.http import Response
 from scrapy.settings import Settings
-from scrapy.spiders import CrawlSpider, Rule
+from scrapy.spiders import CrawlSpider, Rule, SitemapSpider
 
 from foxmw import Chain, Client
 from foxmw.builder import load_config
@@ -23,11 +28,13 @@ from foxmw.errors import AlreadyScraped
 from foxmw.events import Events
 from foxmw.meta import REVISIT
 from foxmw.middleware import DeltaFetch, Redirect, Retry
-from foxmw.middleware.deltafetch import skips
+from foxmw.middleware.deltafetch import listings
+from foxmw.middleware.deltafetch.changes import item_digest
 from foxmw.middleware.deltafetch.keys import callback_of
 from foxmw.middleware.deltafetch.state import count_marks, forget_marks
 from foxmw.middleware.deltafetch.stores.sqlite import FILE_NAME
 from foxmw.testing import FakeClock, ScriptedFetcher, reply
+from tests.support.crawl import needs_2_20
 from tests.support.origin import wait_until
 from tests.support.paths import FIXTURES
 from tests.support.virtual import fetch_all
@@ -59,13 +66,16 @@ def tagged(etag, body="<p>Same</p>"):
 
 
 class Runs:
-    """Drives the layer as a crawl does. Each call is a run, and gives the paths whose callback ran."""
+    """Drives the layer as a crawl does. Each call is a run, and gives the paths whose callback ran.
+
+    `gives` has the fields of a page's visit, or a list of its items; those that go on are in `items`.
+    """
 
     def __init__(self, state_dir):
         self.config, self.clock = load_config({"state_dir": str(state_dir)}), FakeClock()
 
     def __call__(self, requests, site=None, gives=None, *, commit=True, **options):
-        self.fetcher, self.responses = ScriptedFetcher(site), []
+        self.fetcher, self.responses, self.items, self.stats = ScriptedFetcher(site), [], [], Counter()
         requests = [link(each) if isinstance(each, str) else each.copy() for each in requests]
         # Virtual time does not wait for a socket.
         run = asyncio.run if options.get("store") == "redis" else self.clock.run
@@ -73,7 +83,7 @@ class Runs:
         return [response.url.removeprefix(SITE) for response in self.responses]
 
     async def _run(self, requests, gives, commit, name="s", settings=None, scheduled=True, fingerprint=None, **options):
-        queues, inner = options.pop("queues", False), options.pop("inner", ())
+        spider, inner = options.pop("spider", Spider(name)), options.pop("inner", ())
         driver = Driver(
             self.config,
             settings=Settings(settings),
@@ -84,12 +94,12 @@ class Runs:
             clock=self.clock,
         )
         driver.context.fingerprint = fingerprint
-        if queues:
-            engine = SimpleNamespace(crawl=requests.append)
-            driver.context.spider = SimpleNamespace(crawler=SimpleNamespace(engine=engine))
+        driver.context.spider, stats = spider, SimpleNamespace(inc_value=lambda key: self.stats.update([key]))
+        spider.crawler = SimpleNamespace(engine=SimpleNamespace(crawl=requests.append), stats=stats)
         layer = DeltaFetch(**options)
         driver.add(Chain(layer, *inner, Redirect(), Retry(1)))
         fetch = driver.chain.wrap(driver.gate.wrap(self.fetcher))
+        requests += getattr(spider, "listed", list)()
         for result in requests:
             try:
                 while isinstance(result, Request):
@@ -99,7 +109,11 @@ class Runs:
             except AlreadyScraped:
                 continue
             self.responses.append(result)
-            layer.visited(Visit(result.request, **gives.get(result.url.removeprefix(SITE), LEAF)))
+            given = gives.get(result.url.removeprefix(SITE), LEAF)
+            if isinstance(given, list):
+                self.items += [item for item in given if layer.keeps_item(result.request, item)]
+                given = {"items": len(given)}
+            layer.visited(Visit(result.request, **given))
             await asyncio.sleep(2 * (options.get("checkpoint") or 0))
         await driver.close(commit=commit)
 
@@ -169,10 +183,10 @@ def test_a_page_that_is_flagged_as_a_block_gets_no_mark(run):
 
 @pytest.mark.parametrize("strategy", ["skip_seen", "skip_unchanged"])
 def test_a_late_listing_brings_back_its_skipped_pages_and_counts_the_rest(run, strategy, monkeypatch, caplog):
-    monkeypatch.setattr(skips, "KEPT_PER_CALLBACK", 2)
+    monkeypatch.setattr(listings, "KEPT_PER_CALLBACK", 2)
     old = ["/a", "/b", "/c", link("/item", callback=detail)]
     run(old, strategy=strategy)
-    assert run([*old, "/new"], None, {"/new": LISTING}, strategy=strategy, queues=True) == ["/new", "/a", "/b"]
+    assert run([*old, "/new"], None, {"/new": LISTING}, strategy=strategy) == ["/new", "/a", "/b"]
     assert "skipped 1 pages of parse" in caplog.text
 
 
@@ -195,7 +209,13 @@ def test_start_requests_and_their_redirects_are_skipped_only_on_request(run):
 
 
 @pytest.mark.parametrize(
-    "meta", [{"foxmw": {"deltafetch": False}}, {"foxmw": {"skip": ["deltafetch"]}}, {REVISIT: True}]
+    "meta",
+    [
+        {"foxmw": {"deltafetch": False}},
+        {"deltafetch_enabled": False},
+        {"foxmw": {"skip": ["deltafetch"]}},
+        {REVISIT: 1},
+    ],
 )
 def test_a_request_can_be_exempt(run, meta):
     run(["/1"])
@@ -274,13 +294,171 @@ def test_copied_meta_does_not_mark_the_page_that_it_came_from(run):
 
 
 @pytest.mark.parametrize("padding", [0, 100_000], ids=["small", "big"])
-def test_skip_unchanged_runs_the_callback_only_when_the_text_changes(run, padding):
-    def version(price, nonce):
-        return {"/1": reply(200, f"<script>{nonce}{' ' * padding}</script><p>Price {price}</p>")}
+def test_a_client_compares_the_visible_text(tmp_path, padding):
+    prices = enumerate([10, 10, 12, 12, 10])
+    site = {"/": [reply(200, f"<script>{nonce}{' ' * padding}</script><p>{price}</p>") for nonce, price in prices]}
+    outcomes = fetch_all(client_config(tmp_path, **UNCHANGED), ScriptedFetcher(site), [SITE + "/"] * 5)
+    assert kinds(outcomes) == [200, "already_scraped", 200, "already_scraped", 200]
 
+
+def night(run, number, items, request="/1", **options):
+    """The items that go on from a page whose bytes differ each night."""
+    run([request], {"/1": reply(200, f"<p>Night {number}</p>")}, {"/1": items}, **UNCHANGED, **options)
+    return run.items
+
+
+def test_only_items_that_differ_from_the_last_ones_go_on(run):
     prices = [10, 10, 12, 12, 10]
-    ran = [bool(run(["/1"], version(price, nonce), **UNCHANGED)) for nonce, price in enumerate(prices)]
-    assert ran == [True, False, True, False, True]
+    given = [night(run, n, [{"price": price, "scraped_at": n}]) for n, price in enumerate(prices)]
+    assert [len(items) for items in given] == [1, 0, 1, 0, 1]
+    assert night(run, 5, [{"price": 10}]) == [] and run.stats == {"foxmw/unchanged_items": 1}
+
+
+@pytest.mark.parametrize("listing", ["/1", *starts("/1")], ids=["link", "start"])
+def test_a_listing_is_always_read_and_gives_only_its_new_items(run, listing):
+    a, b, c = ({"sku": name} for name in "abc")
+    nights = [(0, [a, b]), (1, [b, c, a]), (1, [b, c, a]), (2, [c]), (3, [a, c])]
+    outcomes = [(night(run, *each, listing), len(run.responses)) for each in nights]
+    assert outcomes == [(items, 1) for items in ([a, b], [c], [], [], [a])]
+
+
+def test_an_exempt_request_gives_all_its_items(run):
+    exempt = link("/1", meta={"deltafetch": False})
+    assert [night(run, n, [{"a": 1}], exempt) for n in range(2)] == [[{"a": 1}]] * 2
+
+
+def test_items_of_a_run_that_was_not_stored_are_given_again(run):
+    night(run, 0, [{"price": 10}])
+    assert night(run, 1, [{"price": 12}], commit=False) == night(run, 1, [{"price": 12}]) == [{"price": 12}]
+
+
+def test_the_user_names_the_fields_to_ignore(run):
+    given = [night(run, n, [{"views": n, "scraped_at": n // 2}], ignore_fields=["views"]) for n in range(3)]
+    assert [len(items) for items in given] == [1, 0, 1]
+
+
+class Product(Item):
+    name, price = Field(), Field()
+
+
+@dataclass
+class DataProduct:
+    price: object
+    name: str = "x"
+
+
+@attrs.define
+class AttrsProduct:
+    price: object
+    name: str = "x"
+
+
+def digests(*items):
+    return {item_digest(item, {"scraped_at"}) for item in items}
+
+
+def test_the_kind_of_an_item_and_the_order_of_keys_and_sets_do_not_count():
+    one, two = {1: {0, 8}, "b": [date(2030, 1, 1)], "scraped_at": 1}, {"b": (date(2030, 1, 1),), 1: {8, 0}}
+    items = {"name": "x", "price": one}, Product(price=two, name="x"), DataProduct(one), AttrsProduct(two)
+    assert len(digests(*items)) == 1
+
+
+def test_any_other_difference_counts():
+    values = [None, "None", 1, "1", b"1", 1.0, True, "", [], {}, set(), [1, 2], [2, 1], [[1], 2], ["1,2"], "\ud800"]
+    values += [{"a": 1}, {"a": 2}, {"b": 1}, DataProduct(1), DataProduct(2), Decimal("1.5"), Decimal("1.6")]
+    values += [date(2030, 1, 1), datetime(2030, 1, 1), datetime(2030, 1, 1, tzinfo=UTC), SimpleNamespace(a=1)]
+    assert len(digests(*({"value": value} for value in values * 2))) == len(values)
+
+
+def test_what_cannot_be_compared_counts_as_changed():
+    circular = {}
+    circular["self"] = circular
+    assert len(digests(*[circular, {"node": Selector(text="<p>")}] * 2)) == 4
+
+
+def test_several_items_make_a_listing_unless_the_request_says_otherwise(run, caplog):
+    caplog.set_level(logging.INFO)
+    variants, gives = link("/two", meta={"deltafetch": True}), {"/two": {"items": 2}}
+    assert [run([variants, "/one"], None, gives) for _ in range(2)] == [["/two", "/one"], []]
+    assert run(["/one", variants, "/new"], None, {"/new": {"items": 2}}) == ["/new", "/one"]
+    assert "parse gave several items" in caplog.text
+    assert run(["/one", variants, "/new"]) == ["/one", "/new"]
+
+
+@pytest.mark.parametrize("body", ["", " \n"])
+def test_an_empty_page_gets_no_mark(run, body):
+    assert run(["/1"], {"/1": reply(200, body)}) == run(["/1"]) == ["/1"]
+
+
+class News(SitemapSpider):
+    name = "s"
+
+    def listed(self):
+        for path, day in self.days.items():
+            request = self.sitemap_request(SITE + path, detail, {"lastmod": day}, source="urlset", response=None)
+            yield request.replace(parent_id=1)
+
+
+def sitemap(run, days, site=None, **options):
+    """The paths that were asked for."""
+    run([], site, spider=News(days=days), **options)
+    return [url.removeprefix(SITE) for url in run.fetcher.urls]
+
+
+@needs_2_20
+@pytest.mark.parametrize("strategy", ["skip_seen", "skip_recent", "skip_unchanged"])
+def test_a_sitemaps_lastmod_decides_what_is_asked_for(run, strategy):
+    site = {"/old": moved("/new", 301), "/edited": tagged("a")}
+    days = dict.fromkeys(["/same", "/edited", "/old"], "2001")
+    sitemap(run, days, site, strategy=strategy)
+    days |= {"/edited": "2002", "/old": "2000"}
+    assert [sitemap(run, days, site, strategy=strategy) for _ in range(2)] == [["/edited", "/old", "/new"], []]
+
+
+@needs_2_20
+def test_a_mark_without_a_lastmod_is_overruled_by_a_later_date_and_takes_on_any_other(run):
+    days = {"/before": "1970-01-01", "/after": "2999-01-01T10:00:00Z", "/odd": "last week"}
+    run([link(path, callback=detail) for path in days])
+    assert sitemap(run, days) == ["/after"]
+    assert sitemap(run, days | {"/odd": "today"}) == ["/odd"]
+
+
+@needs_2_20
+@pytest.mark.parametrize("options", [{**UNCHANGED, "lastmod": False}, {"strategy": "skip_recent", "ttl": 0}])
+def test_a_sitemap_need_not_be_believed(run, options):
+    assert [sitemap(run, {"/1": "2001"}, **options) for _ in range(2)] == [["/1"], ["/1"]]
+
+
+@needs_2_20
+def test_copied_meta_does_not_date_another_page(run):
+    sitemap(run, {"/1": "2001"})
+    child = link("/child", meta=run.responses[0].meta)
+    assert [run([child], {"/child": reply(200, body)}, **UNCHANGED) for body in "ab"] == [["/child"], ["/child"]]
+
+
+@pytest.mark.parametrize(
+    ("reset", "again"),
+    [
+        ({"settings": {"DELTAFETCH_RESET": "1"}}, ["/1"]),
+        ({"spider": Spider("s", deltafetch_reset="1")}, ["/1"]),
+        ({"spider": Spider("s", deltafetch_reset="0")}, []),
+    ],
+)
+def test_a_reset_forgets_the_old_marks_and_keeps_the_new(run, reset, again):
+    run(["/1"])
+    run(starts("/2"), **reset)
+    assert run(["/1", "/2"]) == again
+    assert run(["/1"], **reset) == again
+
+
+def test_the_settings_of_scrapy_deltafetch_carry_over(tmp_path):
+    def options(yaml, **settings):
+        return load_config(yaml, settings=Settings(settings)).options(DeltaFetch.config_section)
+
+    carried = options({}, DELTAFETCH_ENABLED=True, DELTAFETCH_DIR=str(tmp_path))
+    assert (carried.enabled, carried.dir) == (True, tmp_path)
+    assert not options({}, DELTAFETCH_DIR=str(tmp_path)).enabled
+    assert options({"middleware": {"deltafetch": UNCHANGED}}, DELTAFETCH_ENABLED=False).enabled
 
 
 def test_a_change_whose_callback_failed_is_still_a_change(run):
@@ -376,6 +554,11 @@ def test_crawls_in_one_process_share_the_memory_store(run, tmp_path):
 def test_a_feed_that_each_run_overwrites_gets_a_warning(run, caplog, settings, warns):
     run([], settings=settings)
     assert ("is overwritten" in caplog.text) == warns and "hunter2" not in caplog.text
+
+
+def test_a_feed_that_only_one_run_can_create_gets_a_warning_and_no_checkpoint(run, caplog):
+    run(["/1"], settings={"FEEDS": {"out.jsonl": {}}, "FEED_MODE": "create"}, checkpoint=1, commit=False)
+    assert "FEED_MODE=append" in caplog.text and run(["/1"]) == ["/1"]
 
 
 def test_a_checkpoint_beside_a_feed_gets_a_warning(run, caplog):
@@ -492,9 +675,29 @@ def test_marks_of_format_1_still_count(run, tmp_path, request, store):
         "/last",
     ]
     site = {"/tagged": tagged("a", "other text"), "/old": moved("/new")}
-    for strategy in ("skip_seen", "skip_unchanged"):
-        assert run(pages, site, store=store, strategy=strategy, commit=False) == [
-            "/links",
-            "/unseen",
-            "/last",
-        ]
+    assert run(pages, site, store=store, commit=False) == ["/links", "/unseen", "/last"]
+    gives = {path: [{"path": path}] for path in ("/text", "/tagged", "/new", "/form", "/keyed", "/unseen")}
+    assert "/tagged" not in run(pages, site, gives, store=store, **UNCHANGED)
+    assert run.items == [{"path": "/unseen"}]
+
+
+def test_an_upgrade_learns_the_items_of_pages_whose_text_is_the_same(run, tmp_path):
+    shutil.copy(FIXTURES / "marks-v1.sqlite3", tmp_path / FILE_NAME)
+    given = []
+    for nonce, price in enumerate([10, 10, 12]):
+        site = {"/text": reply(200, f"<p data-nonce={nonce}>A page.</p>")}
+        run([link("/text", callback=detail)], site, {"/text": [{"price": price}]}, **UNCHANGED)
+        given.append(run.items)
+    assert given == [[], [], [{"price": 12}]]
+
+
+STORED_ITEM = {"name": "Café", "tags": {"a", "b"}, "offers": [{"price": Decimal("1.5"), "day": date(2030, 1, 1)}]}
+
+
+@needs_2_20
+def test_marks_of_format_2_still_count(run, tmp_path):
+    shutil.copy(FIXTURES / "marks-v2.sqlite3", tmp_path / FILE_NAME)
+    assert sitemap(run, {"/dated": "2001"}, **UNCHANGED) == []
+    assert run(["/bytes", "/tagged"], {"/tagged": tagged("a", "other text")}, **UNCHANGED) == []
+    assert night(run, 1, [STORED_ITEM]) == [] and run.responses
+    assert run([link("/several", callback=other)]) == ["/several"]

@@ -21,7 +21,7 @@ def run(request, tmp_path):
 
     async def main(scenario):
         async with AsyncExitStack() as stack:
-            stores = [open_store(request.param, config, memory) for _ in range(2)]
+            stores = [open_store(request.param, config.state_dir, config.redis, memory) for _ in range(2)]
             for store in stores:
                 stack.push_async_callback(store.close)
             return await scenario(*stores)

@@ -20,7 +20,9 @@ TICK = 1.0
 class WriteBuffer:
     """A crawl adds marks, which are pending until `commit` or a checkpoint. A client's are final `at_once`."""
 
-    def __init__(self, store: Store, spider: str, *, at_once: bool, checkpoint: float | None = None) -> None:
+    def __init__(
+        self, store: Store, spider: str, *, at_once: bool, checkpoint: float | None = None, reset: bool = False
+    ) -> None:
         self._store, self._spider, self._at_once, self._checkpoint = store, spider, at_once, checkpoint
         self.listings: set[str] = set()
         """The callbacks that read listings. It is complete once `find` has answered."""
@@ -32,7 +34,7 @@ class WriteBuffer:
         self._lock = asyncio.Lock()
         self._tasks = Tasks()
         self._ticker: asyncio.Task[None] | None = None
-        self._has_summary = at_once
+        self._has_summary, self._must_reset = at_once, reset
         self._logged: set[str] = set()
 
     def find(self, key: bytes) -> "asyncio.Future[Mark | None]":
@@ -48,15 +50,18 @@ class WriteBuffer:
         self._start_ticker()
 
     def add_listing(self, callback: str) -> None:
-        self.listings.add(callback)
-        self._unsaved_listings.add(callback)
-        self._start_ticker()
+        if callback not in self.listings:
+            self.listings.add(callback)
+            self._unsaved_listings.add(callback)
+            self._start_ticker()
 
     async def keep(self, marks: Mapping[bytes, Mark]) -> None:
-        """Adds marks, and waits until they are final."""
-        self._marks.update((key, mark.pack()) for key, mark in marks.items())
+        """Adds marks, and if they are final at once, waits for that."""
+        for key, mark in marks.items():
+            self.add(key, mark)
         try:
-            await self.find(_NO_PAGE)
+            if self._at_once:
+                await self.find(_NO_PAGE)
         except asyncio.CancelledError:
             # The caller never gets the page, so the next batch blanks its marks.
             self._marks.update(dict.fromkeys(marks, b""))
@@ -114,7 +119,13 @@ class WriteBuffer:
                 with self._logging_errors():
                     await self._read_summary()
 
+    async def _reset_once(self) -> None:
+        if self._must_reset:
+            await self._store.clear(self._spider)
+            self._must_reset = False
+
     async def _read_summary(self) -> None:
+        await self._reset_once()
         self.has_marks, listings = await self._store.summary(self._spider)
         self.listings |= listings
         self._has_summary = True
@@ -122,6 +133,7 @@ class WriteBuffer:
     async def _write(self, *, final: bool) -> None:
         # Marks that cannot be written are dropped: memory stays bounded, and their pages are fetched again.
         marks, self._marks = self._marks, {}
+        await self._reset_once()
         # Listings go first, so that no mark is ever final without them.
         if listings := set(self._unsaved_listings):
             await self._store.add_listings(self._spider, listings)

@@ -1,6 +1,7 @@
-"""Feed settings that would lose the items of skipped pages."""
+"""Feed settings that would lose items of an incremental crawl."""
 
 import logging
+import re
 
 from scrapy.settings import BaseSettings
 
@@ -9,24 +10,28 @@ from foxmw.urls import redact
 logger = logging.getLogger(__name__)
 
 _CANNOT_APPEND = ("s3:", "gs:", "ftp:", "ftps:")
+_NEW_EACH_RUN = re.compile(r"%\((batch_)?time\)|^stdout:")
+_LOSSES = {
+    "overwrite": "is overwritten by each run, so it will hold only the new items",
+    "create": 'has the mode "create", so a run that finds it there stores no items and marks no page',
+}
 
 
-def warn_of_feeds(settings: BaseSettings, checkpoint: float | None) -> None:
+def check_feeds(settings: BaseSettings, checkpoint: float | None) -> float | None:
+    """Warns of them. Returns the checkpoint, or None if it could mark pages whose items a feed refuses."""
     feeds = {str(uri): options for uri, options in settings.getdict("FEEDS").items()}
     if settings["FEED_URI"]:
         feeds.setdefault(str(settings["FEED_URI"]), {})
     for uri, options in feeds.items():
-        mode = options.get("mode", settings["FEED_MODE"])
-        by_default = mode is None and uri.startswith(_CANNOT_APPEND)
-        is_new_each_run = "%(time)" in uri or "%(batch_time)" in uri
-        if options.get("overwrite", mode == "overwrite" or by_default) and not is_new_each_run:
-            logger.warning(
-                "The feed %s is overwritten by each run, but deltafetch skips what earlier runs scraped, so "
-                "it will hold only the new items. Append to it (-o, not -O), or put %%(time)s in its name.",
-                redact(uri),
-            )
+        default = settings["FEED_MODE"] or ("overwrite" if uri.startswith(_CANNOT_APPEND) else "append")
+        mode = options.get("mode") or {True: "overwrite", False: "append"}.get(options.get("overwrite"), default)
+        if mode in _LOSSES and not _NEW_EACH_RUN.search(uri):
+            cure = "Put %(time)s in its name, or append to it with -o and -s FEED_MODE=append."
+            logger.warning("deltafetch: the feed %s %s. %s", redact(uri), _LOSSES[mode], cure)
+            checkpoint = None if mode == "create" else checkpoint
     if feeds and checkpoint:
         logger.warning(
             "deltafetch.checkpoint makes marks final before the feeds are stored, so a crash can leave items "
             "out of the feeds for good."
         )
+    return checkpoint

@@ -1,34 +1,27 @@
 """Skips what earlier runs scraped."""
 
-import logging
-from collections.abc import Iterator
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from pydantic import Field
 from scrapy import Request
 from scrapy.http import Response
-from scrapy.settings import BaseSettings
 
-from foxmw.config.options import OptInOptions
-from foxmw.config.values import Duration
 from foxmw.context import Context, Visit
 from foxmw.errors import BLOCKED, AlreadyScraped
 from foxmw.job import Fetcher, Job
 from foxmw.layer import Layer
 from foxmw.meta import REVISIT, source_of
+from foxmw.middleware.deltafetch import changes, sitemaps
 from foxmw.middleware.deltafetch.buffer import WriteBuffer
-from foxmw.middleware.deltafetch.changes import conditions_for, version_of
-from foxmw.middleware.deltafetch.feeds import warn_of_feeds
+from foxmw.middleware.deltafetch.feeds import check_feeds
 from foxmw.middleware.deltafetch.keys import Keys, callback_of
+from foxmw.middleware.deltafetch.listings import Listings, asks_to_skip
 from foxmw.middleware.deltafetch.mark import Mark
+from foxmw.middleware.deltafetch.options import DeltaFetchOptions, asks_for_reset, replace_package
 from foxmw.middleware.deltafetch.redirects import Redirects, pass_on, redirects_of
-from foxmw.middleware.deltafetch.skips import Skips
 from foxmw.middleware.deltafetch.stores import open_store
 from foxmw.middleware.deltafetch.stores.memory import Memory
 from foxmw.urls import redact
-
-logger = logging.getLogger(__name__)
 
 # Each crawl builds a new layer, so `store: memory` keeps the marks of crawls here.
 _MEMORY_OF_CRAWLS = Memory()
@@ -38,29 +31,12 @@ class _Fetched(NamedTuple):
     """A page whose callback has yet to end."""
 
     keys: tuple[bytes, ...]
-    version: tuple[bytes, ...]
-    """The fields of its mark from `target` on."""
-
-
-class DeltaFetchOptions(OptInOptions):
-    strategy: Literal["skip_seen", "skip_recent", "skip_unchanged"] = Field(
-        "skip_seen", description="Skip a scraped page for good, within `ttl`, or while its text is the same."
-    )
-    ttl: Duration = Field(86400.0, description="How long `skip_recent` skips a page.")
-    store: Literal["memory", "sqlite", "redis"] = Field("sqlite", description="Where marks are kept.")
-    pages: Literal["leaves", "all"] = Field("leaves", description="`leaves` always reads listings again.")
-    checkpoint: Annotated[Duration, Field(gt=0)] | None = Field(
-        None, description="Make marks final this often. Only for pipelines that store each item at once."
-    )
-
-    not_by_domain = ("store", "checkpoint")
-
-    def differences(self, settings: BaseSettings) -> Iterator[str]:
-        yield f"pages that earlier runs scraped are skipped ({self.strategy})"
+    mark: Mark
+    items: changes.ItemComparison | None
 
 
 class DeltaFetch(Layer[DeltaFetchOptions]):
-    """Skips a scraped page for good, for `ttl` seconds, or while its text stays the same."""
+    """Skips a scraped page for good, for `ttl` seconds, or while its items (in a `Client`, its text) stay the same."""
 
     section = "deltafetch"
     pages_only = True
@@ -70,70 +46,92 @@ class DeltaFetch(Layer[DeltaFetchOptions]):
         self._memory = Memory()
         # Not in meta, which spiders copy into the requests of other pages.
         self._fetched: WeakKeyDictionary[Request, _Fetched] = WeakKeyDictionary()
-        self._announced: set[str] = set()
 
     def open(self, context: Context) -> None:
         super().open(context)
-        kind, checkpoint = self.options.store, self.options.checkpoint
-        store = open_store(kind, context.config, _MEMORY_OF_CRAWLS if context.in_crawl else self._memory)
-        self._marks = WriteBuffer(store, context.name, at_once=not context.in_crawl, checkpoint=checkpoint)
-        self._keys, self._skips = Keys(context), Skips()
-        self._caching = context.settings.getbool("HTTPCACHE_ENABLED")
-        warn_of_feeds(context.settings, checkpoint)
+        options, config, settings, spider = self.options, context.config, context.settings, context.spider
+        memory = _MEMORY_OF_CRAWLS if context.in_crawl else self._memory
+        self._marks = WriteBuffer(
+            open_store(options.store, options.dir or config.state_dir, config.redis, memory),
+            context.name,
+            at_once=not context.in_crawl,
+            checkpoint=check_feeds(settings, options.checkpoint),
+            reset=spider is not None and asks_for_reset(settings, spider),
+        )
+        self._keys, self._listings = Keys(context), Listings(self._marks, spider)
+        self._caching = settings.getbool("HTTPCACHE_ENABLED")
+        if spider:
+            replace_package(settings)
+            sitemaps.follow_sitemaps(spider)
 
     async def handle(self, job: Job, fetch: Fetcher, options: DeltaFetchOptions) -> Response:
-        meta = job.original.meta
-        if (self.context.in_crawl and not job.scheduled) or meta.get(REVISIT):
+        # From here on, a job is scheduled if a callback will read its response, and else a client's.
+        if (self.context.in_crawl and not job.scheduled) or job.original.meta.get(REVISIT):
             return await fetch(job)
-        callback = callback_of(job.original)
-        try:
-            return await self._fetch_or_skip(job, fetch, callback, options)
-        except AlreadyScraped:
-            if self.context.spider and options.pages == "leaves":
-                self._skips.add(callback, job)
-                self._reads_listings(callback, options)  # That may have come out while this request was under way.
-            raise
+        if response := await self._fetch_or_skip(job, fetch, options):
+            return response
+        if job.scheduled and options.pages == "leaves":
+            self._listings.note_skip(job)
+        raise AlreadyScraped(f"{redact(job.original.url)} is already scraped")
 
-    async def _fetch_or_skip(self, job: Job, fetch: Fetcher, callback: str, options: DeltaFetchOptions) -> Response:
-        request, in_crawl = job.original, self.context.in_crawl
-        key = self._keys.of(job, callback)
+    async def _fetch_or_skip(self, job: Job, fetch: Fetcher, options: DeltaFetchOptions) -> Response | None:
+        request, compares = job.original, options.strategy == "skip_unchanged"
+        key = self._keys.of(job, callback_of(request))
         redirects = redirects_of(request) or Redirects(key, permanent=True)
         keys = (key,) if redirects.first_key == key else (redirects.first_key, key)
-        known = None
-        if self._marks.has_marks and self._may_skip(job):
-            known = await self._find(keys if redirects.permanent else keys[:1], callback, options)
-        if known and options.strategy != "skip_unchanged":
-            raise _already_scraped(request)
+        lastmod = sitemaps.lastmod_of(request) if options.lastmod else ""
+        last = None
+        if self._marks.has_marks and (asks_to_skip(request) is not False if compares else self._may_skip(job, options)):
+            last = await self._find(keys if redirects.permanent else keys[:1])
+        # Asked again, since the first look-up loads the callbacks that earlier runs found to read listings.
+        known = last if last and self._allows_skip(last, options) and self._may_skip(job, options) else None
+        if known:
+            changed = sitemaps.has_changed(lastmod, known)
+            if changed is False or (changed is None and not compares):
+                await self._refresh(keys, known, lastmod)
+                return None
 
-        response = await self._fetch(job, fetch, redirects, known)
-        flagged = any(flag.startswith(BLOCKED) for flag in response.flags)
-        if job.follow_up or job.fault or flagged or not (in_crawl or 200 <= response.status < 300):
+        response = await self._fetch(job, fetch, redirects, known if compares else None)
+        if response is None:
+            await self._refresh(keys, known, lastmod)
+            return None
+        if not _is_page(job, response):
             return response
-        version: tuple[bytes, ...] = ()
-        if options.strategy == "skip_unchanged":
-            version = (self._keys.page_at(request.url), *await version_of(request, response))
-        elif len(keys) > 1:
-            version = (self._keys.page_at(request.url),)
-        if known and known.digest and known.digest == version[1]:
-            # New validators are worth keeping: they may save the next run the body.
-            if known[2:] != version:
-                await self._keep(keys, Mark(known.time, known.leaf, *version))
-            raise _already_scraped(request)
-        if in_crawl:
-            self._fetched[request] = _Fetched(keys, version)
+        target = self._keys.page_at(request.url) if compares or len(keys) > 1 else b""
+        mark, items = Mark(self.context.clock.wall(), True, target, lastmod=sitemaps.lastmod_digest(lastmod)), None
+        if compares:
+            digest = await changes.page_digest(request, response, by_text=not job.scheduled)
+            validators = changes.validators_of(response)
+            if known and digest and known.digest == digest:
+                await self._refresh(keys, known, lastmod, target=target, **validators)
+                return None
+            mark = mark._replace(digest=digest, **validators)
+            items = changes.ItemComparison(last.items if last else b"", options.ignore_fields)
+            if job.scheduled and known and known.digest and not known.items:
+                # A mark of format 1 knows only the text. While that is the same, the items count as given.
+                items.all_given = known.digest == await changes.page_digest(request, response, by_text=True)
+        if job.scheduled:
+            self._fetched[request] = _Fetched(keys, mark, items)
         else:
-            await self._keep(keys, Mark(self.context.clock.wall(), True, *version))
+            await self._marks.keep(dict.fromkeys(keys, mark))
         return response
 
+    def keeps_item(self, request: Request, item: Any) -> bool:
+        fetched = self._fetched.get(request)
+        if not (fetched and fetched.items) or fetched.items.is_new(item):
+            return True
+        if spider := self.context.spider:
+            spider.crawler.stats.inc_value("foxmw/unchanged_items")
+        return False
+
     def visited(self, visit: Visit) -> None:
-        if visit.items and visit.requests:
-            callback = callback_of(visit.request)
-            if callback not in self._marks.listings:
-                self._marks.add_listing(callback)
-            self._reads_listings(callback, self.options)
+        self._listings.learn(visit)
+        if visit.items and self.options.pages == "leaves":
+            self._listings.includes(visit.request)
         fetched = self._fetched.pop(visit.request, None)
         if fetched and not visit.failed:
-            mark = Mark(self.context.clock.wall(), visit.items > 0 and not visit.requests, *fetched.version)
+            items = fetched.items.joined() if fetched.items else b""
+            mark = fetched.mark._replace(leaf=visit.items > 0 and not visit.requests, items=items)
             for key in fetched.keys:
                 self._marks.add(key, mark)
 
@@ -143,47 +141,27 @@ class DeltaFetch(Layer[DeltaFetchOptions]):
     async def close(self) -> None:
         await self._marks.close()
 
-    def _may_skip(self, job: Job) -> bool:
-        if (asked := job.original.meta.get("deltafetch", job.meta.deltafetch)) is not None:
-            return bool(asked)
-        return not self.context.in_crawl or source_of(job.original) not in ("user", "hop")
+    def _may_skip(self, job: Job, options: DeltaFetchOptions) -> bool:
+        if (asked := asks_to_skip(job.original)) is None:
+            asked = not job.scheduled or source_of(job.original) not in ("user", "hop")
+        return asked and not (options.pages == "leaves" and self._listings.includes(job.original))
 
-    async def _find(self, keys: tuple[bytes, ...], callback: str, options: DeltaFetchOptions) -> Mark | None:
-        """The first mark that allows a skip."""
-        for key in keys:
-            if self._reads_listings(callback, options):
-                break
-            mark = await self._marks.find(key)
-            # The look-up also loads the callbacks that earlier runs found to read listings.
-            if mark is None or self._reads_listings(callback, options):
-                continue
-            expired = options.strategy == "skip_recent" and self.context.clock.wall() - mark.time >= options.ttl
-            if not expired and (mark.leaf or options.pages == "all"):
-                return mark
-        return None
+    def _allows_skip(self, mark: Mark, options: DeltaFetchOptions) -> bool:
+        expired = options.strategy == "skip_recent" and self.context.clock.wall() - mark.time >= options.ttl
+        return not expired and (mark.leaf or options.pages == "all")
 
-    def _reads_listings(self, callback: str, options: DeltaFetchOptions) -> bool:
-        """If it does, the log says so once, and the pages skipped so far are queued again."""
-        if options.pages != "leaves" or callback not in self._marks.listings:
-            return False
-        if spider := self.context.spider:
-            self._skips.undo(callback, spider)
-        if callback not in self._announced:
-            self._announced.add(callback)
-            logger.info(
-                "deltafetch: %s gave both items and requests from one page, so it reads listings, and none "
-                "of its pages is skipped. To skip the pages of items, give them a callback of their own.",
-                callback,
-            )
-        return True
+    async def _find(self, keys: tuple[bytes, ...]) -> Mark | None:
+        """The newest of their marks."""
+        marks = [mark for key in keys if (mark := await self._marks.find(key))]
+        return max(marks, key=lambda mark: mark.time, default=None)
 
-    async def _fetch(self, job: Job, fetch: Fetcher, redirects: Redirects, known: Mark | None) -> Response:
-        """Asks conditionally where that is safe, and tells the next hop of the redirects so far."""
+    async def _fetch(self, job: Job, fetch: Fetcher, redirects: Redirects, known: Mark | None) -> Response | None:
+        """Asks conditionally where that is safe, and gives None for a 304. Tells the next hop of the redirects."""
         request, conditions, status = job.request, {}, 0
         # The HTTP cache would store the 304, and give it to later requests in place of the page.
         cached = self._caching and not request.meta.get("dont_cache")
         if known and not cached and known.target == self._keys.page_at(request.url):
-            conditions = conditions_for(request, known)
+            conditions = changes.conditions_for(request, known)
             request.headers.update(conditions)
         try:
             response = await fetch(job)
@@ -193,17 +171,20 @@ class DeltaFetch(Layer[DeltaFetchOptions]):
             # A spider may build its next request from this one.
             for name in conditions:
                 request.headers.pop(name, None)
-        if conditions and status == 304 and not job.follow_up:
-            raise _already_scraped(request)
-        return response
+        return None if conditions and status == 304 and not job.follow_up else response
 
-    async def _keep(self, keys: tuple[bytes, ...], mark: Mark) -> None:
-        if self.context.in_crawl:
-            for key in keys:
-                self._marks.add(key, mark)
-        else:
-            await self._marks.keep(dict.fromkeys(keys, mark))
+    async def _refresh(self, keys: tuple[bytes, ...], mark: Mark | None, lastmod: str, **fields: Any) -> None:
+        """Keeps a skipped page's new date and validators, which may save the next run the request or the body."""
+        if lastmod:
+            fields["lastmod"] = sitemaps.lastmod_digest(lastmod)
+        if mark and fields and (fresh := mark._replace(**fields)) != mark:
+            await self._marks.keep(dict.fromkeys(keys, fresh))
 
 
-def _already_scraped(request: Request) -> AlreadyScraped:
-    return AlreadyScraped(f"{redact(request.url)} is already scraped")
+def _is_page(job: Job, response: Response) -> bool:
+    """Whether the response is what was asked for, and so may earn a mark."""
+    if job.follow_up or job.fault or any(flag.startswith(BLOCKED) for flag in response.flags):
+        return False
+    if response.status == 200 and changes.has_body(job.original) and (not response.body or response.body.isspace()):
+        return False
+    return job.scheduled or 200 <= response.status < 300

@@ -41,10 +41,11 @@ async def forget_marks(config: Config, shared: Shared, spider: str, page: str | 
 
 @asynccontextmanager
 async def _opened(config: Config) -> AsyncIterator[Store]:
-    kind = config.options(DeltaFetch.config_section).store
-    if kind == "sqlite" and not (config.state_dir / FILE_NAME).exists():
+    options = config.options(DeltaFetch.config_section)
+    kind, folder = options.store, options.dir or config.state_dir
+    if kind == "sqlite" and not (folder / FILE_NAME).exists():
         kind = "memory"  # It is as empty, and looking creates no file.
-    store = await asyncio.to_thread(open_store, kind, config, Memory())
+    store = await asyncio.to_thread(open_store, kind, folder, config.redis, Memory())
     try:
         yield store
     finally:

@@ -20,8 +20,8 @@ _NEXT_PENDING = f"FROM pending WHERE spider = ?1 ORDER BY key LIMIT {ROWS_A_COMM
 
 
 class SqliteStore:
-    def __init__(self, state_dir: Path) -> None:
-        self._database = Database(state_dir / FILE_NAME)
+    def __init__(self, folder: Path) -> None:
+        self._database = Database(folder / FILE_NAME)
         self._run = self._database.run
         self._registered: set[str] = set()
 
