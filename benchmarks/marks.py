@@ -18,6 +18,7 @@ from scrapy.settings import Settings
 
 from foxmw import Chain
 from foxmw.config.schema import Config
+from foxmw.context import Shared
 from foxmw.driver import Driver
 from foxmw.errors import AlreadyScraped
 from foxmw.events import Events
@@ -42,7 +43,7 @@ def peak_mb():
 
 async def fill(folder, marks):
     """All in one run. Past `REAL_PAGES` the keys are random, which spreads them over the file as hashes do."""
-    store, keys, random = SqliteStore(folder), Keys(Config()), Random(1)
+    store, keys, random = SqliteStore(folder), Keys(Shared()), Random(1)
     origin, mark = origin_of(link(0).url), Mark(time.time(), True).pack()
     for first in range(0, marks, BATCH):
         batch = [
