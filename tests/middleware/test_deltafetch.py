@@ -160,7 +160,7 @@ def test_no_page_of_a_listing_callback_is_skipped(run, order, ending, caplog):
     run([*order, item], None, {"/page1": LISTING}, **ending)
     caplog.clear()
     assert run(["/last", "/page1", item]) == ["/last", "/page1"]
-    assert caplog.text.count("parse gave both items and requests") == 1
+    assert caplog.text.count("parse reads listings") == 1
 
 
 def test_a_listing_found_in_a_later_run_counts_at_once_and_even_if_that_run_fails(run):
@@ -381,13 +381,18 @@ def test_several_items_make_a_listing_unless_the_request_says_otherwise(run, cap
     variants, gives = link("/two", meta={"deltafetch": True}), {"/two": {"items": 2}}
     assert [run([variants, "/one"], None, gives) for _ in range(2)] == [["/two", "/one"], []]
     assert run(["/one", variants, "/new"], None, {"/new": {"items": 2}}) == ["/new", "/one"]
-    assert "parse gave several items" in caplog.text
+    assert "gave several items" in caplog.text
     assert run(["/one", variants, "/new"]) == ["/one", "/new"]
 
 
-@pytest.mark.parametrize("body", ["", " \n"])
-def test_an_empty_page_gets_no_mark(run, body):
+@pytest.mark.parametrize("body", ["", " \n", "<title>Sign in</title><input type=password>"])
+def test_an_empty_or_sign_in_page_gets_no_mark(run, body):
     assert run(["/1"], {"/1": reply(200, body)}) == run(["/1"]) == ["/1"]
+
+
+@pytest.mark.parametrize("body", ["<title>Teapot</title><input type=password>", "<h1>Log in with a password</h1>"])
+def test_one_sign_does_not_make_a_sign_in_page(run, body):
+    assert [run(["/1"], {"/1": reply(200, body)}) for _ in range(2)] == [["/1"], []]
 
 
 class News(SitemapSpider):

@@ -13,7 +13,7 @@ _CANNOT_APPEND = ("s3:", "gs:", "ftp:", "ftps:")
 _NEW_EACH_RUN = re.compile(r"%\((batch_)?time\)|^stdout:")
 _LOSSES = {
     "overwrite": "is overwritten by each run, so it will hold only the new items",
-    "create": 'has the mode "create", so a run that finds it there stores no items and marks no page',
+    "create": 'has the mode "create", so a later crawl that finds it stores no items and marks no page',
 }
 
 

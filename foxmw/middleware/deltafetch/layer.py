@@ -14,13 +14,14 @@ from foxmw.meta import REVISIT, source_of
 from foxmw.middleware.deltafetch import changes, sitemaps
 from foxmw.middleware.deltafetch.buffer import WriteBuffer
 from foxmw.middleware.deltafetch.feeds import check_feeds
-from foxmw.middleware.deltafetch.keys import Keys, callback_of
-from foxmw.middleware.deltafetch.listings import Listings, asks_to_skip
+from foxmw.middleware.deltafetch.keys import Keys
+from foxmw.middleware.deltafetch.listings import Listings, Reader, reader_of
 from foxmw.middleware.deltafetch.mark import Mark
 from foxmw.middleware.deltafetch.options import DeltaFetchOptions, asks_for_reset, replace_package
 from foxmw.middleware.deltafetch.redirects import Redirects, pass_on, redirects_of
 from foxmw.middleware.deltafetch.stores import open_store
 from foxmw.middleware.deltafetch.stores.memory import Memory
+from foxmw.sign_in import asks_to_sign_in
 from foxmw.urls import redact
 
 # Each crawl builds a new layer, so `store: memory` keeps the marks of crawls here.
@@ -68,23 +69,26 @@ class DeltaFetch(Layer[DeltaFetchOptions]):
         # From here on, a job is scheduled if a callback will read its response, and else a client's.
         if (self.context.in_crawl and not job.scheduled) or job.original.meta.get(REVISIT):
             return await fetch(job)
-        if response := await self._fetch_or_skip(job, fetch, options):
+        reader = reader_of(job.original)
+        if response := await self._fetch_or_skip(job, fetch, reader, options):
             return response
         if job.scheduled and options.pages == "leaves":
-            self._listings.note_skip(job)
+            self._listings.note_skip(reader, job)
         raise AlreadyScraped(f"{redact(job.original.url)} is already scraped")
 
-    async def _fetch_or_skip(self, job: Job, fetch: Fetcher, options: DeltaFetchOptions) -> Response | None:
+    async def _fetch_or_skip(
+        self, job: Job, fetch: Fetcher, reader: Reader, options: DeltaFetchOptions
+    ) -> Response | None:
         request, compares = job.original, options.strategy == "skip_unchanged"
-        key = self._keys.of(job, callback_of(request))
+        key = self._keys.of(job, reader.callback)
         redirects = redirects_of(request) or Redirects(key, permanent=True)
         keys = (key,) if redirects.first_key == key else (redirects.first_key, key)
         lastmod = sitemaps.lastmod_of(request) if options.lastmod else ""
-        last = None
-        if self._marks.has_marks and (asks_to_skip(request) is not False if compares else self._may_skip(job, options)):
-            last = await self._find(keys if redirects.permanent else keys[:1])
+        # Items are compared on pages that are never skipped, too.
+        needs_mark = reader.may_skip is not False if compares else self._may_skip(job, reader, options)
+        last = await self._find(keys if redirects.permanent else keys[:1]) if needs_mark else None
         # Asked again, since the first look-up loads the callbacks that earlier runs found to read listings.
-        known = last if last and self._allows_skip(last, options) and self._may_skip(job, options) else None
+        known = last if last and self._allows_skip(last, options) and self._may_skip(job, reader, options) else None
         if known:
             changed = sitemaps.has_changed(lastmod, known)
             if changed is False or (changed is None and not compares):
@@ -125,9 +129,8 @@ class DeltaFetch(Layer[DeltaFetchOptions]):
         return False
 
     def visited(self, visit: Visit) -> None:
-        self._listings.learn(visit)
-        if visit.items and self.options.pages == "leaves":
-            self._listings.includes(visit.request)
+        if (reader := self._listings.learn(visit)) and self.options.pages == "leaves":
+            self._listings.includes(reader)
         fetched = self._fetched.pop(visit.request, None)
         if fetched and not visit.failed:
             items = fetched.items.joined() if fetched.items else b""
@@ -141,10 +144,10 @@ class DeltaFetch(Layer[DeltaFetchOptions]):
     async def close(self) -> None:
         await self._marks.close()
 
-    def _may_skip(self, job: Job, options: DeltaFetchOptions) -> bool:
-        if (asked := asks_to_skip(job.original)) is None:
+    def _may_skip(self, job: Job, reader: Reader, options: DeltaFetchOptions) -> bool:
+        if (asked := reader.may_skip) is None:
             asked = not job.scheduled or source_of(job.original) not in ("user", "hop")
-        return asked and not (options.pages == "leaves" and self._listings.includes(job.original))
+        return asked and not (options.pages == "leaves" and self._listings.includes(reader))
 
     def _allows_skip(self, mark: Mark, options: DeltaFetchOptions) -> bool:
         expired = options.strategy == "skip_recent" and self.context.clock.wall() - mark.time >= options.ttl
@@ -152,7 +155,7 @@ class DeltaFetch(Layer[DeltaFetchOptions]):
 
     async def _find(self, keys: tuple[bytes, ...]) -> Mark | None:
         """The newest of their marks."""
-        marks = [mark for key in keys if (mark := await self._marks.find(key))]
+        marks = [mark for key in keys if self._marks.has_marks and (mark := await self._marks.find(key))]
         return max(marks, key=lambda mark: mark.time, default=None)
 
     async def _fetch(self, job: Job, fetch: Fetcher, redirects: Redirects, known: Mark | None) -> Response | None:
@@ -187,4 +190,4 @@ def _is_page(job: Job, response: Response) -> bool:
         return False
     if response.status == 200 and changes.has_body(job.original) and (not response.body or response.body.isspace()):
         return False
-    return job.scheduled or 200 <= response.status < 300
+    return (job.scheduled or 200 <= response.status < 300) and not asks_to_sign_in(response.body)

@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter, defaultdict
+from typing import NamedTuple
 
 from scrapy import Request, Spider
 
@@ -19,67 +20,71 @@ _SEVERAL = " (several items)"
 """Ends the stored name of a callback whose only sign of listings was several items from one page."""
 
 
+class Reader(NamedTuple):
+    """How a request's page is read."""
+
+    callback: str
+    may_skip: bool | None
+    """What the request's meta says, if anything."""
+
+
+def reader_of(request: Request) -> Reader:
+    meta = request.meta
+    asked = meta.get("deltafetch", lenient_options_of(request).deltafetch)
+    if not meta.get("deltafetch_enabled", True):  # As scrapy-deltafetch spells it.
+        asked = False
+    return Reader(callback_of(request), None if asked is None else bool(asked))
+
+
 class Listings:
     def __init__(self, marks: WriteBuffer, spider: Spider | None) -> None:
         self._marks, self._spider = marks, spider
-        self._skipped: defaultdict[tuple[str, ...], list[Request]] = defaultdict(list)
-        self._not_kept: Counter[tuple[str, ...]] = Counter()
+        self._skipped: defaultdict[Reader, list[Request]] = defaultdict(list)
+        self._not_kept: Counter[Reader] = Counter()
         self._announced: set[str] = set()
 
-    def includes(self, request: Request) -> bool:
+    def includes(self, reader: Reader) -> bool:
         """If it does, the log says so once, and the pages skipped so far are queued again."""
-        name = next((name for name in _names(request) if name in self._marks.listings), None)
-        if name and name not in self._announced:
-            self._announced.add(name)
-            sign, cure = "both items and requests", "give them a callback of their own"
-            if name.endswith(_SEVERAL):
-                sign, cure = "several items", 'set meta={"deltafetch": True} in their requests'
-            logger.info(
-                "deltafetch: %s gave %s from one page, so it reads listings, and none of its pages is skipped. "
-                "To skip the pages of items, %s.",
-                name.removesuffix(_SEVERAL),
-                sign,
-                cure,
-            )
-        for names in [names for names in self._skipped if name in names]:
-            self._undo(names)
-        return name is not None
+        if not (sign := self._sign(reader)):
+            return False
+        if reader.callback not in self._announced:
+            self._announced.add(reader.callback)
+            logger.info("deltafetch: %s reads listings, so none of its pages is skipped: %s.", reader.callback, sign)
+        for skipped in list(filter(self._sign, self._skipped)):
+            self._undo(skipped)
+        return True
 
-    def learn(self, visit: Visit) -> None:
-        if visit.items and visit.requests:
-            self._marks.add_listing(callback_of(visit.request))
-        elif visit.items > 1 and not asks_to_skip(visit.request):
-            self._marks.add_listing(callback_of(visit.request) + _SEVERAL)
+    def learn(self, visit: Visit) -> Reader | None:
+        """The page's reader, unless the page can be no listing."""
+        if not visit.items or visit.items + visit.requests == 1:
+            return None
+        reader = reader_of(visit.request)
+        if visit.requests or not reader.may_skip:
+            self._marks.add_listing(reader.callback + ("" if visit.requests else _SEVERAL))
+        return reader
 
-    def note_skip(self, job: Job) -> None:
+    def note_skip(self, reader: Reader, job: Job) -> None:
         """Keeps the request, in case the run finds out later that it is for a listing."""
-        if len(self._skipped[names := _names(job.original)]) < KEPT_PER_CALLBACK:
-            self._skipped[names].append(job.again())
+        if len(self._skipped[reader]) < KEPT_PER_CALLBACK:
+            self._skipped[reader].append(job.again())
         else:
-            self._not_kept[names] += 1
-        self.includes(job.original)  # That may have come out while this request was under way.
+            self._not_kept[reader] += 1
+        self.includes(reader)  # That may have come out while this request was under way.
 
-    def _undo(self, names: tuple[str, ...]) -> None:
-        for request in self._skipped.pop(names):
+    def _sign(self, reader: Reader) -> str | None:
+        if reader.callback in self._marks.listings:
+            return "one gave both items and requests. Give the pages of items a callback of their own"
+        if not reader.may_skip and reader.callback + _SEVERAL in self._marks.listings:
+            return 'one gave several items. If it is no listing, request it with meta={"deltafetch": True}'
+        return None
+
+    def _undo(self, reader: Reader) -> None:
+        for request in self._skipped.pop(reader):
             if self._spider:
                 self._spider.crawler.engine.crawl(request)
-        if count := self._not_kept.pop(names, 0):
+        if count := self._not_kept.pop(reader, 0):
             logger.warning(
                 "deltafetch skipped %d pages of %s before it saw that they are listings. The next run reads them.",
                 count,
-                names[0],
+                reader.callback,
             )
-
-
-def asks_to_skip(request: Request) -> bool | None:
-    """What the request's meta says, if anything. `deltafetch_enabled` is scrapy-deltafetch's key."""
-    if not request.meta.get("deltafetch_enabled", True):
-        return False
-    asked = request.meta.get("deltafetch", lenient_options_of(request).deltafetch)
-    return None if asked is None else bool(asked)
-
-
-def _names(request: Request) -> tuple[str, ...]:
-    """Any of these among the stored listings makes the request's page one."""
-    callback = callback_of(request)
-    return (callback,) if asks_to_skip(request) else (callback, callback + _SEVERAL)

@@ -27,7 +27,7 @@ def follow_sitemaps(spider: Spider | None) -> None:
 
 def lastmod_of(request: Request) -> str:
     lastmod, url = request.meta.get(_META_KEY, ("", ""))
-    return lastmod if url == (request.meta.get("redirect_urls") or [request.url])[0] else ""
+    return lastmod if lastmod and url == (request.meta.get("redirect_urls") or [request.url])[0] else ""
 
 
 def lastmod_digest(lastmod: str) -> bytes:
@@ -36,9 +36,11 @@ def lastmod_digest(lastmod: str) -> bytes:
 
 def has_changed(lastmod: str, mark: Mark) -> bool | None:
     """What the sitemap says of the page since it was marked. None if it says nothing for sure."""
-    if lastmod and mark.lastmod:
+    if not lastmod:
+        return None
+    if mark.lastmod:
         return lastmod_digest(lastmod) != mark.lastmod
     with suppress(ValueError, OverflowError, OSError):
-        if lastmod and datetime.fromisoformat(lastmod).timestamp() > mark.time:
+        if datetime.fromisoformat(lastmod).timestamp() > mark.time:
             return True
     return None

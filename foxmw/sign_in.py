@@ -1,0 +1,13 @@
+"""The signs of a sign-in page in a body. Each alone is no evidence."""
+
+import re
+
+WORDS = "log[-_ ]?[io]n|sign[-_ ]?(?:in|on)|anmeld(?:en|ung)|connexion|inloggen|iniciar[-_ ]sesi[oó]n|accedi"
+TITLE = re.compile(rf"<(?:title|h1)\b[^<>]*>\s*(?:please )?(?:{WORDS})\b".encode(), re.IGNORECASE)
+PASSWORD = re.compile(rb"""<input\b[^<>]*\btype\s*=\s*["']?password""", re.IGNORECASE)
+READ = 256 * 1024
+
+
+def asks_to_sign_in(body: bytes) -> bool:
+    # The plain search spares most pages the patterns.
+    return body.find(b"assword", 0, READ) >= 0 and all(sign.search(body, 0, READ) for sign in (TITLE, PASSWORD))
