@@ -118,10 +118,10 @@ def _build_custom(config: Config, index: int, taken: Container[str]) -> Middlewa
 def differences(config: Config, settings: BaseSettings) -> list[str]:
     """What a crawl with this config does that stock Scrapy with these settings would not, a line each."""
     lines = [f"{each.name}: {text}" for each in config.loaded.sections for text in _differences(each, config, settings)]
-    lines.append("pushback: Retry-After and 429s slow the whole host")
+    lines.append("pushback: Retry-After and 429s slow the host, or the proxy or key that got them (limiter.learn)")
     if config.domains:
         lines.append(f"domains: own options for {abridged(list(config.domains), _SHOWN_DOMAINS)}")
-    if config.limiter.backend != "memory":
+    if config.limiter.backend not in ("auto", "memory"):
         lines.append(f"limiter: limits are shared through {config.limiter.backend}")
     return lines
 

@@ -22,7 +22,7 @@ from foxmw.errors import Interrupted, LimiterUnavailable, Skipped, classify
 from foxmw.events import Events
 from foxmw.job import Cause, Fetcher, FollowUp, Job
 from foxmw.layer import Layer
-from foxmw.limits import Host, IdleMap
+from foxmw.limits import Host
 from foxmw.meta import IS_ROBOTS, NOT_BEFORE, SOURCE, source_of
 from foxmw.pacing.gate import Gate
 from foxmw.pacing.limiter import open_limiter
@@ -46,9 +46,9 @@ class Driver:
         random: Random | None = None,
     ) -> None:
         clock, random = clock or Clock(), random or Random()
-        self.events, self.hosts = events, IdleMap(Host, clock)
         self.context = Context(config, settings, name, in_crawl, jobdir, clock, random, events, send, self._hold)
         self.gate = Gate(open_limiter(config, clock, events), self.context)
+        self.events, self.hosts = events, self.gate.hosts
         self.chain = Chain()
         self.on_edit: list[Callable[[], None]] = []
         self._watcher: asyncio.Task[None] | None = None
@@ -148,6 +148,9 @@ class Driver:
             raise
         finally:
             job.host.users -= 1
+            if job.give_up and not job.follow_up:
+                job.give_up()
+            job.give_up = None  # It refers to the job, and the cycle would keep both alive.
         if job.follow_up:
             return self.follow(job, job.follow_up, response.status)
         if response.request is None:
@@ -166,7 +169,7 @@ class Driver:
         if follow_up.delay:
             now = self.context.clock.wall()
             request.meta[NOT_BEFORE] = (now, now + follow_up.delay)
-            self.gate.long_waits.log(job.host, "backoff", follow_up.delay)
+            self.gate.long_waits.log(job.sender, "backoff", follow_up.delay)
         if follow_up.cause in (Cause.RETRY, Cause.BLOCK):
             self.events.about(job, "retry", status=status, seconds=follow_up.delay, reason=follow_up.reason)
         elif follow_up.cause is Cause.REDIRECT:

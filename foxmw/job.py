@@ -1,16 +1,20 @@
 """One attempt at one request."""
 
+from base64 import b64encode
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
-from enum import IntEnum
+from enum import Enum, IntEnum
+from functools import lru_cache
 from typing import Any
+from urllib.parse import unquote
 
 from scrapy import Request
 from scrapy.http import Response
+from xxhash import xxh32_hexdigest
 
 from foxmw.errors import FoxmwError
-from foxmw.limits import Host, Lane, Terms
+from foxmw.limits import Host, Identity, Lane, Terms
 from foxmw.meta import options_of
 from foxmw.urls import Address, Origin
 
@@ -40,12 +44,45 @@ class FollowUp:
     """The type of error that it answers. Any other error ends the request."""
 
 
+class Blame(Enum):
+    """The smallest thing that the evidence holds responsible for a failure."""
+
+    URL = "url"
+    IDENTITY = "identity"
+    HOST = "host"
+
+
+@dataclass(slots=True)
+class Verdict:
+    """What is known of a failed attempt. Times are `Clock.now()`."""
+
+    failures: int
+    """How many of the page's attempts have failed, with this one."""
+    first_at: float
+    previous_at: float
+    """When the page last failed before this attempt; now, if it never did."""
+    blame: Blame = Blame.HOST
+    refused: bool = False
+    """The site asked for fewer requests: a 429, or a 403 with Retry-After or a used-up budget."""
+    free: bool = False
+    """Whether a retry should cost the page none of its retries."""
+
+
 class Job:
     """One attempt: the request, its host's state, its limits and its follow-up."""
+
+    verdict: Verdict | None = None
+    """Set by the gate after a network error, a 5xx or a refusal."""
+    give_up: Callable[[], None] | None = None
+    """Set by a layer whose retries are used up. The driver calls it, unless another layer makes a follow-up."""
+    is_probe = False
+    """The request only asks whether the host is up."""
 
     def __init__(self, request: Request, origin: Origin, host: Host, *, scheduled: bool = False) -> None:
         self.request = self.original = request
         self.origin, self.host = origin, host
+        self.identity, self.sender = identity_of(request), host
+        """The request's identity, and that identity's state at the host. Both are final in `before_send`."""
         self.scheduled = scheduled
         """Whether the request came from Scrapy's scheduler, and so can go back there."""
         self.meta = options_of(request)
@@ -104,6 +141,30 @@ class Job:
 
     def _header_values(self) -> HeaderValues:
         return {name: values[:] for name, values in dict.items(self.original.headers)}
+
+
+def identity_of(request: Request) -> Identity | None:
+    """The proxy and the credential that the request itself carries, if any."""
+    headers, proxy = request.headers, request.meta.get("proxy")
+    # This runs for every request, and one search of all names is faster than a look-up in Headers.
+    if not proxy and b"authorization" not in (names := b" ".join(headers).lower()) and b"api-key" not in names:
+        return None
+    credential = headers.get(b"Authorization") or headers.get(b"X-Api-Key") or headers.get(b"Api-Key")
+    return _identity(str(proxy or ""), headers.get(b"Proxy-Authorization"), credential)
+
+
+@lru_cache(maxsize=4096)
+def _identity(proxy: str, proxy_login: bytes | None, credential: bytes | None) -> Identity | None:
+    login, _, address = proxy.split("://", 1)[-1].rpartition("@")
+    if login:
+        # As Scrapy will send it, so that the name is the same before and after its proxy middleware.
+        proxy_login = b"Basic " + b64encode(unquote(login if ":" in login else f"{login}:").encode())
+    address = address.partition("/")[0].partition("?")[0]
+    if address and proxy_login:
+        address += f"#{xxh32_hexdigest(proxy_login)}"
+    # A list of parameters is a signature, which differs in each request.
+    key = f"key#{xxh32_hexdigest(credential)}" if credential and b"," not in credential else ""
+    return Identity(address, key) if address or key else None
 
 
 Fetcher = Callable[[Job], Awaitable[Response]]

@@ -1,6 +1,6 @@
 """The limits on a request, and what is known of its host. Layers add limits, and the gate keeps them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from math import inf
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
@@ -9,7 +9,7 @@ from scrapy import Request
 from xxhash import xxh3_64_hexdigest
 
 from foxmw.clock import Clock
-from foxmw.config.schema import Pacing
+from foxmw.config.schema import Pacing, Quota
 from foxmw.meta import RequestOptions
 
 
@@ -51,10 +51,11 @@ class IdleMap(Generic[V]):
 
 
 class Host:
-    """What this process knows of one host. Times are `Clock.now()`."""
+    """What this process knows of one host, or of one identity at a host. Times are `Clock.now()`."""
 
     __slots__ = (
-        "down", "held_by", "held_until", "in_flight", "keep_until", "last_served", "name", "state", "trips", "users",
+        "down", "held_by", "held_until", "in_flight", "keep_until", "last_sent", "last_served", "name",
+        "serves_retries", "state", "trips", "users", "vouched",
     )  # fmt: skip
 
     def __init__(self, name: str) -> None:
@@ -63,10 +64,14 @@ class Host:
         """Each layer's own state, under its name. It is dropped with an idle host."""
         self.in_flight = 0
         self.down = False
-        """Set while the circuit breaker is open: a failure then costs a request no retry."""
+        """Set while its requests wait for an outage to end."""
+        self.vouched = False
+        """Set while the host serves probes and no page: the URLs are then to blame."""
+        self.serves_retries = False
+        """Whether the last page that was served had failed before."""
         self.users = 0
         """Jobs and queue lanes that need this state."""
-        self.held_until = self.keep_until = self.last_served = -inf
+        self.held_until = self.keep_until = self.last_sent = self.last_served = -inf
         self.held_by = ""
         """The config key or the call that set the hold."""
         self.trips = (0.0, 0.0)
@@ -86,6 +91,13 @@ class Host:
         return self.users > 0 or now < max(self.held_until, self.keep_until)
 
 
+class Identity(NamedTuple):
+    """Who a site takes a request to come from. The names are logged and stored, so they hold no secret."""
+
+    proxy: str = ""
+    credential: str = ""
+
+
 class Lane(NamedTuple):
     """Requests of one lane meet the same limits."""
 
@@ -98,6 +110,7 @@ class Lane(NamedTuple):
     cost: float = 1.0
     max_wait: float | None = None
     skip: tuple[str, ...] = ()
+    identity: Identity | None = None
 
     @classmethod
     def of(cls, request: Request, host: str, options: RequestOptions) -> "Lane":
@@ -128,8 +141,10 @@ class Limit:
     rest_max: float = 0.0
     quota: int = 0
     window: float = 0.0
-    more_quotas: tuple[tuple[int, float], ...] = field(default=(), compare=False, repr=False)
-    """Quotas with shorter windows. The gate gives each a budget of its own, so a backend ignores this."""
+    more_quotas: tuple[Quota, ...] = field(default=(), compare=False, repr=False)
+    """Further quotas. The gate gives each a budget of its own, so a backend ignores this."""
+    ends_in: float = field(default=inf, compare=False, repr=False)
+    """Seconds until a new budget takes the place of this one, as at the end of a calendar period."""
 
     def cap(self, concurrency: int) -> None:
         if concurrency and not 0 < self.concurrency < concurrency:
@@ -143,10 +158,10 @@ class Limit:
         if not self.quota or window == self.window:
             self.quota, self.window = min(self.quota or requests, requests), window
         elif window < self.window:
-            self.more_quotas += ((requests, window),)
+            self.more_quotas += (Quota(requests=requests, window=window),)
         else:
             # The longest window stays on this budget, so that its history outlasts an edit of the others.
-            self.more_quotas += ((self.quota, self.window),)
+            self.more_quotas += (Quota(requests=self.quota, window=self.window),)
             self.quota, self.window = requests, window
 
     def pace(self, pacing: Pacing, *, with_delay: bool = True) -> None:
@@ -155,7 +170,10 @@ class Limit:
             self.burst = min(self.burst or inf, pacing.burst_size)
             self.rate = min(self.rate or inf, rate)
         if quota := pacing.quota:
-            self.ration(quota.requests, quota.window)
+            if quota.window:
+                self.ration(quota.requests, quota.window)
+            else:
+                self.more_quotas += (quota,)
         if with_delay and (least := pacing.min_delay):
             most = least * (1 + pacing.jitter)
             if pacing.spacing == "send":
@@ -180,24 +198,21 @@ class Limits:
     """All the terms on one request, as they stand now."""
 
     __slots__ = (
-        "budgets",
-        "domain",
-        "host",
-        "lane",
-        "max_hold",
-        "max_wait",
-        "own",
-        "pause",
-        "paused_by",
-        "single",
-        "written",
-    )
+        "budgets", "credentials", "domain", "host", "identity", "lane", "max_hold", "max_wait", "own", "pause",
+        "paused_by", "proxies", "sender", "single", "written",
+    )  # fmt: skip
 
     def __init__(self, lane: Lane, host: Host, domain: str | None, max_hold: float) -> None:
         self.lane, self.host, self.domain = lane, host, domain
         self.own = Limit(lane.host, lane.cost)
-        """The host's own budget, which also carries its holds and its learned rate."""
+        """The host's own budget, which binds all identities together."""
         self.budgets = [self.own]
+        """The first one carries the holds, the learned rate and the published budget."""
+        self.proxies: Iterable[str] = ()
+        self.credentials: Sequence[str] = ()
+        """A layer may offer names of proxies and of credentials, best first. The gate takes the first that can go."""
+        self.identity, self.sender = lane.identity, host
+        """The identity that the gate took, and its state at this host. With no identity, that is the host's."""
         self.max_wait = lane.max_wait
         self.max_hold = max_hold
         self.pause = 0.0

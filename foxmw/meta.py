@@ -22,8 +22,10 @@ NOT_BEFORE = "_foxmw_not_before"
 """Wall-clock times: when the wait was set, and when it ends."""
 REVISIT = "_foxmw_revisit"
 """The page is read again for its links only."""
-FREE_RETRIES = "_foxmw_free_retries"
-"""How many 429s cost no retry, and the wall-clock time of the last 429."""
+FAILURES = "_foxmw_failures"
+"""How many of the page's attempts failed, the wall-clock times of the first and last, and if any was pushback."""
+REROUTES = "_foxmw_reroutes"
+"""How many times the request went back to the queue because a middleware gave it a proxy that was held."""
 BLOCK_RETRIES = "_foxmw_block_retries"
 """How many times a block was retried."""
 REDIRECT_POLICY = "_foxmw_referrer_policy"
@@ -36,7 +38,7 @@ OWN_VALUES = "_foxmw_own_values"
 """The headers, and `download_timeout`, that the request itself set to the very value that the project would."""
 HOST_TIMEOUT = "_foxmw_host_timeout"
 """The `download_timeout` that a host's defaults set, and the one that it replaced."""
-ATTEMPT_KEYS = (NOT_BEFORE, REVISIT, FREE_RETRIES, BLOCK_RETRIES, REDIRECT_POLICY, COOKIES_GIVEN)
+ATTEMPT_KEYS = (NOT_BEFORE, REVISIT, FAILURES, REROUTES, BLOCK_RETRIES, REDIRECT_POLICY, COOKIES_GIVEN)
 """What a new request must not inherit when a spider copies a response's meta."""
 
 Source = Literal["user", "hop", "page", "local"]

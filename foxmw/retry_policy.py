@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass
+from functools import partial
 from random import Random
 from socket import gaierror
 from typing import Any
@@ -15,7 +16,7 @@ from twisted.internet.error import DNSLookupError
 from foxmw.config.options import LayerOptions
 from foxmw.config.values import Count, Duration, Method, SetOf, Status
 from foxmw.events import Events
-from foxmw.job import Cause, FollowUp, Job
+from foxmw.job import Blame, Cause, FollowUp, Job
 from foxmw.urls import redact
 
 logger = logging.getLogger(__name__)
@@ -93,32 +94,37 @@ class RetryPolicy:
         longest = max(self.options.max_delay, base or 0.0)
         return max(backoff(self.options.base_delay if base is None else base, attempt, longest, self.random), at_least)
 
-    def obeyed(self, retry_after: float) -> float:
-        """The part of a site's Retry-After that is waited for."""
-        return min(retry_after, self.options.max_retry_after)
+    def obeyed(self, job: Job, retry_after: float) -> float:
+        """The part of a Retry-After that the page itself waits for. Under another identity, it may go at once."""
+        return (
+            0.0
+            if job.verdict and job.verdict.blame is Blame.IDENTITY
+            else min(retry_after, self.options.max_retry_after)
+        )
 
-    def has_retries(self, job: Job, *, is_free: bool = False) -> bool:
+    def has_retries(self, job: Job) -> bool:
         """A free retry is granted even when the others are used up, unless the limit is 0."""
-        used: int = 0 if is_free else job.original.meta.get("retry_times", 0)
+        used: int = 0 if _is_free(job) else job.original.meta.get("retry_times", 0)
         return used < self.max_retries(job.original)
 
-    def retry(
-        self, job: Job, reason: str, *, after: float = 0.0, is_free: bool = False, error: type[Exception] | None = None
-    ) -> None:
+    def retry(self, job: Job, reason: str, *, after: float = 0.0, error: type[Exception] | None = None) -> None:
         """Gives the job a follow-up, no sooner than `after` seconds from now, unless its retries are used up."""
         meta = job.original.meta
         used = meta.get("retry_times", 0)
-        if not self.has_retries(job, is_free=is_free):
-            self._give_up(job, used + 1, reason)
+        if not self.has_retries(job):
+            if used:
+                job.give_up = partial(self.give_up, job, reason)
+            else:
+                self.give_up(job, reason)
             return
         request = job.again()
-        request.meta["retry_times"] = used + (not is_free)
+        request.meta["retry_times"] = used + (not _is_free(job))
         request.priority += meta.get("priority_adjust", self.settings.getint("RETRY_PRIORITY_ADJUST"))
         delay = self.delay(used, at_least=after)
         logger.debug("Retrying %s in %.2f s: %s", redact(request.url), delay, reason)
         job.follow(FollowUp(request, Cause.RETRY, delay, reason, error))
 
-    def _give_up(self, job: Job, attempts: int, reason: str) -> None:
+    def give_up(self, job: Job, reason: str) -> None:
         self.events.about(job, "gave-up", reason=reason)
         # A Client raises, so its caller needs no log line.
         level: Any = self.settings.get("RETRY_GIVE_UP_LOG_LEVEL", "ERROR") if self.spider else "DEBUG"
@@ -128,6 +134,10 @@ class RetryPolicy:
             "Gave up retrying <%s %s> (failed %d times): %s",
             job.request.method,
             redact(job.request.url),
-            attempts,
+            job.original.meta.get("retry_times", 0) + 1,
             reason,
         )
+
+
+def _is_free(job: Job) -> bool:
+    return job.verdict is not None and job.verdict.free

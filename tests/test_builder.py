@@ -39,7 +39,8 @@ def test_all_layers_stand_in_one_order_whatever_the_configs():
 
 
 def test_layers_that_are_off_everywhere_are_left_out():
-    assert " ".join(names()) == "guard concurrency dedup traps cookies referer block_detector redirect retry"
+    running = "guard concurrency dedup traps circuit_breaker cookies referer block_detector redirect retry"
+    assert " ".join(names()) == running
     assert not {"retry", "cookies"} & set(names(["cookies"], retry={"enabled": False}))
     assert "robots_txt" in names(domains={"shop.test": {"robots_txt": {"enabled": True}}})
 

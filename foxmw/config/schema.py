@@ -1,10 +1,12 @@
 """The keys of the config that belong to no layer, and the whole schema for a set of layers. Durations are seconds."""
 
 from dataclasses import dataclass, field
+from datetime import UTC, tzinfo
 from functools import cache, cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, Field, InstanceOf, create_model, model_validator
 
@@ -32,7 +34,7 @@ from foxmw.config.yaml_file import untyped
 from foxmw.files import Stamp
 from foxmw.urls import DomainMap
 
-_BACKENDS = ("memory", "redis")
+_BACKENDS = ("auto", "memory", "sqlite", "redis")
 
 
 def _check_backend(name: str) -> str:
@@ -48,11 +50,33 @@ def _shared(section: type[Section]) -> Any:
     return Field(default_factory=cache(lambda: section()))
 
 
-class Quota(Section):
-    requests: PositiveCount = Field(0, description="At most this many requests...")
-    window: Annotated[Duration, Field(gt=0)] = Field(0.0, description="...in any rolling window of this length.")
+def _known_zone(name: str) -> str:
+    try:
+        zone_named(name)
+    except (LookupError, ValueError, OSError):
+        raise ValueError("expected a time zone such as UTC or America/Los_Angeles") from None
+    return name
 
-    required = ("requests", "window")
+
+def zone_named(name: str) -> tzinfo:
+    # UTC must work on a system that has no time zone database.
+    return UTC if name == "UTC" else ZoneInfo(name)
+
+
+class Quota(Section):
+    requests: PositiveCount = Field(1, description="At most this many requests...")
+    window: Annotated[Duration, Field(gt=0)] | None = Field(
+        None, description="...in any rolling window of this length."
+    )
+    per: Literal["minute", "hour", "day", "month"] | None = Field(None, description="...or in each calendar period.")
+    timezone: Annotated[str, AfterValidator(_known_zone)] = Field("UTC", description="The calendar's time zone.")
+
+    rivals = ("window", "per")
+    required = ("requests",)
+
+    def check(self) -> None:
+        if not (self.window or self.per):
+            raise BadKey("window", "this key is required, unless there is a `per`")
 
 
 class Pacing(Section):
@@ -62,7 +86,7 @@ class Pacing(Section):
     min_delay: Duration = Field(0.0, description="The least time between requests.")
     jitter: Factor = Field(0.0, description="Lengthens `min_delay` at random by up to this fraction.")
     spacing: Literal["send", "completion"] = Field("send", description="Where `min_delay` counts from.")
-    quota: Quota | None = Field(None, description="A rolling quota.")
+    quota: Quota | None = Field(None, description="A rolling or calendar quota.")
     max_wait: Duration | None = Field(None, description="Fail a request that would wait longer than this.")
 
     rivals = ("requests_per_sec", "requests_per_minute")
@@ -94,6 +118,7 @@ class Domain(Section):
     """Once loaded, an entry holds every option for its hosts, not only those that it sets."""
 
     shared: bool = Field(False, description="One budget for the host and all its subdomains.")
+    paused: bool = Field(False, description="Keep the host's requests waiting until an edit lifts this.")
 
     @model_validator(mode="after")
     def _check_by_domain(self) -> Self:
@@ -110,8 +135,10 @@ class MonitorOptions(Section):
 
 class LimiterOptions(Section):
     backend: Annotated[str, AfterValidator(_check_backend)] = Field(
-        "memory", description="`memory`, `redis`, or the import path of a backend."
+        "auto", description="`memory`, `sqlite`, `redis` or an import path. `auto` is sqlite if there is a quota."
     )
+    learn: bool = Field(True, description="Learn a host's unpublished limit from its 429s.")
+    max_reset: Duration = Field(3900.0, description="The longest wait for a published budget; 0 ignores such budgets.")
     timeout_ms: Positive = Field(100, description="How long a shared backend may take to answer.")
     failure_mode: Literal["closed", "local", "open"] = Field(
         "closed",
@@ -160,7 +187,7 @@ class Config(Section):
     limiter: LimiterOptions = _shared(LimiterOptions)
     redis: RedisOptions = _shared(RedisOptions)
     client: ClientOptions = _shared(ClientOptions)
-    state_dir: FilePath = Field(Path(".foxmw"), description="Where marks and cookies are kept.")
+    state_dir: FilePath = Field(Path(".foxmw"), description="Where marks, cookies and limits are kept.")
     speedups: bool = Field(True, description="Whether foxmw's faster code may stand in for parts of Scrapy's.")
     use_scrapy: ListOf[str] = Field((), description="Layers left to Scrapy's own components.")
     domains: MapOf[HostName, Domain] = Field({}, description="Options for a host and its subdomains.")

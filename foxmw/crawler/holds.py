@@ -7,6 +7,7 @@ from foxmw.driver import Driver
 from foxmw.errors import StateError
 from foxmw.files import write_atomically
 from foxmw.limits import Lane
+from foxmw.pacing.identities import hostname_of
 from foxmw.pacing.long_waits import HOLD_CAP
 
 VERSION = 1
@@ -27,7 +28,7 @@ def load_holds(path: Path, driver: Driver) -> None:
         raise StateError(f"{path} is damaged, or was written by a newer foxmw ({error})") from error
     for name, (seconds, set_by) in holds.items():
         host = driver.hosts[name]
-        longest = driver.gate.limits(Lane(name), host, ()).max_hold if set_by == HOLD_CAP else seconds
+        longest = driver.gate.limits(Lane(hostname_of(host)), host, ()).max_hold if set_by == HOLD_CAP else seconds
         host.held_until, host.held_by = driver.context.clock.now() + min(seconds, longest), set_by
 
 

@@ -16,17 +16,20 @@ from foxmw.crawler.runtime import Runtime
 from foxmw.crawler.seams import LaneQueues, chosen_slot
 from foxmw.errors import ConfigError
 from foxmw.events import Event
+from foxmw.job import identity_of
 from foxmw.layer import Layer
-from foxmw.limits import Host, Lane, Limits
+from foxmw.limits import Host, Identity, Lane, Limits
 from foxmw.meta import NOT_BEFORE, lenient_options_of
 from foxmw.pacing.backend import EPSILON
-from foxmw.pacing.waiting import PROMPT, WaitQueues
+from foxmw.pacing.waiting import PROMPT, Stopwatch, WaitQueues
 from foxmw.urls import origin_of
 
 # JOBDIR stores lanes by name. A plain lane is named after its host, as in Scrapy. Others start with this version.
 LANE_PREFIX = "1|"
 # With JOBDIR_SYNC_EVERY, copies of the delayed requests stay on disk in this lane, in case of a crash.
 SPARES = f'{LANE_PREFIX}[""]'
+# One `pop` sets aside at most this many requests that must wait, so that it never stalls the event loop.
+MOST_MOVES = 200
 _PLAIN = Lane("")[1:]
 
 Rank = tuple[int, int, int, str]
@@ -42,8 +45,8 @@ class _LaneQueue:
     turn: int
     rank: Rank | None = None
     """Set while it is thought to be ready."""
-    waiting: tuple[float, str] | None = None
-    """Since when, and on which term."""
+    stopwatch: Stopwatch | None = None
+    """Set while it waits."""
 
     def priority(self) -> int:
         """That of its next request: the least goes first."""
@@ -86,13 +89,17 @@ class HostQueue(LaneQueues):
     def __len__(self) -> int:
         return self._size + len(self._delayed)
 
-    def push(self, request: Request) -> None:
+    def push(self, request: Request, identity: Identity | None = None) -> None:
         host = origin_of(request.url).host
         key = Lane.of(request, host, lenient_options_of(request))
         if slot := chosen_slot(request, host):
             key = key._replace(slot=slot)
+        if identity:
+            key = key._replace(identity=identity)
         name = host if key[1:] == _PLAIN else LANE_PREFIX + json.dumps(key)
         lane = self._lanes.get(name) or self._add_lane(name, key, self.open_lane(name))
+        if (own := identity_of(request)) and self._gate.identities.note(lane.host, own):
+            self._waiting.leave(lane)  # It may be waiting for another identity.
         try:
             lane.requests.push(request)
             self._size += 1
@@ -101,7 +108,9 @@ class HostQueue(LaneQueues):
             self._update(lane)
 
     def pop(self) -> Request | None:
-        while front := self._front():
+        for _ in range(MOST_MOVES):
+            if not (front := self._front()):
+                return None
             lane, limits = front
             request = lane.requests.pop()
             assert request
@@ -110,11 +119,15 @@ class HostQueue(LaneQueues):
                 self._delay(request, delay)
                 self._update(lane)
                 continue
+            if limits and not limits.lane.identity and (held := self._gate.identities.if_waiting(lane.host, request)):
+                # It gets a lane of its own, so that the host's other identities can go on.
+                self._update(lane)
+                self.push(request, held)
+                continue
             if limits:
                 self._reservations.reserve(request, limits, travelling=True)
-            if lane.waiting:
-                since, term = lane.waiting
-                seconds, lane.waiting = self._now() - since, None
+            if lane.stopwatch:
+                (seconds, term), lane.stopwatch = lane.stopwatch.stop(self._now()), None
                 label = lenient_options_of(request).label
                 self._driver.events.emit(
                     Event("wait", lane.key.host, request.url, label, seconds=seconds, reason="acquired", detail=term)
@@ -123,6 +136,7 @@ class HostQueue(LaneQueues):
             lane.turn = next(self._turns)
             self._update(lane)
             return request
+        self._wake_engine()
         return None
 
     def peek(self) -> Request | None:
@@ -169,13 +183,13 @@ class HostQueue(LaneQueues):
                 # Popped first, since joining a wait queue may push another lane onto the heap.
                 heappop(self._ready)
                 lane.rank = None
-                if lane.waiting is None or wait.seconds:
-                    lane.waiting = (lane.waiting[0] if lane.waiting else self._now()), wait.term
+                lane.stopwatch = lane.stopwatch or Stopwatch()
+                lane.stopwatch.switch(wait.term, self._now())
                 ask_in = min(wait.ask_in, wait.seconds - early) if early else wait.ask_in
                 if self._reservations.count(wait.budget):
                     # The end of a reservation wakes the lane anyway, so a very short delay need not be polled.
                     ask_in = max(ask_in, PROMPT)
-                self._gate.long_waits.log(lane.host, wait.term, wait.seconds)
+                self._gate.long_waits.log(limits.sender, wait.term, wait.seconds)
                 self._waiting.join(lane, wait.budget, ask_in)
                 self._waiting.overtake(lane, _LaneQueue.priority)
             else:
@@ -183,10 +197,13 @@ class HostQueue(LaneQueues):
         return None
 
     def _limits(self, lane: _LaneQueue) -> Limits:
-        if lane.key.slot or LATE_SLOTS not in lane.host.state:
-            return self._gate.limits(lane.key, lane.host, self._terms)
+        key = lane.key
+        if not key.identity and (identity := self._gate.identities.only(lane.host)):
+            key = key._replace(identity=identity)
+        if key.slot or LATE_SLOTS not in lane.host.state:
+            return self._gate.limits(key, lane.host, self._terms)
         # The slot is not known yet, so its terms are left to the gate.
-        limits = self._gate.limits(lane.key._replace(slot="unknown"), lane.host, self._terms)
+        limits = self._gate.limits(key._replace(slot="unknown"), lane.host, self._terms)
         limits.budgets.remove(limits.on_slot())
         return limits
 
@@ -265,4 +282,4 @@ def _lane_named(name: str) -> Lane:
     if not name.startswith(LANE_PREFIX):
         return Lane(name)
     lane = Lane(*json.loads(name.removeprefix(LANE_PREFIX)))
-    return lane._replace(skip=tuple(lane.skip))
+    return lane._replace(skip=tuple(lane.skip), identity=lane.identity and Identity(*lane.identity))

@@ -69,8 +69,11 @@ class RateLimitOptions(Pacing, OptInOptions):
             parts.append(f"{self.requests_per_sec or self.requests_per_minute:g} a {unit}{burst}")
         if self.min_delay and self.scrapy_jitter is None:
             parts.append(f"{written_duration(self.min_delay)} apart")
-        if self.quota:
-            parts.append(f"{self.quota.requests} in any {written_duration(self.quota.window)}")
+        if quota := self.quota:
+            period = (
+                f"in any {written_duration(quota.window)}" if quota.window else f"per {quota.per} ({quota.timezone})"
+            )
+            parts.append(f"{quota.requests} {period}")
         if parts:
             yield f"{', '.join(parts)}, for each host"
         if 0 < (delay := settings.getfloat("DOWNLOAD_DELAY")) != self.min_delay:

@@ -22,7 +22,6 @@ from foxmw.context import Context, Shared
 from foxmw.errors import FoxmwError, StatusError
 from foxmw.job import Fetcher, Job
 from foxmw.layer import Layer
-from foxmw.meta import FREE_RETRIES
 from foxmw.pacing.pushback import retry_after
 from foxmw.retry_policy import UNKNOWN_NAME, RetryPolicy, RetryRules
 from foxmw.transport.errors import NotSent
@@ -40,10 +39,7 @@ NOT_CONNECTED = (
 )
 # Under stock Scrapy, Twisted resends after these by itself.
 STALE_CONNECTION = (RequestNotSent, RequestTransmissionFailed)
-MAX_FREE_RETRIES = 10
 QUICK_BACKOFF = 2.0
-# A request's first 429 is free if the host served another request within this many seconds.
-RECENTLY = 30.0
 
 _load_when: Callable[[Any], Callable[[Response], bool | None]] = lru_cache(maxsize=64)(load_object)
 
@@ -75,6 +71,7 @@ class RetryOptions(RetryRules):
         yield text
         if self.max_retry_after:
             yield f"Retry-After is waited for, up to {written_duration(self.max_retry_after)} (max_retry_after)"
+            yield "a used-up budget that a site publishes is waited for (limiter.max_reset)"
 
 
 class Retry(Layer[RetryOptions]):
@@ -97,11 +94,10 @@ class Retry(Layer[RetryOptions]):
             response = await fetch(job)
         except Exception as error:
             if self._has_failed(job, error, options) and self._may_resend(job, error, options):
-                reason, is_free = global_object_name(type(error)), self._is_free(job, error)
-                self._policy(job, options).retry(job, reason, is_free=is_free, error=type(error))
+                self._policy(job, options).retry(job, global_object_name(type(error)), error=type(error))
             raise
         if response.status in options.hold and job.latency is not None:
-            self.context.hold(job.host, options.hold[response.status])
+            self.context.hold(job.sender, options.hold[response.status])
         if (response.status in options.statuses or options.when) and self._has_failed(job, response, options):
             self._retry_response(job, response, options)
         return response
@@ -115,7 +111,7 @@ class Retry(Layer[RetryOptions]):
             options is not None
             and self._has_failed(job, outcome, options)
             and self._may_resend(job, outcome, options)
-            and self._policy(job, options).has_retries(job, is_free=self._is_free(job, outcome))
+            and self._policy(job, options).has_retries(job)
         )
 
     def _policy(self, job: Job, options: RetryOptions) -> RetryPolicy:
@@ -140,29 +136,11 @@ class Retry(Layer[RetryOptions]):
         was_sent = not isinstance(outcome, NOT_CONNECTED) or isinstance(outcome, UserError)
         return self._policy(job, options).may_repeat(job.request, _status(outcome), was_sent=was_sent)
 
-    def _is_free(self, job: Job, outcome: Response | Exception) -> bool:
-        """Whether the retry is not counted, because the host is to blame for the failure and not the request."""
-        if job.latency is None:
-            return False
-        if job.host.down and "circuit_breaker" not in job.lane.skip:
-            return True
-        clock = self.context.clock
-        free, last = job.original.meta.get(FREE_RETRIES, (0, clock.wall() - RECENTLY))
-        # Downloads that are still under way have had no chance to succeed since the last 429, so look further back.
-        span = max(clock.wall() - last, RECENTLY if job.host.in_flight else 0)
-        serves_others = clock.now() - job.host.last_served <= span
-        return _status(outcome) == 429 and serves_others and free < MAX_FREE_RETRIES
-
     def _retry_response(self, job: Job, response: Response, options: RetryOptions) -> None:
         if self._may_resend(job, response, options):
-            wall, is_free = self.context.clock.wall(), self._is_free(job, response)
-            after = self._policy(job, options).obeyed(retry_after(response, wall))
-            self._policy(job, options).retry(
-                job, response_status_message(response.status), after=after, is_free=is_free
-            )
-            if job.follow_up and response.status == 429:
-                free, _ = job.original.meta.get(FREE_RETRIES, (0, wall))
-                job.follow_up.request.meta[FREE_RETRIES] = (free + is_free, wall)
+            policy = self._policy(job, options)
+            after = policy.obeyed(job, retry_after(response, self.context.clock.wall()))
+            policy.retry(job, response_status_message(response.status), after=after)
         if job.follow_up is None:
             job.fault = StatusError(response)
 

@@ -45,11 +45,23 @@ class Wait(NamedTuple):
 
     budget: str
     term: str
-    """What binds: concurrency, rate, delay, quota, hold, learned or limiter."""
+    """What binds: concurrency, rate, delay, quota, hold, learned, budget or limiter."""
     seconds: float
     """The wait is known to last this long."""
     ask_in: float
     """When to ask again; infinite if only a release in this process can end the wait."""
+
+    def at_most(self, seconds: float) -> "Wait":
+        return Wait(self.budget, self.term, min(self.seconds, seconds), min(self.ask_in, seconds))
+
+
+class Allowance(NamedTuple):
+    """The budget that a response published."""
+
+    remaining: int
+    """Requests; -1 withdraws what earlier responses said."""
+    reset: float
+    """Seconds until it is renewed."""
 
 
 class Outcome(NamedTuple):
@@ -61,6 +73,8 @@ class Outcome(NamedTuple):
     """Seconds for which it asked to be left alone."""
     late: float = 0.0
     """Seconds between the admit and the write, spent connecting. Limits count from the write."""
+    allowance: Allowance | None = None
+    """If a backend ignores this, each worker keeps to the published budget by its own count."""
 
 
 class Tally(NamedTuple):

@@ -11,14 +11,16 @@ from scrapy.http import Response
 from foxmw.context import Context
 from foxmw.errors import ConfigError, GenerationRetired, Interrupted, WaitBudgetExceeded, classify
 from foxmw.events import Event
-from foxmw.job import Fetcher, Job
-from foxmw.limits import Host, Lane, Limits, Terms
-from foxmw.meta import IS_ROBOTS, NOT_BEFORE
-from foxmw.pacing.backend import EPSILON, Limiter, Outcome, Permit, Wait
-from foxmw.pacing.learner import learn
+from foxmw.job import Fetcher, Job, identity_of
+from foxmw.limits import Host, IdleMap, Lane, Limits, Terms
+from foxmw.meta import FAILURES, IS_ROBOTS, NOT_BEFORE
+from foxmw.pacing.backend import EPSILON, Limiter, Outcome, Pace, Permit, Tally, Wait
+from foxmw.pacing.blame import excuse_refusal, weigh
+from foxmw.pacing.identities import Identities, hostname_of, reroute
+from foxmw.pacing.learner import learn, lift
 from foxmw.pacing.long_waits import HOLD_CAP, LongWaits
-from foxmw.pacing.pushback import PUSHBACK_STATUSES, retry_after
-from foxmw.pacing.waiting import Reservations, Waiters
+from foxmw.pacing.quotas import add_quota
+from foxmw.pacing.waiting import Reservations, Stopwatch, Waiters
 from foxmw.tasks import Tasks
 from foxmw.transport.errors import StaleConnection
 
@@ -35,6 +37,8 @@ class Gate:
         self.limiter, self._context, clock = limiter, context, context.clock
         self._clock, self._random, self._events = clock, context.random, context.events
         self.reservations, self.long_waits = Reservations(limiter, clock), LongWaits(clock)
+        self.hosts = IdleMap(Host, clock)
+        self.identities = Identities(self.hosts, limiter, clock)
         self.terms: list[Terms] = []
         """Applied to every request, before its own."""
         self._waiters = Waiters()
@@ -53,18 +57,27 @@ class Gate:
         """The terms on a request, as they stand now."""
         context = self._context
         domain = context.config.by_domain.domain_for(lane.host)
-        is_shared = domain and context.config.domains[domain].shared
+        entry = context.config.domains[domain] if domain else None
+        is_shared = entry and entry.shared
         limits = Limits(lane, host, domain if is_shared else None, context.retry_rules(lane.host).max_retry_after)
         if lane.scope is not None:
             self._add_scope(limits, lane.scope)
         for add in (*self.terms, *terms):
             add(limits)
         for limit in limits.budgets:
-            for requests, window in limit.more_quotas:
-                limits.on(f"quota:{window:g}:{limit.budget}").ration(requests, window)
-        if (held := host.held_until - self._clock.now()) > 0:
+            for quota in limit.more_quotas:
+                add_quota(limits, limit.budget, quota, self._clock.wall())
+        if lane.identity or limits.proxies or limits.credentials:
+            self.identities.choose(limits)
+        if (held := self._held_for(limits)) > 0:
             limits.wait(held, "hold")
+        if entry and entry.paused:
+            limits.wait(inf, "paused")
+            limits.max_wait = None
         return limits
+
+    def _held_for(self, limits: Limits) -> float:
+        return max(limits.host.held_until, limits.sender.held_until) - self._clock.now()
 
     def _add_scope(self, limits: Limits, name: str) -> None:
         scopes, key = self._context.config.limiter.scopes, limits.lane.key
@@ -105,13 +118,14 @@ class Gate:
 
     def check_hold(self, job: Job) -> None:
         """Fails a request whose host is held past its max_wait, which a backoff as long as the hold would hide."""
-        max_wait, held = self.limits(job.lane, job.host, job.limits).max_wait, job.host.held_until - self._clock.now()
+        limits = self.limits(job.lane, job.host, job.limits)
+        max_wait, held = limits.max_wait, self._held_for(limits)
         if max_wait is not None and held > max_wait + EPSILON:
             self._events.about(job, "wait", reason="budget_exceeded", detail="hold")
             raise _over_budget(job, Wait(job.lane.host, "hold", held, held), max_wait)
 
     def hold(self, host: Host, seconds: float, set_by: str = "retry.hold") -> None:
-        """Holds a host: in this process at once, and for other workers as soon as the backend hears."""
+        """Holds a host or an identity: in this process at once, and for other workers as soon as the backend hears."""
         self._hold_here(host, seconds, set_by)
         self._holding.spawn(self.limiter.hold(host.name, seconds))
 
@@ -119,7 +133,7 @@ class Gate:
         if (until := self._clock.now() + seconds) > host.held_until:
             host.held_until, host.held_by = until, set_by
             self.long_waits.log(host, "hold", seconds)
-        self._events.emit(Event("retry-after", host.name, seconds=seconds))
+        self._events.emit(Event("retry-after", hostname_of(host), seconds=seconds))
 
     def drain(self) -> None:
         """Begins an orderly close: scheduled requests stop waiting, and others, such as an item's files, go on."""
@@ -140,15 +154,18 @@ class Gate:
 
         async def gated(job: Job, resends: int = MOST_RESENDS) -> Response:
             limits, permit = await self._admit(job)
-            response, started = None, now()
+            result: Response | BaseException
+            job.host.last_sent = started = now()
             job.host.in_flight += 1
+            job.identity, job.sender = limits.identity, limits.sender
             try:
                 self.reservations.release(job.original)
                 for prepare in job.before_send:
                     prepare(job)
                 events.about(job, "attempt", rate=_ceiling(permit))
-                response = await fetch(job)
+                result = response = await fetch(job)
             except BaseException as error:
+                result = error
                 events.about(job, "error", seconds=now() - started, reason=classify(error))
                 if not (resends and isinstance(error, StaleConnection)):
                     raise
@@ -157,7 +174,8 @@ class Gate:
                 return response
             finally:
                 job.latency = now() - started
-                await self._release(job, limits, permit, response)
+                await self._release(job, limits, permit, result)
+                del result  # An error's traceback holds this frame.
             # The server had closed an idle connection. That is nobody's failure, so no middleware hears of it.
             return await gated(job, resends - 1)
 
@@ -165,17 +183,25 @@ class Gate:
 
     async def _admit(self, job: Job) -> tuple[Limits, Permit]:
         self.reservations.arrive(job.original)
+        # Only now is the identity known, since a middleware may have set a proxy or a key.
+        if identity := identity_of(job.request):
+            self.identities.note(job.host, identity, late=identity != job.identity)
+            job.lane = job.lane._replace(identity=identity)
         limits, answer = await self._ask(job)
         if isinstance(answer, Permit):
             return limits, answer
-        arrived = self._clock.now()
-        outcome, longest = "canceled", answer
+        arrived, outcome, stopwatch = self._clock.now(), "canceled", Stopwatch()
         try:
             while isinstance(answer, Wait):
-                longest = max(longest, answer, key=lambda wait: wait.seconds)
+                stopwatch.switch(answer.term, self._clock.now())
                 timeout = self._patience(job, limits, answer, arrived)
-                self.long_waits.log(job.host, answer.term, answer.seconds)
-                self.reservations.reserve(job.original, limits)
+                self.long_waits.log(limits.sender, answer.term, answer.seconds)
+                if self.identities.binds_one(limits, answer):
+                    # The host's places are left to its other identities.
+                    self.reservations.release(job.original)
+                    reroute(job)
+                else:
+                    self.reservations.reserve(job.original, limits)
                 await self._waiters.wait(job, answer, timeout)
                 limits, answer = await self._ask(job)
             outcome = "acquired"
@@ -187,8 +213,8 @@ class Gate:
             self._waiters.leave(job)
             if outcome != "acquired":
                 self.reservations.release(job.original)
-            seconds = self._clock.now() - arrived
-            self._events.about(job, "wait", seconds=seconds, reason=outcome, detail=longest.term)
+            seconds, term = stopwatch.stop(self._clock.now())
+            self._events.about(job, "wait", seconds=seconds, reason=outcome, detail=term)
 
     async def _ask(self, job: Job) -> tuple[Limits, Permit | Wait]:
         host = job.host
@@ -196,7 +222,7 @@ class Gate:
             limits = self.limits(job.lane, host, job.limits)
             if (self._waiters.jobs or limits.paused_by) and (wait := self._local_wait(job, limits)):
                 return limits, wait
-            in_flight, held_until, down = host.in_flight, host.held_until, host.down
+            in_flight, down = host.in_flight, host.down
             try:
                 answer = await self.limiter.admit(limits.budgets, self._generation, self._random.random())
             except GenerationRetired:
@@ -204,8 +230,9 @@ class Gate:
             # While a shared backend answers, a place may come free, or the host may be paused.
             if isinstance(answer, Wait):
                 if answer.seconds or host.in_flight >= in_flight:
-                    return limits, answer
-            elif host.held_until > held_until or host.down > down or (limits.single and host.in_flight):
+                    ends = {limit.budget: limit.ends_in for limit in limits.budgets}
+                    return limits, answer.at_most(ends.get(answer.budget, inf))
+            elif self._held_for(limits) > EPSILON or host.down > down or (limits.single and host.in_flight):
                 await self.limiter.release(answer, Outcome())
                 self.reservations.changed(limits)
             else:
@@ -242,24 +269,52 @@ class Gate:
             raise _over_budget(job, wait, limits.max_wait)
         return min(left, to_close)
 
-    async def _release(self, job: Job, limits: Limits, permit: Permit, response: Response | None) -> None:
-        host, status, hold = job.host, 0 if response is None else response.status, 0.0
-        if response is not None and status in PUSHBACK_STATUSES:
-            hold = min(retry_after(response, self._clock.wall()), limits.max_hold)
-            if hold:
-                self._hold_here(host, hold, HOLD_CAP)
-        outcome = Outcome(0 < status < 500 and status != 429, status == 429, hold, job.connect_time)
-        if outcome.served:
-            host.last_served = self._clock.now()
+    async def _release(self, job: Job, limits: Limits, permit: Permit, result: Response | BaseException) -> None:
+        host = job.host
         try:
-            tally = await self.limiter.release(permit, outcome)
-            if tally and (lesson := learn(permit, outcome, tally)):
-                await self.limiter.hold(host.name, 0.0, lesson.pace)
-                if (gap := lesson.pace.gap) != tally.pace.gap:
-                    self._events.about(job, "rate", rate=1 / gap if gap else 0.0, reason=lesson.reason)
+            if isinstance(result, Response) and result.status < 400 and not _may_publish_a_budget(result):
+                outcome = Outcome(True, False, 0.0, job.connect_time)
+            else:
+                outcome = weigh(job, limits, result, self._context.config.limiter.max_reset, self._clock)
+            if outcome.served and not job.is_probe:
+                host.last_served = limits.sender.last_served = self._clock.now()
+                host.vouched, host.serves_retries = False, FAILURES in job.original.meta
+            blamed = self.identities.record(job, limits, outcome) if limits.identity else host
+            if outcome.hold:
+                self._hold_here(blamed, outcome.hold, HOLD_CAP)
+                # A release can hold only the first budget.
+                if blamed.name != limits.budgets[0].budget:
+                    self._holding.spawn(self.limiter.hold(blamed.name, outcome.hold))
+            shared = outcome._replace(hold=0.0) if blamed is not host and limits.budgets[0] is limits.own else outcome
+            tally = await self.limiter.release(permit, shared)
+            pace = await self._learn(job, permit, outcome, tally) if tally else permit.pace
+            if job.verdict and (pace.gap or pace.concurrency):
+                excuse_refusal(job, job.verdict)
         finally:
             host.in_flight -= 1
             self.reservations.changed(limits)
+
+    async def _learn(self, job: Job, permit: Permit, outcome: Outcome, tally: Tally) -> Pace:
+        """Gives the outcome to the learner, and returns the pace from now on."""
+        old = tally.pace
+        if not self._context.config.limiter.learn or (
+            job.host.vouched and job.verdict and job.verdict.refused and not job.is_probe
+        ):
+            lesson = lift(old)
+        elif job.is_probe and outcome.served:
+            return old
+        else:
+            lesson = learn(permit, outcome, tally, down=job.host.down)
+        if lesson is None:
+            return old
+        await self.limiter.hold(permit.limits[0].budget, 0.0, lesson.pace)
+        if (gap := lesson.pace.gap) != old.gap:
+            self._events.about(job, "rate", rate=1 / gap if gap else 0.0, reason=lesson.reason)
+        return lesson.pace
+
+
+def _may_publish_a_budget(response: Response) -> bool:
+    return b"limit" in b" ".join(response.headers).lower()
 
 
 def _over_budget(job: Job, wait: Wait, max_wait: float) -> WaitBudgetExceeded:

@@ -24,6 +24,8 @@ TRUST = 20
 MISCOUNT = 4
 # However long a host stays shut, it is tried this often.
 LONGEST_GAP = 30.0
+# While the circuit breaker is open it spaces the requests, and a longer gap would only delay the recovery.
+PROBE_GAP = 2.0
 
 
 class Lesson(NamedTuple):
@@ -37,8 +39,8 @@ class _Change(NamedTuple):
     concurrency: int = 0
 
 
-def learn(permit: Permit, outcome: Outcome, tally: Tally) -> Lesson | None:
-    """The next pace after one outcome, or None to keep the present one."""
+def learn(permit: Permit, outcome: Outcome, tally: Tally, *, down: bool = False) -> Lesson | None:
+    """The next pace after one outcome, or None to keep the present one. `down`: the circuit breaker is open."""
     pace = tally.pace
     if not (outcome.refused or (outcome.served and (pace.gap or pace.concurrency))):
         return None
@@ -49,8 +51,13 @@ def learn(permit: Permit, outcome: Outcome, tally: Tally) -> Lesson | None:
     change = _refused(state, permit, outcome.hold, tally) if outcome.refused else _grow(state, permit, tally)
     if change is None:
         return None
-    gap = min(change.gap, LONGEST_GAP)
+    gap = min(change.gap, PROBE_GAP if down and change.reason == "shut" else LONGEST_GAP)
     return Lesson(Pace(pace.version + 1, gap, change.concurrency, state.memo()), change.reason)
+
+
+def lift(pace: Pace) -> Lesson | None:
+    """Forgets what was learned."""
+    return Lesson(Pace(pace.version + 1), "lifted") if pace.gap or pace.concurrency else None
 
 
 def _refused(state: LearnerState, permit: Permit, hold: float, tally: Tally) -> _Change:

@@ -2,12 +2,14 @@
 
 import asyncio
 import logging
+import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 from scrapy.utils.misc import load_object
 
 from foxmw.clock import Clock
-from foxmw.config.schema import Config
+from foxmw.config.schema import Config, Pacing
 from foxmw.errors import ConfigError, StateError
 from foxmw.events import Events
 from foxmw.pacing.backend import Backend, Limiter
@@ -24,7 +26,11 @@ HEALTH_TIMEOUT = 10.0
 def open_limiter(config: Config, clock: Clock, events: Events) -> Limiter:
     """Resolves the backend and checks its health. It blocks, and needs no running event loop."""
     options = config.limiter
-    if options.backend == "memory":
+    if options.backend == "sqlite" or (options.backend == "auto" and _should_outlast(config, clock)):
+        from foxmw.pacing.shared.sqlite import SqliteBackend
+
+        return SqliteBackend(config, clock, events)
+    if options.backend in ("auto", "memory"):
         return MemoryBackend(clock)
     path, name = options.backend, f"The limiter {options.backend}"
     if path == "redis":
@@ -47,12 +53,28 @@ def open_limiter(config: Config, clock: Clock, events: Events) -> Limiter:
     return Failover(backend, options, clock, events)
 
 
+def _should_outlast(config: Config, clock: Clock) -> bool:
+    """Whether there is a quota, which a restart must not reset, and a place to count it."""
+    paced = [each for each in config.loaded.sections if issubclass(each.options, Pacing)]
+    layers = [config.options(each, domain) for each in paced for domain in (None, *config.domains)]
+    if not any(each.quota for each in (*(each for each in layers if each.enabled), *config.limiter.scopes.values())):
+        return False
+    # A test's virtual time must not get into the counts of real runs.
+    if clock.wall is not time.time and config.state_dir.name == Config().state_dir.name:
+        return False
+    folder = config.state_dir.absolute()
+    if os.access(next(each for each in (folder, *folder.parents) if each.exists()), os.W_OK):
+        return True
+    logger.warning("%s cannot be written, so quotas start afresh in each run. Set state_dir to keep them.", folder)
+    return False
+
+
 def _build(path: str, config: Config, clock: Clock) -> Backend:
     try:
         backend: Backend = load_object(path)(config, clock)
     except Exception as error:
         raise ConfigError(
-            "limiter.backend: expected memory, redis, or the import path of a class that takes "
+            "limiter.backend: expected auto, memory, sqlite, redis, or the import path of a class that takes "
             f"(config, clock), but {path!r} gave: {redact(str(error))}"
         ) from None
     if missing := [name for name in vars(Backend) if name[0] != "_" and not hasattr(backend, name)]:

@@ -1,13 +1,15 @@
 """Logs each long wait as it begins, with the key that lifts it, so that a waiting crawl does not look stuck."""
 
 import logging
+from math import inf
 
 from foxmw.clock import Clock
 from foxmw.limits import Host
 
 logger = logging.getLogger(__name__)
 
-LONG = 10.0
+# Seconds: the shortest wait that is logged, and how soon one may be logged again.
+LONG, REMINDER = 10.0, 600.0
 HOLD_CAP = "retry.max_retry_after"
 # The user chose these, and they bind again and again, so each is logged once a run.
 _CHOSEN = {
@@ -19,7 +21,9 @@ _CHOSEN = {
 _KEYS = {
     "hold": HOLD_CAP,
     "quota": "ratelimit.quota, or the quota of the request's scope",
-    "learned": "ratelimit, which can keep it below the rate at which the host refuses",
+    "learned": "limiter.learn",
+    "budget": "limiter.max_reset",
+    "paused": "its `paused` key under domains",
     "robots_txt": "robots_txt.unreachable_wait",
     "circuit_breaker": "circuit_breaker.give_up_after",
     **_CHOSEN,
@@ -34,12 +38,13 @@ class LongWaits:
     def log(self, host: Host, term: str, seconds: float) -> None:
         if seconds < LONG or term in self._logged:
             return
-        # Many requests meet the same wait, and a hold grows a little with each refusal that was in flight.
-        if (until := self._now() + seconds) < host.state.get("logged_until", -LONG) + LONG:
+        # Many requests meet the same wait, so nothing more is logged for the host until it is nearly over.
+        if self._now() < host.state.get("quiet_until", -inf):
             return
-        host.state["logged_until"] = until
+        host.state["quiet_until"] = self._now() + min(seconds - 1, REMINDER)
         if term in _CHOSEN:
             self._logged.add(term)
         key = (term == "hold" and host.held_by) or _KEYS.get(term, f"the {term} middleware")
         level = logging.INFO if term in _CHOSEN else logging.WARNING
-        logger.log(level, "%s must wait %.0f s (%s). To change that, see %s.", host.name, seconds, term, key)
+        length = "until an edit" if seconds == inf else f"{seconds:.0f} s"
+        logger.log(level, "%s must wait %s (%s). To change that, see %s.", host.name, length, term, key)

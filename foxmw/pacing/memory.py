@@ -8,10 +8,32 @@ from math import inf
 from foxmw.clock import Clock
 from foxmw.errors import GenerationRetired
 from foxmw.limits import IdleMap, Limit
-from foxmw.pacing.backend import EPSILON, NO_PACE, Outcome, Pace, Permit, Tally, Wait
+from foxmw.pacing.backend import EPSILON, NO_PACE, Allowance, Outcome, Pace, Permit, Tally, Wait
 
 # A learned pace is kept for this many seconds after its last use.
 PACE_MEMORY = 600.0
+# A published budget is kept for this many seconds after its reset.
+BUDGET_MEMORY = 60.0
+
+
+class Sends(deque[float]):
+    """The times of the sends that count against a quota, oldest first."""
+
+    def nth_last(self, n: int) -> float:
+        return self[-n] if len(self) >= n else -inf
+
+    def add(self, at: float, window: float) -> None:
+        self.append(at)
+        while self[0] <= at - window:
+            self.popleft()
+
+    def move(self, old: float, new: float) -> None:
+        for back, sent in enumerate(reversed(self), 1):
+            if sent <= old:
+                if sent == old:
+                    del self[-back]
+                break
+        insort(self, new)
 
 
 class Budget:
@@ -19,7 +41,8 @@ class Budget:
 
     __slots__ = (
         "admitted", "burst", "done_at", "draw", "expires", "filled_at", "held_until", "in_flight", "mean_gap",
-        "name", "pace", "paced_at", "rate", "refused", "sends", "sent_at", "served", "since", "tokens",
+        "name", "pace", "paced_at", "published_at", "rate", "refused", "remaining", "reset_at", "sends", "sent_at",
+        "served", "since", "tokens",
     )  # fmt: skip
 
     def __init__(self, name: str) -> None:
@@ -28,11 +51,13 @@ class Budget:
         self.sent_at = self.done_at = self.paced_at = self.held_until = self.expires = -inf
         self.tokens = self.filled_at = self.rate = self.burst = 0.0
         self.draw = self.since = self.mean_gap = 0.0
-        self.sends: deque[float] | None = None
+        self.remaining, self.reset_at, self.published_at = -1, -inf, -inf
+        """The budget that the site last published; -1 is none."""
+        self.sends: Sends | None = None
         self.pace = NO_PACE
 
     def binds(self, now: float) -> bool:
-        return self.in_flight > 0 or now < max(self.expires, self.held_until)
+        return self.in_flight > 0 or now < max(self.expires, self.held_until, self.reset_at + BUDGET_MEMORY)
 
     def wait(self, limit: Limit, now: float, ahead: int = 0) -> Wait | None:
         """The longest wait that any term asks for, if `ahead` requests go first."""
@@ -52,11 +77,12 @@ class Budget:
             waits.append((max(due - now, 0) + ahead * limit.rest, "delay"))
         if limit.quota:
             windows, place = divmod(ahead, limit.quota)
-            back = limit.quota - place
-            due = self.sends[-back] + limit.window if self.sends and len(self.sends) >= back else now
+            due = now if self.sends is None else self.sends.nth_last(limit.quota - place) + limit.window
             waits.append((max(due - now, 0) + windows * limit.window, "quota"))
         if gap := self.pace.gap:
             waits.append((max(self.paced_at + gap - now, 0) + ahead * gap, "learned"))
+        if self.remaining == 0:
+            waits.append((self.reset_at - now, "budget"))
         if waits:
             seconds, term = max(waits)
             if seconds > EPSILON:
@@ -65,6 +91,9 @@ class Budget:
             return Wait(self.name, "concurrency", 0.0, inf)
         if 0 < self.pace.concurrency <= self.in_flight + ahead:
             return Wait(self.name, "learned", 0.0, inf)
+        # After a reset, one request finds out what the new budget is.
+        if self.remaining >= 0 and max(self.remaining, 1) <= self.in_flight + ahead:
+            return Wait(self.name, "budget", 0.0, inf)
         return None
 
     def book(self, limit: Limit, now: float, draw: float) -> None:
@@ -73,10 +102,8 @@ class Budget:
             self.rate, self.burst = limit.rate, limit.burst
         if limit.quota:
             if self.sends is None:
-                self.sends = deque()
-            self.sends.append(now)
-            while self.sends[0] <= now - limit.window:
-                self.sends.popleft()
+                self.sends = Sends()
+            self.sends.add(now, limit.window)
         if self.admitted:
             self.mean_gap += (now - self.sent_at - self.mean_gap) / min(self.admitted, 16)
         else:
@@ -93,10 +120,43 @@ class Budget:
         self.done_at = now
         if late:
             self._move(limit, booked_at, booked_at + late)
-        lasts = max(limit.delay_max, limit.rest_max, limit.window, PACE_MEMORY if self.pace.version else 0)
-        if self.rate:
-            lasts = max(lasts, (self.burst - self.tokens) / self.rate)
-        self.expires = max(self.expires, now + lasts)
+        self.expires = max(self.expires, now + self.lasts(limit))
+
+    def lasts(self, limit: Limit) -> float:
+        """Seconds for which the history can still make a request wait."""
+        refill = (self.burst - self.tokens) / self.rate if self.rate else 0.0
+        return max(limit.delay_max, limit.rest_max, limit.window, refill, PACE_MEMORY if self.pace.version else 0)
+
+    def record(self, outcome: Outcome, booked_at: float, now: float) -> Tally | None:
+        """Counts how the host answered. Gives its counters if the learner has a use for them."""
+        self.served += outcome.served
+        self.refused += outcome.refused
+        if outcome.hold:
+            self.held_until = max(self.held_until, now + outcome.hold)
+        if outcome.allowance:
+            self._publish(outcome.allowance, booked_at, now)
+        elif self.remaining > 1 and not outcome.served:
+            self.remaining -= 1  # The site may have counted it.
+        elif outcome.served and now >= self.reset_at:
+            self.remaining = -1
+        if not (outcome.refused or self.pace.version):
+            return None
+        counts = self.admitted, self.served, self.refused, self.in_flight
+        return Tally(now, self.since, *counts, self.mean_gap, self.pace)
+
+    def hold(self, now: float, seconds: float, pace: Pace | None) -> None:
+        self.held_until = max(self.held_until, now + seconds)
+        if pace and pace.version > self.pace.version:
+            self.pace, self.expires = pace, max(self.expires, now + PACE_MEMORY)
+
+    def _publish(self, allowance: Allowance, booked_at: float, now: float) -> None:
+        (remaining, reset), current = allowance, now < self.reset_at and self.remaining >= 0
+        # Responses to overlapping requests arrive in any order, so the lowest count is the latest.
+        if not current or booked_at >= self.published_at or remaining <= self.remaining:
+            # A reset is rounded up to a second, so the earliest that was given for a window is the closest.
+            same_window = current and remaining < self.remaining and now + reset < self.reset_at + 1
+            self.remaining, self.reset_at = remaining, min(now + reset, self.reset_at if same_window else inf)
+        self.published_at = now
 
     def _move(self, limit: Limit, booked_at: float, written_at: float) -> None:
         """Counts a request from when it was written, or a slow connect would bunch it with the next."""
@@ -104,12 +164,7 @@ class Budget:
         if limit.rate:
             self.tokens = min(self.tokens, self.burst - limit.cost + (self.filled_at - written_at) * self.rate)
         if limit.quota and self.sends is not None:
-            for back, sent in enumerate(reversed(self.sends), 1):
-                if sent <= booked_at:
-                    if sent == booked_at:
-                        del self.sends[-back]
-                    break
-            insort(self.sends, written_at)
+            self.sends.move(booked_at, written_at)
 
     def _tokens(self, limit: Limit, now: float) -> float:
         if not self.rate:
@@ -153,21 +208,10 @@ class MemoryBackend:
         now, budgets = self._now(), self.budgets.entries
         for limit in permit.limits:
             budgets[limit.budget].finish(limit, now, permit.at, outcome.late)
-        host = budgets[permit.limits[0].budget]
-        host.served += outcome.served
-        host.refused += outcome.refused
-        if outcome.hold:
-            host.held_until = max(host.held_until, now + outcome.hold)
-        if not (outcome.refused or host.pace.version):
-            return None
-        counts = host.admitted, host.served, host.refused, host.in_flight
-        return Tally(now, host.since, *counts, host.mean_gap, host.pace)
+        return budgets[permit.limits[0].budget].record(outcome, permit.at, now)
 
     async def hold(self, host: str, seconds: float, pace: Pace | None = None) -> None:
-        now, budget = self._now(), self.budgets[host]
-        budget.held_until = max(budget.held_until, now + seconds)
-        if pace and pace.version > budget.pace.version:
-            budget.pace, budget.expires = pace, max(budget.expires, now + PACE_MEMORY)
+        self.budgets[host].hold(self._now(), seconds, pace)
 
     async def retire(self, generation: int) -> None:
         self._retired = max(self._retired, generation)

@@ -181,13 +181,15 @@ class Reservations:
         """The longest wait that a request can expect, if `ahead(budget)` requests go first on each budget."""
         host, longest = limits.host, None
         if limits.pause > EPSILON:
-            longest = Wait(_paused(host), limits.paused_by, limits.pause, limits.pause)
+            # The hold of one identity must not keep the others waiting behind it.
+            queue = _paused(limits.sender if limits.paused_by == "hold" else host)
+            longest = Wait(queue, limits.paused_by, limits.pause, limits.pause)
         elif limits.single and host.in_flight + ahead(host.name) + self.count(_paused(host)):
             longest = Wait(_paused(host), limits.paused_by, 0.0, inf)
         for limit in limits.budgets:
             wait = self._limiter.peek(limit, ahead(limit.budget))
-            if wait and (longest is None or wait.seconds > longest.seconds):
-                longest = wait
+            if wait and (longest is None or min(wait.seconds, limit.ends_in) > longest.seconds):
+                longest = wait.at_most(limit.ends_in)
         return longest
 
     def reserve(self, request: Hashable, limits: Limits, *, travelling: bool = False) -> None:
@@ -247,3 +249,23 @@ class Reservations:
 def _paused(host: Host) -> str:
     """The queue for a pause in this process. It is not the host's, since a pause may spare some of its requests."""
     return f"paused:{host.name}"
+
+
+class Stopwatch:
+    """Times one request's wait, and finds the term that it waited on longest."""
+
+    __slots__ = ("_since", "_spent", "_term")
+
+    def __init__(self) -> None:
+        self._spent: dict[str, float] = {}
+        self._term, self._since = "", 0.0
+
+    def switch(self, term: str, now: float) -> None:
+        if self._term:
+            self._spent[self._term] = self._spent.get(self._term, 0.0) + now - self._since
+        self._term, self._since = term, now
+
+    def stop(self, now: float) -> tuple[float, str]:
+        """The seconds in all, and the term."""
+        self.switch("", now)
+        return sum(self._spent.values()), max(self._spent, key=self._spent.__getitem__)

@@ -133,6 +133,50 @@ def test_requests_asleep_in_a_middleware_hold_none_of_their_hosts_places(limit, 
     assert sent[9] <= last and len(sent) == 14 and not rig.driver.gate.reservations.counts
 
 
+def refusing_one_proxy(request):
+    is_banned = request.meta["proxy"].endswith("0.test")
+    return reply(429, headers={"Retry-After": "60"}) if is_banned else reply(delay=0.1)
+
+
+@pytest.mark.parametrize("per_domain", [1, 8])
+def test_a_refusal_through_one_proxy_holds_that_proxy_alone(per_domain):
+    config = {"middleware": {"concurrency": {"per_domain": per_domain}, "retry": {"max_retries": 0}}}
+    rig = Rig(config, ScriptedFetcher(default=refusing_one_proxy))
+    fetcher = rig.push(*(Request(f"http://a.test/{n}", meta={"proxy": f"p{n % 3}.test"}) for n in range(90))).crawl()
+    early = [request.meta["proxy"] for request, time in zip(fetcher.requests, fetcher.times, strict=True) if time < 10]
+    assert 1 <= early.count("p0.test") <= 3 and len(early) - early.count("p0.test") == 60
+
+
+def test_a_middleware_that_rotates_proxies_gets_round_a_held_one():
+    rig, random = Rig(fetcher=ScriptedFetcher(default=refusing_one_proxy)), Random(1)
+    fetch = rig.fetch
+
+    async def rotate(job):
+        job.request.meta["proxy"] = f"p{random.randrange(4)}.test"
+        return await fetch(job)
+
+    rig.fetch = rotate
+    rig.push(*pages("a.test", 200)).crawl()
+    assert [response.status for response in rig.ended] == [200] * 200 and sorted(rig.fetcher.times)[-3] < 20
+
+
+def test_requests_under_one_held_proxy_wait_in_the_queue():
+    steps = [*[reply()] * 9, reply(429, headers={"Retry-After": "60"}), reply()]
+    rig = Rig(
+        fetcher=ScriptedFetcher({f"/a{n}": lambda _: steps.pop(0) if steps[1:] else steps[0] for n in range(30)}),
+        slots=2,
+    )
+    fetch = rig.fetch
+
+    async def through_a_proxy(job):
+        job.request.meta["proxy"] = "p.test"
+        return await fetch(job)
+
+    rig.fetch = through_a_proxy
+    rig.push(*(f"http://a.test/a{n}" for n in range(30)), *pages("b.test", 30, priority=-5))
+    assert max(times(rig.crawl(), "b.test")) < 1 and max(rig.fetcher.times) >= 60
+
+
 def test_a_429_costs_no_retry_while_slow_pages_are_being_served():
     fetcher = ScriptedFetcher({"/busy": [reply(delay=1), *[reply(429)] * 7, reply()]}, default=reply(delay=20))
     rig = Rig({"middleware": {"retry": {"base_delay": 0.01}}}, fetcher)
@@ -164,7 +208,11 @@ def test_every_request_ends_and_none_waits_at_the_gate(seed):
         return reply(random.choice([200, 200, 200, 500]), delay=random.random())
 
     config = {
-        "middleware": {"concurrency": {"per_domain": random.randint(0, 3)}, "retry": {"statuses": [500]}},
+        "middleware": {
+            "concurrency": {"per_domain": random.randint(0, 3)},
+            "retry": {"statuses": [500]},
+            "circuit_breaker": {"enabled": False},
+        },
         "domains": {f"{name}.test": {"ratelimit": limit(), "shared": random.random() < 0.5} for name in "ab"},
         "limiter": {"scopes": {"api": limit()}},
     }

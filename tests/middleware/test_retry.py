@@ -157,31 +157,23 @@ def test_when_retries_vetoes_or_leaves_it_to_statuses(step, expected, when):
     assert attempts(Retry(when=when), step, asks=True) == expected
 
 
-@pytest.mark.parametrize(("max_retries", "expected"), [(2, 1 + 10 + 2), (0, 1)])
-def test_ten_429s_are_free_while_the_host_serves_others(max_retries, expected):
-    async def with_a_page_between(job, fetch):
-        job.host.last_served = clock.now()
-        return await fetch(job)
+@pytest.mark.parametrize(("max_retries", "expected"), [(1, 7), (0, 1)])
+def test_a_free_retry_is_not_counted_unless_retries_are_off(max_retries, expected):
+    async def excuse(job, fetch):
+        try:
+            return await fetch(job)
+        finally:
+            if job.verdict:
+                job.verdict.free = True
 
-    clock = FakeClock()
-    error, fetcher = run([with_a_page_between, Retry(max_retries)], reply(429), clock=clock)
-    assert error.kind == "http_429" and len(fetcher.urls) == expected
+    assert attempts([Retry(max_retries), excuse], [reply(500), OSError()] * 3 + [reply()]) == expected
 
 
-@pytest.mark.parametrize(("status", "expected"), [(429, 5), (503, 4)])
-def test_a_page_that_was_served_excuses_one_429_and_nothing_else(status, expected):
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_lone_failing_page_gets_its_ordinary_retries(status):
     fetcher = ScriptedFetcher({"/page": reply(status, delay=0.1)})
     fetch_all(Retry(), fetcher, [OTHER, URL])
-    assert fetcher.urls.count(URL) == expected
-
-
-@pytest.mark.parametrize(("skip", "expected"), [([], 7), (["circuit_breaker"], 2)])
-def test_a_host_that_is_down_costs_no_retries_to_requests_that_wait_for_it(skip, expected):
-    async def down(job, fetch):
-        job.host.down = True
-        return await fetch(job)
-
-    assert attempts([down, Retry(1)], [reply(500), OSError()] * 3 + [reply()], foxmw={"skip": skip}) == expected
+    assert fetcher.urls.count(URL) == 4
 
 
 @pytest.mark.parametrize("step", [reply(), reply(500), reply(429), *NEVER_SENT[:1], OSError(), ValueError()])

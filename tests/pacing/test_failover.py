@@ -302,7 +302,7 @@ class Sick(Plugin):
 @pytest.mark.parametrize(
     ("backend", "error", "message"),
     [
-        ("reddis", ConfigError, "expected memory, redis"),
+        ("reddis", ConfigError, "expected auto, memory"),
         ("tests.support.fleet.Missing", ConfigError, "Missing"),
         ("builtins.slice", ConfigError, "has no admit, release"),
         (f"{__name__}.Sick", StateError, r"Sick is not ready: no route to db://\*\*\*@plugin"),

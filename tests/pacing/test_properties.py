@@ -13,6 +13,7 @@ from scrapy.http import Response
 from foxmw import Client
 from foxmw.builder import load_config
 from foxmw.errors import CircuitOpen, StatusError, WaitBudgetExceeded
+from foxmw.meta import FAILURES
 from foxmw.testing import FakeClock
 
 HOSTS = ["a.test", "b.test", "shared.test", "www.shared.test"]
@@ -87,7 +88,9 @@ class World:
         if not status:
             raise ConnectionResetError
         hold = self.random.randint(0, 2) if status in (429, 503) else 0
-        self.held_until[host] = max(self.held_until[host], self.clock.now() + hold)
+        # A page that keeps failing holds only itself.
+        if FAILURES not in job.request.meta and not job.host.vouched:
+            self.held_until[host] = max(self.held_until[host], self.clock.now() + hold)
         return Response(job.request.url, status=status, headers={"Retry-After": str(hold)})
 
     async def request(self, client):

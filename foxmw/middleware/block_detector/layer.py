@@ -116,7 +116,7 @@ class BlockDetector(Layer[BlockDetectorOptions]):
         self._warn_once(job, name)
         if job.latency is not None:
             # The request's own wait doubles, but not the host's: one blocked URL must not stall the rest.
-            context.hold(job.host, options.base_delay)
+            context.hold(job.sender, options.base_delay)
         if job.follow_up and job.follow_up.cause is Cause.HOOK:
             return
         # A follow-up from Retry or Redirect is discarded, or their attempts would add to those for the block.
@@ -140,11 +140,15 @@ class BlockDetector(Layer[BlockDetectorOptions]):
         self, job: Job, response: Response, name: str, options: BlockDetectorOptions, policy: RetryPolicy
     ) -> FollowUp | None:
         used, allowed = job.request.meta.get(BLOCK_RETRIES, 0), policy.max_retries(job.request, options.max_retries)
-        if used >= allowed or not policy.may_repeat(job.request, response.status):
+        if not policy.may_repeat(job.request, response.status):
+            return None
+        if used >= allowed:
+            if used:
+                job.give_up = job.give_up or (lambda: None)
             return None
         request = job.again()
         request.meta[BLOCK_RETRIES] = used + 1
-        asked = policy.obeyed(retry_after(response, self.context.clock.wall()))
+        asked = policy.obeyed(job, retry_after(response, self.context.clock.wall()))
         delay = policy.delay(used, base=options.base_delay, at_least=asked)
         return FollowUp(request, Cause.BLOCK, delay, BLOCKED + name)
 

@@ -57,7 +57,7 @@ class Mirror:
                 late = outcome._replace(late=outcome.late + flight.overdue)
                 tally = await health.call(self._backend.release(shared, late))
             elif shared:
-                self._owed.append(partial(self._backend.release, shared, outcome._replace(hold=0.0)))
+                self._owed.append(partial(self._backend.release, shared, outcome._replace(hold=0.0, allowance=None)))
             elif outcome.hold and health.reachable:
                 await health.call(self._backend.hold(own.limits[0].budget, outcome.hold))
         for limit in own.limits:

@@ -72,6 +72,7 @@ class RedisBackend:
             refused=int(outcome.refused),
             hold=_micros(outcome.hold),
             late=_micros(outcome.late),
+            allowance=[allowance.remaining, _micros(allowance.reset)] if (allowance := outcome.allowance) else False,
         )
         if not (outcome.refused or pace):
             return None

@@ -50,7 +50,7 @@ class Replies:
 
     def released(self, seconds: float) -> None:
         self.busy = seconds if self.busy == UNKNOWN_DOWNLOAD else max(seconds, (self.busy + seconds) / 2)
-        if self._refusal and not self._refusal.seconds and self._refusal.term in ("concurrency", "learned"):
+        if self._refusal and not self._refusal.seconds and self._refusal.term in ("concurrency", "learned", "budget"):
             self._refusal = None
 
     def refusal(self, limit: Limit, now: float) -> Wait | None:

@@ -30,6 +30,7 @@ end
 
 local room = nil
 for _, b in ipairs(budgets) do
+  if b.place and b.ahead == 0 then b.s.handed_at = now end
   if b.place then table.remove(b.s.line, b.place) end
   book(b, start)
   save(b)

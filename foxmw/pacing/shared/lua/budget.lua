@@ -5,11 +5,20 @@ local function tokens(b, at)
   return min(s.tokens + (at - s.filled_at) * limit.rate / SECOND, limit.burst, max(s.burst, limit.cost))
 end
 
+-- The lowest cap on requests in flight, or 0, and its term.
 local function cap_of(b)
-  local own, learned = b.limit.concurrency, b.s.pace.concurrency
-  if learned > 0 and (own == 0 or (learned < own and b.in_flight < own)) then return learned, 'learned' end
-  return own, 'concurrency'
+  local cap, term = b.limit.concurrency, 'concurrency'
+  local function consider(name, other)
+    if other > 0 and (cap == 0 or (other < cap and b.in_flight < cap)) then cap, term = other, name end
+  end
+  consider('learned', b.s.pace.concurrency)
+  if b.s.remaining >= 0 then consider('budget', max(b.s.remaining, 1)) end
+  return cap, term
 end
+
+-- A place that changes workers stands empty until the next one asks. So a worker may take its own place again,
+-- and the first in the queue is handed one only this often.
+local function handover_gap(b) return max(4 * b.s.mean_busy, SECOND / 10) / cap_of(b) end
 
 -- The term that binds if `ahead` requests go first, or nil, and its wait.
 -- A bucket that fills within `call.lead` does not bind: the request is booked for that moment.
@@ -28,6 +37,7 @@ local function wait(b, ahead)
   if limit.rest_max > 0 then
     consider('delay', after(s.done_at, limit.rest, limit.rest_max) + ahead * limit.rest)
   end
+  if s.remaining == 0 then consider('budget', s.reset_at - now) end
   consider('hold', s.held_until - now)
   if s.pace.gap > 0 then consider('learned', max(s.paced_at + s.pace.gap - now, 0) + ahead * s.pace.gap) end
   if limit.quota > 0 then
@@ -43,7 +53,8 @@ local function wait(b, ahead)
   end
   if term then return term, longest end
   local cap, name = cap_of(b)
-  if cap > 0 and cap <= b.in_flight + ahead then return name, 0 end
+  local kept_free = now >= s.handed_at + handover_gap(b) and min(ahead, 1) or 0
+  if cap > 0 and cap <= b.in_flight + kept_free then return name, 0 end
   return nil, filling > 1 and filling or 0
 end
 

@@ -24,6 +24,10 @@ local function open(n)
     sent_at = 0, done_at = 0, paced_at = 0, held_until = 0, expires = 0,
     tokens = 0, filled_at = 0, rate = 0, burst = 0, pace = {version = 0, gap = 0, concurrency = 0, text = ''},
   }
+  -- State that an earlier release stored lacks these.
+  for name, value in pairs({remaining = -1, reset_at = 0, published_at = 0, handed_at = 0}) do
+    b.s[name] = b.s[name] or value
+  end
   redis.call('ZREMRANGEBYSCORE', b.leases, '-inf', now)
   b.in_flight = redis.call('ZCARD', b.leases)
   return b
@@ -34,7 +38,7 @@ local function save(b)
   local lasts = max(MEMORY, limit.delay_max, limit.rest_max, limit.window)
   if s.rate > 0 then lasts = max(lasts, (s.burst - s.tokens) / s.rate * SECOND) end
   if s.pace.version > 0 then lasts = max(lasts, PACE_MEMORY) end
-  s.expires = max(s.expires, s.held_until, max(now, s.sent_at) + lasts)
+  s.expires = max(s.expires, s.held_until, s.reset_at + MEMORY, max(now, s.sent_at) + lasts)
   redis.call('SET', b.key, cmsgpack.pack(s), 'PX', millis_until(s.expires))
 end
 

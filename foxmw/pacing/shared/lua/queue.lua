@@ -25,7 +25,7 @@ local function join_queue(b, term, micros)
   if micros == 0 then
     -- Nobody hears of another worker's release, so the first in the queue asks a few times in a download.
     local busy = b.s.mean_busy > 0 and b.s.mean_busy or SECOND / 4
-    micros = max(min(busy / 5, SECOND / 2) + busy * 0.75 * b.ahead / cap_of(b), SECOND / 500)
+    micros = max(min(busy / 5, SECOND / 2) + 0.75 * b.ahead * handover_gap(b), SECOND / 500)
   elseif term == 'rate' then
     micros = micros - call.lead / 2
   end

@@ -1,4 +1,15 @@
--- Ends a lease, and gives the host's record.
+-- Ends a lease, and gives the host's counters.
+
+-- As Budget._publish in memory.py.
+local function publish(s, remaining, reset)
+  local current = now < s.reset_at and s.remaining >= 0
+  if not current or call.at >= s.published_at or remaining <= s.remaining then
+    local same_window = current and remaining < s.remaining and now + reset < s.reset_at + SECOND
+    s.remaining, s.reset_at = remaining, min(now + reset, same_window and s.reset_at or math.huge)
+  end
+  s.published_at = now
+end
+
 local host
 for n = #call.limits, 1, -1 do
   local b = open(n)
@@ -18,6 +29,13 @@ for n = #call.limits, 1, -1 do
     host = b
     s.served, s.refused = s.served + call.served, s.refused + call.refused
     s.held_until = max(s.held_until, now + call.hold)
+    if call.allowance then
+      publish(s, unpack(call.allowance))
+    elseif s.remaining > 1 and call.served == 0 then
+      s.remaining = s.remaining - 1
+    elseif call.served == 1 and now >= s.reset_at then
+      s.remaining = -1
+    end
   end
   save(b)
 end
