@@ -112,7 +112,7 @@ class RetryPolicy:
         meta = job.original.meta
         used = meta.get("retry_times", 0)
         if not self.has_retries(job):
-            if used:
+            if used and job.verdict:  # An outage may be to blame, and then the page is not given up.
                 job.give_up = partial(self.give_up, job, reason)
             else:
                 self.give_up(job, reason)
