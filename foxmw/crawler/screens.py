@@ -25,6 +25,7 @@ class Screens:
     def __init__(self, crawler: Crawler, driver: Driver, *, limits_depth: bool) -> None:
         self._events, self._context, self._screen = driver.events, driver.context, driver.screen
         self._depth = crawler.get_spider_middleware(DepthMiddleware)
+        self.counts_depth = self._depth is not None
         if self._depth and limits_depth:
             # Scrapy goes on counting depth, and only its limit is replaced.
             self._depth.maxdepth = 0
@@ -69,6 +70,4 @@ class Screens:
         return count_depth(request, response)
 
     def _is_too_deep(self, request: Request, depth: int) -> bool:
-        return (
-            self._depth is not None and depth > self._context.max_depth(request) and not request.meta.get("depth_reset")
-        )
+        return self.counts_depth and depth > self._context.max_depth(request) and not request.meta.get("depth_reset")

@@ -1,5 +1,6 @@
 """Speed-ups change nothing but the speed, and step aside for a Scrapy that they were not tested with."""
 
+from collections import Counter
 from functools import wraps
 from importlib import import_module
 from urllib.parse import urljoin
@@ -8,18 +9,21 @@ import pytest
 import scrapy.http.response.text
 from scrapy.core.engine import ExecutionEngine
 from scrapy.core.scraper import Scraper
+from scrapy.linkextractors import LinkExtractor
 from scrapy.spidermiddlewares.depth import DepthMiddleware
+from scrapy.spiders import CrawlSpider, Rule
 
 from foxmw import ConfigError
 from foxmw.compat import BEFORE_2_20
 from foxmw.crawler import speedups
 from foxmw.crawler.seams import check_seams
 from tests.compat.runner import crawl_all, settings_for
-from tests.compat.spiders import Walker
+from tests.compat.spiders import Walker, path_of
 from tests.support.origin import Reply, page, redirect, site
 
 PAGES = {"/": page("/a", "/a", "/old", "/gone"), "/a": page("/", "/b"), "/old": redirect("/b"), "/gone": Reply(404)}
 OFF = "Speed-ups switched off"
+COUNTED = ("dupefilter/", "depth/", "request_depth", "urllength/", "spider_exc", "item_", "scheduler/", "foxmw/skip")
 
 
 def with_speedups(on):
@@ -42,6 +46,91 @@ def test_a_crawl_is_the_same_with_and_without_them(serve, run):
     for key in ("dupefilter/filtered", "request_depth_max", "scheduler/enqueued", "foxmw/done"):
         assert fast.stats[key] == plain.stats[key]
     assert (OFF in fast.log) == BEFORE_2_20
+
+
+class Ruled(CrawlSpider, Walker):
+    """Its first rule sees each of its requests, and the others overlap."""
+
+    rules = (
+        Rule(LinkExtractor(allow="watched"), "read", process_request="note"),
+        Rule(LinkExtractor(allow="menu"), "read", follow=True),
+        Rule(LinkExtractor(), "read", follow=True),
+    )
+
+    def read(self, response):
+        yield self.describe(response)
+        if response.url.endswith("/menu2"):
+            raise ValueError("the callback failed")
+
+    def note(self, request, response):
+        self.notes.append((path_of(response.url), path_of(request.url)))
+        return request
+
+
+class Insisting(Ruled):
+    async def parse_with_rules(self, response, *args, **kwargs):
+        async for output in super().parse_with_rules(response, *args, **kwargs):
+            if isinstance(output, scrapy.Request) and response.url.endswith("/last"):
+                output.meta["cookiejar"] = 1
+            yield output
+
+
+class Noting:
+    """A spider middleware that notes all that it sees."""
+
+    @classmethod
+    def from_crawler(cls, crawler):
+        middleware = cls()
+        middleware.notes = crawler.spider.notes
+        return middleware
+
+    async def process_spider_output(self, response, result):
+        async for output in result:
+            if isinstance(output, scrapy.Request):
+                self.notes.append(
+                    (output.url, repr(output.headers), output.meta.get("depth"), output.meta["link_text"])
+                )
+            yield output
+
+    def process_spider_exception(self, response, exception):
+        self.notes.append((repr(exception),))
+        return [{"rescued": True}]
+
+
+class InnerNoting(Noting):
+    pass
+
+
+ONE_AT_A_TIME = {"CONCURRENT_REQUESTS": 1, "DEPTH_PRIORITY": 1}
+OWN_MIDDLEWARES = {"SPIDER_MIDDLEWARES": {Noting: 543, InnerNoting: 850}, "REFERRER_POLICY": "origin-when-cross-origin"}
+
+
+@pytest.mark.parametrize(
+    ("spider", "settings"),
+    [(Ruled, {}), (Ruled, {"DEPTH_LIMIT": 2}), (Insisting, {}), (Ruled, OWN_MIDDLEWARES)],
+    ids=["plain", "depth limit", "edited requests", "own middlewares"],
+)
+def test_link_rules_give_the_same_pages_and_stats_and_the_project_sees_the_same(serve, run, spider, settings):
+    def reply(hit):
+        menu = ["/menu1", "/menu1#top", "/menu2", "/watched", origin.url("/menu3", 1), "/" + "long" * 600]
+        return page(*menu, {"/menu1": "/deep", "/deep": "/last"}.get(hit.path, "/menu1"))
+
+    origin = serve(reply, hosts=2)
+    fast, plain = (
+        run(
+            "addon",
+            [origin.url(), origin.url("/", 1)],
+            {**ONE_AT_A_TIME, **settings, **with_speedups(on)},
+            spider=spider,
+            noisy=True,
+        )
+        for on in (True, False)
+    )
+    assert fast.paths == plain.paths and "/deep" in fast.paths
+    assert Counter(fast.notes) == Counter(plain.notes) and fast.notes
+    counts = [{key: value for key, value in each.stats.items() if key.startswith(COUNTED)} for each in (fast, plain)]
+    assert counts[0] == counts[1] and counts[0]["dupefilter/filtered"] > 10
+    assert ("rule_links (Noting must see every link)" in fast.log) == (settings is OWN_MIDDLEWARES)
 
 
 def crawl_on_a_changed_scrapy(settings, url):

@@ -1,58 +1,109 @@
-"""The link caches may change nothing but the speed."""
+"""Links resolve, and are extracted, exactly as Scrapy does it."""
 
+from contextlib import ExitStack
+from html import escape
+from types import SimpleNamespace
 from urllib.parse import urljoin
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scrapy.http import HtmlResponse, XmlResponse
+from scrapy.linkextractors import LinkExtractor
 from w3lib.url import safe_url_string
 
-from foxmw.crawler.speedups.links import join, make_safe
+from foxmw.crawler.speedups import link_extractor
+from foxmw.crawler.speedups.links import join, make_safe, resolver
 
-PIECES = [
-    "a",
-    "x",
-    "b.html",
-    ".",
-    "..",
-    "/",
-    "//",
-    "?",
-    "#",
-    "#x",
-    ";",
-    ":",
-    "@",
-    " ",
-    "\t",
-    "\\",
-    "%",
-    "%41",
-    "é",
-    "[",
-    "80",
-]
-SCHEMES = ["", "", "", "http://", "https://", "http:", "ftp://", "mailto:", "data:"]
-tails = st.lists(st.sampled_from(PIECES), max_size=7).map("".join)
-links = st.tuples(st.sampled_from(SCHEMES), tails).map("".join)
-bases = st.tuples(
-    st.sampled_from(["http://h", "http://h/", "https://h/d/", "http://u@h:8/d/p", "file:///"]), tails
-).map("".join)
+PLAIN = ["a", "x", "b.html", "c.PDF", "/", "/", "/a", "?", "=", "&", "#", "#x", ":", "@", "%", "%41", "80", "+", "~"]
+ODD = [".", "..", "//", ";", " ", "\t", "\\", "é", "[", "%2e", "%2E.", "'", "y" * 300]
+ORIGINS = ["http://h", "https://h", "http://g.h:8", "http://h:", "http://h:080", "http://1.2", "http://H", "http://h:x"]
+STARTS = ["", "", "/", "/", "//", "http://", "https://", "http:", "ftp://", "mailto:", "data:", *ORIGINS]
+tails = st.one_of(st.lists(st.sampled_from(pieces), max_size=6).map("".join) for pieces in (PLAIN, PLAIN + ODD))
+links = st.tuples(st.sampled_from(STARTS), tails).map("".join)
+folders = [*ORIGINS, *(origin + "/" for origin in ORIGINS), "https://h/d/", "http://u@h:8/d/p", "file:///"]
+bases = st.tuples(st.sampled_from(folders), tails).map("".join)
+encodings = st.sampled_from(["utf-8", "utf-8", "cp1252", "utf-16-le", "shift_jis", "utf-7"])
 
 
 def outcome(function, *arguments):
     try:
         return function(*arguments)
-    except ValueError as error:
+    except (ValueError, AttributeError) as error:
         return type(error)
 
 
-@settings(max_examples=3000)
-@given(bases, links)
-def test_a_link_resolves_as_without_the_cache(base, link):
+@settings(max_examples=1500)
+@given(bases, st.none() | bases, links, encodings)
+def test_a_link_resolves_and_is_escaped_as_by_the_libraries(base, page, link, encoding):
+    def stock(link):
+        return urljoin(page or base, safe_url_string(urljoin(base, link), encoding))
+
     assert outcome(join, base, link) == outcome(urljoin, base, link)
+    assert outcome(resolver(base, page or base, encoding), link) == outcome(stock, link)
+    for url in (base, link):
+        assert outcome(make_safe, url, encoding) == outcome(safe_url_string, url, encoding)
 
 
-@settings(max_examples=2000)
-@given(bases | links, st.sampled_from(["utf-8", "cp1252", "utf-16"]))
-def test_a_url_is_escaped_as_without_the_cache(url, encoding):
-    assert outcome(make_safe, url, encoding) == outcome(safe_url_string, url, encoding)
+def with_speedup(function, *arguments):
+    with ExitStack() as at_close:
+        link_extractor.apply(SimpleNamespace(at_close=at_close))
+        return outcome(function, *arguments)
+
+
+ELEMENTS = [
+    '<a href="{}">plain</a>',
+    '<a href="{}"></a>',
+    '<A HREF=" {}\n" rel="noopener,NoFollow"> a <b>bold</b> &amp; <!-- c --> tail<script>x</script></A> after',
+    '<p><a data-href="{0}z" href="{0}"><img src="{0}i"></a></p>',
+    '<map><area href="{}"></map>',
+    '<a href>{}</a><a name="x">no link</a>',
+    '<svg><a xlink:href="{0}" href="{0}">drawn</a></svg>',
+    '<base href="{}">',
+]
+anchors = st.builds(lambda element, link: element.format(escape(link)), st.sampled_from(ELEMENTS), links)
+OPTIONS = {
+    "allow": ["a", ["x$", "#"]],
+    "deny": ["#x", ["80", "html"]],
+    "allow_domains": ["h"],
+    "deny_domains": ["g.h"],
+    "deny_extensions": [[], ["html"]],
+    "restrict_css": ["p", "a"],
+    "restrict_xpaths": ["//a/@href"],
+    "restrict_text": ["bold"],
+    "tags": ["*", ["a", "img"], ["A"], []],
+    "attrs": ["*", "src", ["href", "data-href"]],
+    "deny_tags": ["area"],
+    "canonicalize": [True],
+    "unique": [False],
+    "strip": [False],
+    "process_value": [lambda url: None if "x" in url else url[-3:]],
+}
+options = st.lists(st.sampled_from([(name, each) for name in OPTIONS for each in OPTIONS[name]]), max_size=2).map(dict)
+
+
+@settings(max_examples=600)
+@given(bases, st.lists(anchors, max_size=6), options, st.sampled_from(["utf-8", "cp1252"]))
+def test_an_extractor_gives_the_same_links_with_the_same_text_in_the_same_order(url, anchors, options, encoding):
+    response = HtmlResponse(url, body="".join(anchors), encoding=encoding)
+    extract = LinkExtractor(**options).extract_links
+    assert with_speedup(extract, response) == outcome(extract, response)
+
+
+class Choosy(LinkExtractor):
+    def _link_allowed(self, link, *schemes):
+        return link.text == "b"
+
+
+@pytest.mark.parametrize("cls", [HtmlResponse, XmlResponse])
+def test_an_extractor_may_be_changed_or_extended(cls):
+    body = b'<p xmlns="http://www.w3.org/1999/xhtml"><a href="http://a/">a</a><a href="http://b/">b</a></p>'
+    response, extractor = cls("http://a/", body=body), LinkExtractor(allow_domains="a")
+
+    def texts():
+        yield [link.text for link in extractor.extract_links(response)]
+        extractor.allow_domains.add("b")
+        yield [link.text for link in extractor.extract_links(response)]
+        yield [link.text for link in Choosy().extract_links(response)]
+
+    assert with_speedup(list, texts()) == [["a"], ["a", "b"], ["b"]]

@@ -4,7 +4,8 @@ To add one, write a module and name it in `NAMES`. The module has:
 
 - `TESTED`: each function or class of Scrapy that it replaces or relies on, with the `source_hash` of every
   version that the tests passed on;
-- `apply(runtime)`, which changes that crawl's objects, or raises `NotConfigured` with the reason not to.
+- `apply(runtime)`, which changes that crawl's objects, or raises `NotConfigured` with the reason not to. What
+  belongs to no crawl is changed by `share`.
 
 They are applied before foxmw attaches to Scrapy, so it wraps them as it would wrap Scrapy's own code.
 """
@@ -12,21 +13,24 @@ They are applied before foxmw attaches to Scrapy, so it wraps them as it would w
 import hashlib
 import inspect
 import logging
+from collections import Counter
 from importlib import import_module
 from pkgutil import resolve_name
 from typing import Any
 
 import scrapy
-from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
 
 logger = logging.getLogger(__name__)
 
 NAMES = (
     "engine_step",
+    "spider_middlewares",
     "spider_output",
     "repeated_links",
+    "rule_links",
     "links",
+    "link_extractor",
     "item_signal",
     "debug_log",
 )
@@ -41,6 +45,9 @@ SPIDER_MIDDLEWARES = {
     "scrapy.spidermiddlewares.start:StartSpiderMiddleware": "45841bf7 439fa128",
     "scrapy.spidermiddlewares.urllength:UrlLengthMiddleware": "2e8f6479",
 }
+
+
+_sharers: Counter[tuple[object, str]] = Counter()
 
 
 def apply_all(runtime: Any) -> None:
@@ -79,7 +86,21 @@ def _source(function: Any) -> str:
     return own + (_source(function.__wrapped__) if hasattr(function, "__wrapped__") else "")
 
 
-def other_spider_middlewares(crawler: Crawler) -> list[str]:
-    """The names of the crawl's spider middlewares that are not among Scrapy's defaults."""
-    classes = map(type, crawler.engine.scraper.spidermw.middlewares)
-    return [cls.__name__ for cls in classes if f"{cls.__module__}:{cls.__name__}" not in SPIDER_MIDDLEWARES]
+def share(runtime: Any, owner: object, name: str, stock: object, faster: object) -> None:
+    """Replaces a member of a module or class for the whole process, until the last crawl that asked for it closes."""
+    if getattr(owner, name, None) not in (stock, faster):
+        raise NotConfigured(f"something else has replaced {name}")
+
+    def undo() -> None:
+        _sharers[owner, name] -= 1
+        if not _sharers[owner, name] and getattr(owner, name) is faster:
+            setattr(owner, name, stock)
+
+    _sharers[owner, name] += 1
+    setattr(owner, name, faster)
+    runtime.at_close.callback(undo)
+
+
+def is_default(spider_middleware: object) -> bool:
+    cls = type(spider_middleware)
+    return f"{cls.__module__}:{cls.__name__}" in SPIDER_MIDDLEWARES

@@ -1,6 +1,6 @@
-"""Remembers how links resolve. A site repeats its links, and Scrapy parses each one three times.
+"""Resolves and escapes links without parsing them, where Scrapy parses each one three times.
 
-A request does not know its crawler, so the caches serve the whole process until its last crawl closes.
+Most links are plain: they need no escaping, and begin with a host or a slash. The others are cached.
 """
 
 import re
@@ -11,8 +11,9 @@ from urllib.parse import urljoin
 
 import scrapy.http.request
 import scrapy.http.response.text
-from scrapy.exceptions import NotConfigured
 from w3lib.url import safe_url_string
+
+from foxmw.crawler.speedups import share
 
 TESTED = {
     "scrapy.http.response.text:TextResponse.urljoin": "a2a57e0b 05adf882",
@@ -20,61 +21,102 @@ TESTED = {
 }
 CACHE_SIZE = 4096
 LONGEST = 300
-# Neither function changes a fragment of these characters.
+"""Longer links are not cached."""
+
+_MARKS = "_.~%=,+:@&-"
+_CHARACTER = f"[A-Za-z0-9{_MARKS}]"
+_TAIL = f"[/?A-Za-z0-9{_MARKS}]++"
+_ORIGIN = r"https?://[a-z0-9][a-z0-9.:-]{0,100}+"
+# No segment of the path is empty or begins with a dot, and neither is the query or the fragment empty.
+_PLAIN = re.compile(rf"({_ORIGIN})?(?:/(?![./]|%2[Ee]){_CHARACTER}*+)++(?:\?{_TAIL})?(?:#{_TAIL})?").fullmatch
+# An encoding that keeps "x" keeps these characters.
 _PLAIN_FRAGMENT = re.compile(r"[A-Za-z0-9_.:/-]+").fullmatch
 # Such a link resolves alike from every page of a folder.
 _HAS_PATH = re.compile(r"(?:https?://[A-Za-z0-9]|/?[A-Za-z0-9_.-]+(?:[/?#]|\Z))").match
-_FOLDER = re.compile(r"https?://[^/?#]+/(?:[^?#]*/)?").match
-
-_make_safe = lru_cache(CACHE_SIZE)(safe_url_string)
-_users: set[object] = set()
+_FOLDER = re.compile(rf"({_ORIGIN})/(?:[^?#]*/)?").match
 
 
 def apply(runtime: Any) -> None:
-    responses, requests = vars(scrapy.http.response.text), vars(scrapy.http.request)
-    if not _users and (responses.get("urljoin"), requests.get("safe_url_string")) != (urljoin, safe_url_string):
-        raise NotConfigured("something else has replaced urljoin or safe_url_string")
-
-    def undo() -> None:
-        _users.discard(runtime)
-        if not _users:
-            responses["urljoin"], requests["safe_url_string"] = urljoin, safe_url_string
-            for cached in (_make_safe, _join_from, _folder):
-                cached.cache_clear()
-
-    _users.add(runtime)
-    responses["urljoin"], requests["safe_url_string"] = join, make_safe
-    runtime.at_close.callback(undo)
+    share(runtime, scrapy.http.response.text, "urljoin", urljoin, join)
+    share(runtime, scrapy.http.request, "safe_url_string", safe_url_string, make_safe)
+    for cached in (_join, _make_safe, _resolve, _parents, _is_safe):
+        runtime.at_close.callback(cached.cache_clear)
 
 
 def join(base: str, link: str) -> str:
     """Exactly `urljoin`."""
-    if type(link) is not str or len(link) > LONGEST:
+    if type(link) is not str:
         return urljoin(base, link)
-    return _sharing_fragments(_join_from, link, _folder(base) if _HAS_PATH(link) else base)
+    origin, folder = _parents(base)
+    if origin and (plain := _PLAIN(link)):
+        return link if plain[1] else origin + link
+    return _cached(_join, link, folder if _HAS_PATH(link) else base)
 
 
 def make_safe(url: str, encoding: str) -> str:
     """Exactly `safe_url_string`."""
-    if len(url) > LONGEST:
-        return safe_url_string(url, encoding)
-    return _sharing_fragments(_make_safe, url, encoding)
+    if (plain := _PLAIN(url)) and plain[1] and _is_safe(plain[1], encoding):
+        return url
+    return _cached(_make_safe, url, encoding)
 
 
-def _sharing_fragments(cached: Callable[[str, str], str], url: str, argument: str) -> str:
+def resolver(base: str, page: str, encoding: str) -> Callable[[str], str]:
+    """Gives what a link extractor makes of each link of a page: `urljoin(page, safe(urljoin(base, link)))`."""
+    (origin, folder), (page_origin, page_folder) = _parents(base), _parents(page)
+    is_usual = origin and page_origin and _is_safe(origin, encoding)
+    here = (base, page, encoding)
+    nearby = (folder, page_folder, encoding) if is_usual else here
+
+    def resolve(link: str) -> str:
+        if is_usual and (plain := _PLAIN(link)):
+            if not plain[1]:
+                return origin + link
+            if _is_safe(plain[1], encoding):
+                return link
+        return _cached(_resolve, link, nearby if _HAS_PATH(link) else here)
+
+    return resolve
+
+
+def _cached(function: Any, link: str, argument: Any) -> str:
     """Links that differ only in their fragments share one entry, under the fragment "x"."""
-    page, _, fragment = url.partition("#")
-    if fragment and _PLAIN_FRAGMENT(fragment) and (result := cached(page + "#x", argument)).endswith("#x"):
-        return result[:-1] + fragment
-    return cached(url, argument)
+    result: str
+    page, _, fragment = link.partition("#")
+    if len(link) > LONGEST:
+        result = function.__wrapped__(link, argument)
+    elif fragment and _PLAIN_FRAGMENT(fragment) and (result := function(page + "#x", argument)).endswith("#x"):
+        result = result[:-1] + fragment
+    else:
+        result = function(link, argument)
+    return result
+
+
+_make_safe = lru_cache(CACHE_SIZE)(safe_url_string)
 
 
 @lru_cache(CACHE_SIZE)
-def _join_from(link: str, base: str) -> str:
+def _join(link: str, base: str) -> str:
     return urljoin(base, link)
 
 
+@lru_cache(CACHE_SIZE)
+def _resolve(link: str, place: tuple[str, str, str]) -> str:
+    base, page, encoding = place
+    return join(page, make_safe(join(base, link), encoding))
+
+
 @lru_cache(16)
-def _folder(base: str) -> str:
-    folder = _FOLDER(base)
-    return folder[0] if folder else base
+def _parents(url: str) -> tuple[str, str]:
+    """The origin and the folder of a usual URL. Any other has no origin, and is its own folder."""
+    folder = _FOLDER(url)
+    return (folder[1], folder[0]) if folder else ("", url)
+
+
+@lru_cache(1024)
+def _is_safe(origin: str, encoding: str) -> bool:
+    """Whether w3lib leaves this origin and the characters of a plain link as they are."""
+    sample = f"{origin}/aZ0{_MARKS}?/?aZ0{_MARKS}#/?aZ0{_MARKS}"
+    try:
+        return safe_url_string(sample, encoding) == sample
+    except ValueError:
+        return False

@@ -1,8 +1,9 @@
-"""Drops the links that are sure to be skipped as they leave the callback, before they cost a pass through Scrapy.
+"""Drops the links that are sure to be skipped, before they cost a pass through the engine and the scheduler.
 
-It does so only where the project could not tell the difference.
+They are dropped as they leave the callback, or after the spider middlewares if one of those could tell.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -16,71 +17,117 @@ from scrapy.spidermiddlewares.depth import DepthMiddleware
 from foxmw.crawler.callbacks import Outputs, filtered
 from foxmw.crawler.screens import Screens
 from foxmw.crawler.seams import has_receivers, receivers
-from foxmw.crawler.speedups import SPIDER_MIDDLEWARES, other_spider_middlewares
+from foxmw.crawler.speedups import SPIDER_MIDDLEWARES, is_default
+from foxmw.crawler.speedups.links import CACHE_SIZE, LONGEST
 from foxmw.errors import Duplicate, Skipped
 from foxmw.urls import origin_of
 
 TESTED = {
     "scrapy.core.engine:ExecutionEngine._schedule_request": "524abda6 23cf4e93",
     "scrapy.core.scheduler:Scheduler.enqueue_request": "f035bbbd 192a53f5",
+    "scrapy.core.spidermw:SpiderMiddlewareManager": "598d2cb3 c2c7433a 600f0d72",
     **SPIDER_MIDDLEWARES,
 }
+# Keys that have no bearing on whether a request is a duplicate.
+_USUAL_META = frozenset({"depth", "link_text", "rule", "rule_name"})
 
 
 def apply(runtime: Any) -> None:
-    crawler, screens = runtime.crawler, runtime.screens
-    depth = crawler.get_spider_middleware(DepthMiddleware)
-    watchers = other_spider_middlewares(crawler)
-    watchers += [each.name for each in runtime.driver.screening if not type(each).__module__.startswith("foxmw.")]
-    watchers += [name for name in ("DUPEFILTER_DEBUG", "DEPTH_STATS_VERBOSE") if crawler.settings.getbool(name)]
-    if depth and depth.maxdepth:
-        watchers.append("DepthMiddleware")
-    if runtime.driver.context.fingerprint:
-        watchers.append("the request fingerprinter")
-    if watchers:
+    if watchers := link_watchers(runtime):
         raise NotConfigured(f"{watchers[0]} must see every link")
-    runtime.output_filters.append(partial(_drop_repeats, crawler, screens, depth is not None))
+    start = counters(runtime)
+
+    def drop(result: Outputs, response: Response | None) -> Outputs:
+        repeats = start(response)
+        return filtered(result, repeats.keeps, repeats.finish)
+
+    if spider_watchers(runtime.crawler):
+        methods = runtime.crawler.engine.scraper.spidermw.methods
+        methods["process_spider_output"].append(lambda response, result: drop(result, None))
+    else:
+        runtime.output_filters.append(drop)
 
 
-def _drop_repeats(
-    crawler: Crawler, screens: Screens, counts_depth: bool, outputs: Outputs, response: Response
-) -> Outputs:
-    links = _Links(crawler, screens, counts_depth, response.meta.get("depth", 0) + 1)
-    return filtered(outputs, links.keeps, links.finish)
+def link_watchers(runtime: Any) -> list[str]:
+    """What sees each link on its way to the scheduler."""
+    crawler, driver = runtime.crawler, runtime.driver
+    watchers = [each.name for each in driver.screening if not type(each).__module__.startswith("foxmw.")]
+    if crawler.settings.getbool("DUPEFILTER_DEBUG"):
+        watchers.append("DUPEFILTER_DEBUG")
+    if driver.context.fingerprint:
+        watchers.append("the request fingerprinter")
+    if _has_listeners(crawler):
+        watchers.append("a receiver of request_scheduled or request_dropped")
+    return watchers
 
 
-class _Links:
-    """The links of one page."""
+def spider_watchers(crawler: Crawler) -> list[str]:
+    """The spider middlewares that would miss a duplicate."""
+    return [
+        type(each).__name__
+        for each in crawler.engine.scraper.spidermw.middlewares
+        if not is_default(each) or (isinstance(each, DepthMiddleware) and (each.maxdepth or each.verbose_stats))
+    ]
 
-    def __init__(self, crawler: Crawler, screens: Screens, counts_depth: bool, depth: int) -> None:
-        self._crawler, self._screens, self._counts_depth, self._depth = crawler, screens, counts_depth, depth
+
+def _has_listeners(crawler: Crawler) -> bool:
+    owners = (getattr(each, "__self__", None) for each in receivers(crawler, signals.request_scheduled))
+    return has_receivers(crawler, signals.request_dropped) or any(type(o) is not OffsiteMiddleware for o in owners)
+
+
+def counters(runtime: Any) -> Callable[[Response | None], "Repeats"]:
+    """Makes the `Repeats` of a crawl's pages, which share what they know until the config is edited."""
+    duplicates: dict[str, str] = {}
+    runtime.driver.on_edit.append(duplicates.clear)
+    return partial(Repeats, runtime.crawler, runtime.screens, duplicates)
+
+
+class Repeats:
+    """The dropped links of one page. Without the response, they have passed the spider middlewares."""
+
+    def __init__(
+        self, crawler: Crawler, screens: Screens, duplicates: dict[str, str], response: Response | None
+    ) -> None:
+        """`duplicates` has recent URLs whose plain GET was a duplicate, and so will be again, each with its host."""
+        self._crawler, self._screens, self._duplicates = crawler, screens, duplicates
+        self._depth = None if response is None else response.meta.get("depth", 0) + 1
         self._is_watched: bool | None = None
-        self._dropped: dict[tuple[type[Skipped], str], tuple[Request, int]] = {}
-        self._prefix, self._host = "\n", ""
+        self._first: dict[tuple[type[Skipped], str], Request] = {}
+        self.counts: dict[tuple[type[Skipped], str], int] = {}
+
+    def drops(self, url: str) -> bool:
+        """Counts a plain GET that is a known duplicate. A page's first of each host needs `keeps`, for its depth."""
+        key = Duplicate, self._duplicates.get(url.partition("#")[0], "?")
+        if key in self.counts:
+            self.counts[key] += 1
+            return True
+        return False
 
     def keeps(self, output: Any) -> bool:
         if not isinstance(output, Request):
             return True
-        if self._is_watched is None:
-            self._is_watched = _is_watched(self._crawler)
-        if self._is_watched or not (skip := self._screens.foresee(output, self._depth)):
+        url, meta = output.url, output.meta
+        is_plain = _USUAL_META.issuperset(meta) and output.method == "GET" and not (output.dont_filter or output.body)
+        if is_plain and self.drops(url):
+            return False
+        if not (skip := self._screens.foresee(output, self._depth or meta.get("depth", 0))):
             return True
-        if not output.url.startswith(self._prefix):
-            origin = origin_of(output.url)
-            self._prefix, self._host = origin.text + "/", origin.host
-        first, count = self._dropped.get((skip, self._host)) or (output, 0)
-        self._dropped[skip, self._host] = first, count + 1
+        if self._is_watched is None:
+            self._is_watched = _has_listeners(self._crawler)  # They may connect at any time.
+        if self._is_watched:
+            return True
+        host = origin_of(url).host
+        self._first.setdefault((skip, host), output)
+        self.counts[skip, host] = self.counts.get((skip, host), 0) + 1
+        if is_plain and skip is Duplicate and len(url) <= LONGEST:
+            if len(self._duplicates) == CACHE_SIZE:
+                self._duplicates.clear()
+            self._duplicates[url.partition("#")[0]] = host
         return False
 
-    def finish(self, complete: bool) -> None:
-        """Leaves the stats as they would be had the links passed the spider middlewares."""
-        for (skip, _), (first, count) in self._dropped.items():
-            self._screens.count(skip, first, count)
-            if skip is Duplicate and self._counts_depth and not first.meta.get("depth_reset"):
+    def finish(self, complete: bool = True) -> None:
+        """Leaves the stats as they would be had the links gone on."""
+        for (skip, host), first in self._first.items():
+            self._screens.count(skip, first, self.counts[skip, host])
+            if skip is Duplicate and self._depth and self._screens.counts_depth and not first.meta.get("depth_reset"):
                 self._crawler.stats.max_value("request_depth_max", self._depth)
-
-
-def _is_watched(crawler: Crawler) -> bool:
-    """Receivers may connect at any time, so this is asked for each page."""
-    owners = (getattr(each, "__self__", None) for each in receivers(crawler, signals.request_scheduled))
-    return has_receivers(crawler, signals.request_dropped) or any(type(o) is not OffsiteMiddleware for o in owners)

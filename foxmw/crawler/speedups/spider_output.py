@@ -1,25 +1,19 @@
-"""Handles a callback's output without a task for each request, and without twenty generators for each page.
-
-Scrapy stacks those up to call its spider middlewares. For a 2xx response, the default ones only adjust or drop each
-request, so calling them in turn is all it takes.
-"""
+"""Handles a callback's output without a task for each request, and without asynchronous generators if it has none."""
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from typing import Any
 
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
-from scrapy.spidermiddlewares.base import BaseSpiderMiddleware
-from scrapy.spidermiddlewares.depth import DepthMiddleware
-from scrapy.spidermiddlewares.httperror import HttpError, HttpErrorMiddleware
+from scrapy.spidermiddlewares.httperror import HttpError
 
 from foxmw.compat import report_spider_error
-from foxmw.crawler.callbacks import Outputs, Scrape, fail_visit, filtered
+from foxmw.crawler.callbacks import Outputs, Scrape, fail_visit
 from foxmw.crawler.seams import wrap
-from foxmw.crawler.speedups import SPIDER_MIDDLEWARES, other_spider_middlewares
+from foxmw.crawler.speedups import is_default, spider_middlewares
 
 logger = logging.getLogger(__name__)
 
@@ -27,8 +21,7 @@ TESTED = {
     "scrapy.core.scraper:Scraper._scrape": "72f0901d 19d00e66",
     "scrapy.core.scraper:Scraper.handle_spider_output_async": "194d5488 81465418",
     "scrapy.core.scraper:Scraper._process_spidermw_output_async": "94488bf9",
-    "scrapy.core.spidermw:SpiderMiddlewareManager": "598d2cb3 c2c7433a 600f0d72",
-    **SPIDER_MIDDLEWARES,
+    **spider_middlewares.TESTED,
 }
 # A callback with many new links lets the event loop run after this many, so that the first are sent meanwhile.
 YIELD_EVERY = 6
@@ -37,18 +30,14 @@ YIELD_EVERY = 6
 def apply(runtime: Any) -> None:
     crawler = runtime.crawler
     scraper = crawler.engine.scraper
-    scraper.handle_spider_output_async = (output := _Output(crawler)).handle
-    if not (other_spider_middlewares(crawler) or crawler.settings.getbool("DEPTH_STATS_VERBOSE")):
-        wrap(scraper.spidermw, "scrape_response_async", _DefaultMiddlewares(crawler).scrape)
-        output.http_errors = crawler.get_spider_middleware(HttpErrorMiddleware)
+    scraper.handle_spider_output_async = _Output(crawler).handle
+    if all(map(is_default, scraper.spidermw.middlewares)):
+        wrap(scraper.spidermw, "scrape_response_async", _DefaultMiddlewares(scraper.spidermw).scrape)
 
 
 class _DefaultMiddlewares:
-    def __init__(self, crawler: Crawler) -> None:
-        self._manager: Any = crawler.engine.scraper.spidermw
-        outward = reversed(self._manager.middlewares)
-        self._steps = [each.get_processed_request for each in outward if isinstance(each, BaseSpiderMiddleware)]
-        self._counts_depth = crawler.get_spider_middleware(DepthMiddleware) is not None
+    def __init__(self, manager: Any) -> None:
+        self._manager, self._step = manager, spider_middlewares.Step(reversed(manager.middlewares))
 
     async def scrape(self, stock: Any, call_spider: Scrape, response: Response, request: Request) -> Any:
         if not 200 <= response.status < 300:
@@ -57,20 +46,21 @@ class _DefaultMiddlewares:
             outputs = await call_spider(response, request)
         except Exception as error:
             return self._manager._process_spider_exception(response, error)
-        if self._counts_depth:
-            response.meta.setdefault("depth", 0)
+        if isinstance(outputs, AsyncIterator):
+            return await self._manager._process_callback_output(response, outputs)
+        return self._process(outputs, response)
 
-        def passes(output: Any) -> bool:
-            return not isinstance(output, Request) or all(step(output, response) for step in self._steps)
-
-        return filtered(outputs, passes, lambda complete: None)
+    def _process(self, outputs: Iterable[Any], response: Response) -> Iterator[Any]:
+        try:
+            yield from filter(self._step.start(response), outputs)
+        except HttpError as error:
+            # The only error that a default middleware deals with.
+            self._manager._process_spider_exception(response, error)
 
 
 class _Output:
     def __init__(self, crawler: Crawler) -> None:
         self._engine: Any = crawler.engine
-        self.http_errors: HttpErrorMiddleware | None = None
-        """Set if the output has not passed it. It only counts an HttpError that a callback raises."""
 
     async def handle(self, outputs: Outputs, request: Request, response: Any) -> None:
         scraper, links, held = self._engine.scraper, 0, None
@@ -82,7 +72,7 @@ class _Output:
             except (StopIteration, StopAsyncIteration):
                 break
             except Exception as error:
-                self._failed(error, request, response)
+                report_spider_error(scraper, error, request, response)
                 continue
             if isinstance(output, Request):
                 self._crawl(output)
@@ -95,12 +85,6 @@ class _Output:
                 if output is not None:
                     await items.start(output)
         await items.finish(held)
-
-    def _failed(self, error: Exception, request: Request, response: Any) -> None:
-        if self.http_errors and isinstance(error, HttpError) and isinstance(response, Response):
-            self.http_errors.process_spider_exception(response, error)
-        else:
-            report_spider_error(self._engine.scraper, error, request, response)
 
     def _crawl(self, request: Request) -> None:
         try:
