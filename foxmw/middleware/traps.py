@@ -112,9 +112,13 @@ class Traps(Layer[TrapsOptions]):
     def screen(self, request: Request) -> type[Skipped] | None:
         if (options := self.options_of(request)) is None:
             return None
-        url, most = request.url, options.max_repeats
-        # Two of the slashes come before the host.
-        if 0 < most < url.count("/") - 2 and _repeats_too_often(request, most) and self._may_skip(request):
+        parts, most = request.url.split("/"), options.max_repeats
+        # First a quick test that ordinary URLs fail. It allows for a query that sticks to the last segment.
+        if (
+            0 < most <= len(parts) - len(set(parts)) + 1
+            and _repeats_too_often(request, most)
+            and self._may_skip(request)
+        ):
             why = f"a path has one segment more than {most} times (traps.max_repeats)"
             self._warn(request, "max_repeats", why)
             return RepeatedSegment
@@ -185,8 +189,8 @@ def _repeats_too_often(request: Request, most: int) -> bool:
 def _repeats(url: str) -> int:
     """How often the commonest word is in the path. Segments without a letter, such as numbers and dates, are none."""
     origin, rest = split(url)
-    segments = Counter(map(unquote, re.split("[?#]", rest, maxsplit=1)[0].split("/")))
-    words = (each for each in segments if any(map(str.isalpha, each)) and each.lower() not in PLACEHOLDERS)
+    segments = Counter(re.split("[?#]", rest, maxsplit=1)[0].split("/"))
+    words = (each for each in segments if any(map(str.isalpha, unquote(each))) and each.lower() not in PLACEHOLDERS)
     return max(map(segments.__getitem__, words), default=0) if origin.scheme in WEB_SCHEMES else 0
 
 

@@ -24,7 +24,7 @@ def warnings(caplog):
     return [record.getMessage() for record in caplog.records if record.name == Traps.__module__]
 
 
-@pytest.mark.parametrize("path", ["/a" * 6, "/docs/www" * 6 + "/", "/a/1/a/2/a/3/a/4/a/5/%61", "/文" * 6])
+@pytest.mark.parametrize("path", ["/a" * 6, "/docs/www" * 6 + "/", "/a/1/a/2/a/3/a/4/a/5/a?x=1", "/文" * 6])
 def test_a_segment_that_repeats_too_often_is_skipped(path):
     assert outcomes([path]) == [RepeatedSegment]
 
