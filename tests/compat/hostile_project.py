@@ -88,7 +88,7 @@ class Sitemaps(SitemapSpider, Reader):
 
 class PassesMetaOn:
     def link(self, response, url, meta=(), **fields):
-        return super().link(response, url, {**(response.meta if response else {}), **dict(meta)}, **fields)
+        return super().link(response, url, meta={**(response.meta if response else {}), **dict(meta)}, **fields)
 
 
 class TriesAgainInErrback:
@@ -105,7 +105,7 @@ class HandlesStatuses:
 
 class KeepsAJarForEachFolder:
     def link(self, response, url, meta=(), **fields):
-        return super().link(response, url, {**dict(meta), "cookiejar": url.rpartition("/")[0]}, **fields)
+        return super().link(response, url, meta={**dict(meta), "cookiejar": url.rpartition("/")[0]}, **fields)
 
 
 class GoesDepthFirst:

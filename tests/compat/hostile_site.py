@@ -296,7 +296,8 @@ class HostileSite(ExitStack):
         if path == "/":
             return page(*indexes)
         if path == "/sitemap.xml":
-            return http(200, f"<urlset>{''.join(f'<url><loc>{url}</loc></url>' for url in indexes)}</urlset>".encode())
+            entries = "".join(f"<url><loc>{url}</loc></url>" for url in indexes)
+            return http(200, f"<urlset>{entries}</urlset>".encode(), "Content-Type: text/xml")
         if path == "/robots.txt":
             rules = f"User-agent: *\nDisallow: /private\nSitemap: {self.url(HOSTS[0], '/sitemap.xml')}"
             return HOST_HAZARDS.get(host[:-5].replace("-", "_"), {}).get(path, http(200, rules.encode()))

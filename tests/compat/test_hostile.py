@@ -61,7 +61,7 @@ def test_foxmw_gets_every_page_and_file_that_scrapy_gets(spawn, tmp_path, author
             finish({route: start(route, CLOSESPIDER_ITEMCOUNT=stop) for route in ALL_ROUTES[1:]})
         finish({route: start(route) for route in ALL_ROUTES})
 
-    assert len(got["stock"]) > 10
+    assert len(got["stock"]) > 10 and "Spider error" not in logs["stock"]
     for route in ALL_ROUTES[1:]:
         excused = {hazard for hazard, key in PURPOSES.items() if key in logs[route].partition("Spider opened")[2]}
         lost = sorted(path for path, _ in got["stock"] - got[route] if path.split("/")[1] not in excused)
