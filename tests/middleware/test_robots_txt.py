@@ -272,4 +272,5 @@ def test_a_request_for_the_file_itself_shares_the_download(urls):
 def test_a_long_delay_and_a_failing_file_are_each_logged_once_with_their_key(caplog):
     fetch_all(RobotsTxt(), site([reply(500), reply(500), reply(200, RULES + "Crawl-delay: 36")]), [OPEN] * 3)
     failing, slow = (each.getMessage() for each in caplog.records if each.levelname == "WARNING")
-    assert "unreachable_wait" in failing and "10.0 hours" in slow and "crawl_delay" in slow
+    assert "unreachable_wait" in failing and "on_unreachable" in failing
+    assert "10.0 hours" in slow and "crawl_delay" in slow

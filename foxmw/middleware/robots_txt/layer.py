@@ -276,15 +276,14 @@ class RobotsTxt(Layer[RobotsOptions]):
         if site.first_sent is None:
             site.first_sent = now
         site.failures += 1
+        if site.failures == 1 and site.rules is None and not unknown_name:
+            _log_failure(job, why, options)
         deadline = site.first_sent + options.unreachable_wait
         out_of_retries = unknown_name and site.failures > (retry.max_retries if retry.enabled else 0)
         if site.rules is not None or now + SLACK >= deadline or out_of_retries:
             site.failures, site.unreachable, site.expires = 0, why, now + options.unreachable_wait
             site.first_sent = None
         else:
-            if site.failures == 1 and not unknown_name:
-                message = "%s/robots.txt failed (%s). Its pages wait for up to %g s (robots_txt.unreachable_wait)."
-                logger.warning(message, job.origin.text, why, options.unreachable_wait)
             # A floor, so that a short retry.base_delay does not hammer a failing host for the whole wait.
             base = retry.base_delay if unknown_name else max(retry.base_delay, SHORTEST_BACKOFF)
             site.expires = min(now + backoff(base, site.failures - 1, LONGEST_BACKOFF, self.context.random), deadline)
@@ -324,6 +323,18 @@ class RobotsTxt(Layer[RobotsOptions]):
 def _keep_delays(limits: Limits) -> None:
     for site in limits.host.state.get(RobotsTxt.section, {}).values():
         limits.own.space(site.delay)
+
+
+def _log_failure(job: Job, why: str, options: RobotsOptions) -> None:
+    """It names both keys, since a project's middleware may swallow the refusals that follow."""
+    logger.warning(
+        "%s/robots.txt failed (%s). Its pages wait for up to %g s (robots_txt.unreachable_wait), "
+        "and then robots_txt.on_unreachable: %s applies.",
+        job.origin.text,
+        why,
+        options.unreachable_wait,
+        options.on_unreachable,
+    )
 
 
 def _log_delay(job: Job, asked: float, kept: float) -> None:
