@@ -39,6 +39,8 @@ def test_foxmw_gets_every_page_and_file_that_scrapy_gets(spawn, tmp_path, author
     print(base.__name__, hazards, habits)
     settings = settings_of(habits)
     settings["FOXMW"] = {"middleware": QUICK, "domains": DOMAINS if settings["ROBOTSTXT_OBEY"] else {}}
+    # A learned rate costs seconds of waiting, so one seed of each run has it.
+    settings["FOXMW"]["limiter"] = {"learn": seed % HANDS == 0}
     got, logs = {route: set() for route in ALL_ROUTES}, dict.fromkeys(ALL_ROUTES, "")
 
     def start(route, **more):
