@@ -17,6 +17,8 @@ def compressed(serve, **options):
     @cache
     def reply(target):
         plain = serve(target)
+        if target.endswith(".jpg"):
+            return plain
         body = plain.body.encode() if isinstance(plain.body, str) else plain.body
         return Reply(plain.status, gzip.compress(body, 5), [*plain.headers, ("Content-Encoding", "gzip")])
 
