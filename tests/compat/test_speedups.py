@@ -1,5 +1,6 @@
 """Speed-ups change nothing but the speed, and step aside for a Scrapy that they were not tested with."""
 
+import asyncio
 from collections import Counter
 from functools import wraps
 from importlib import import_module
@@ -22,6 +23,7 @@ from tests.compat.spiders import Walker, path_of
 from tests.support.origin import Reply, page, redirect, site
 
 PAGES = {"/": page("/a", "/a", "/old", "/gone"), "/a": page("/", "/b"), "/old": redirect("/b"), "/gone": Reply(404)}
+SINCE_2_20 = ("engine_step", "decompression", "feed_fields")
 OFF = "Speed-ups switched off"
 COUNTED = ("dupefilter/", "depth/", "request_depth", "urllength/", "spider_exc", "item_", "scheduler/", "foxmw/skip")
 
@@ -30,7 +32,7 @@ def with_speedups(on):
     return {"FOXMW": {"speedups": on}}
 
 
-@pytest.mark.parametrize("name", [name for name in speedups.NAMES if not (BEFORE_2_20 and name == "engine_step")])
+@pytest.mark.parametrize("name", [name for name in speedups.NAMES if not (BEFORE_2_20 and name in SINCE_2_20)])
 def test_the_installed_scrapy_is_one_that_the_speedup_knows(name):
     """On a new Scrapy: read what changed in the code shown, add its hashes to TESTED, and run the suite."""
     tested = import_module(f"foxmw.crawler.speedups.{name}").TESTED
@@ -133,6 +135,32 @@ def test_link_rules_give_the_same_pages_and_stats_and_the_project_sees_the_same(
     assert ("rule_links (Noting must see every link)" in fast.log) == (settings is OWN_MIDDLEWARES)
 
 
+class Batch(Walker):
+    def parse(self, response):
+        yield from ({"number": number, "waits": number % 2} for number in range(12))
+
+
+class Overlap:
+    """A pipeline in which some items wait. Each item leaves with the number of items that were waiting."""
+
+    waiting = 0
+
+    async def process_item(self, item):
+        if item["waits"]:
+            self.waiting += 1
+            await asyncio.sleep(0.05)
+            item["overlap"] = self.waiting
+            self.waiting -= 1
+        return item
+
+
+def test_items_that_wait_overlap_up_to_the_limit(serve, run):
+    settings = {"ITEM_PIPELINES": {Overlap: 1}, "CONCURRENT_ITEMS": 4, **with_speedups(True)}
+    items = run("addon", [serve(site(PAGES)).url()], settings, spider=Batch).items
+    assert sorted(item["number"] for item in items) == list(range(12))
+    assert max(item.get("overlap", 0) for item in items) == 4
+
+
 def crawl_on_a_changed_scrapy(settings, url):
     """Each change is in code that a speed-up would pass by."""
     download, process_output = ExecutionEngine._download, DepthMiddleware.process_spider_output_async
@@ -175,6 +203,7 @@ def test_the_link_caches_leave_the_process_with_its_last_crawl(serve, spawn):
     origin = serve(site({"/slow": page(delay=0.3)}))
     child = spawn(crawl_and_peek, settings_for("addon", with_speedups(True)), [origin.url(), origin.url("/slow")])
     assert child.wait().result == ([[False], [False]], True)
+    assert "link_extractor (" not in child.log
 
 
 def test_a_missing_seam_is_named(monkeypatch):

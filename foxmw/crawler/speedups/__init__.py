@@ -14,6 +14,7 @@ import hashlib
 import inspect
 import logging
 from collections import Counter
+from functools import cache
 from importlib import import_module
 from pkgutil import resolve_name
 from typing import Any
@@ -31,7 +32,10 @@ NAMES = (
     "rule_links",
     "links",
     "link_extractor",
+    "selector_text",
+    "decompression",
     "item_signal",
+    "feed_fields",
     "debug_log",
 )
 
@@ -48,6 +52,7 @@ SPIDER_MIDDLEWARES = {
 
 
 _sharers: Counter[tuple[object, str]] = Counter()
+_stock_of: dict[object, object] = {}
 
 
 def apply_all(runtime: Any) -> None:
@@ -74,11 +79,14 @@ def source_hash(path: str) -> str | None:
     try:
         target = resolve_name(path)
         functions = filter(inspect.isfunction, vars(target).values()) if inspect.isclass(target) else [target]
-        return hashlib.sha256("".join(map(_source, functions)).encode()).hexdigest()[:8]
+        return hashlib.sha256("".join(_source(_stock_of.get(each, each)) for each in functions).encode()).hexdigest()[
+            :8
+        ]
     except (ImportError, AttributeError, OSError):
         return None
 
 
+@cache
 def _source(function: Any) -> str:
     # By its code, since `inspect` would look past a wrapper. Those of Twisted change with its version, not Scrapy's.
     is_twisted = function.__globals__["__name__"].startswith("twisted.")
@@ -97,6 +105,7 @@ def share(runtime: Any, owner: object, name: str, stock: object, faster: object)
             setattr(owner, name, stock)
 
     _sharers[owner, name] += 1
+    _stock_of[faster] = stock
     setattr(owner, name, faster)
     runtime.at_close.callback(undo)
 

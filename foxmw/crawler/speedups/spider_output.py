@@ -1,7 +1,8 @@
-"""Handles a callback's output without a task for each request, and without asynchronous generators if it has none."""
+"""Handles a callback's output with no task for each request or item, and adds no asynchronous generator to it."""
 
 import asyncio
 import logging
+from collections import deque
 from collections.abc import AsyncIterator, Iterable, Iterator
 from typing import Any
 
@@ -63,7 +64,7 @@ class _Output:
         self._engine: Any = crawler.engine
 
     async def handle(self, outputs: Outputs, request: Request, response: Any) -> None:
-        scraper, links, held = self._engine.scraper, 0, None
+        scraper, links = self._engine.scraper, 0
         items, is_async = _Items(scraper, response), isinstance(outputs, AsyncIterator)
         rest: Any = outputs if is_async else iter(outputs)  # type: ignore[arg-type]
         while True:
@@ -79,12 +80,8 @@ class _Output:
                 if (links := links + 1) % YIELD_EVERY == 0:
                     await asyncio.sleep(0)
             elif output is not None:
-                # The last item needs no task. To hold one back is safe only if the next output comes at once.
-                if not is_async:
-                    output, held = held, output
-                if output is not None:
-                    await items.start(output)
-        await items.finish(held)
+                await items.add(output)
+        await items.finish()
 
     def _crawl(self, request: Request) -> None:
         try:
@@ -94,27 +91,36 @@ class _Output:
 
 
 class _Items:
-    """One response's items in the pipelines, CONCURRENT_ITEMS at a time."""
+    """One response's items in the pipelines, CONCURRENT_ITEMS at a time.
+
+    The response's own task takes them in turn. Only if it has to wait do those that are left get a task each.
+    """
 
     def __init__(self, scraper: Any, response: Any) -> None:
         self._scraper, self._response = scraper, response
-        self._tasks: list[asyncio.Task[None]] = []
-        self._room: asyncio.Semaphore | None = None
+        self._room = asyncio.Semaphore(scraper.concurrent_items)
+        self._waiting: deque[Any] = deque()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._on_wait: asyncio.Handle | None = None
 
-    async def start(self, item: Any) -> None:
-        self._room = self._room or asyncio.Semaphore(self._scraper.concurrent_items)
+    async def add(self, item: Any) -> None:
         await self._room.acquire()
-        if len(self._tasks) > 2 * self._scraper.concurrent_items:
-            self._tasks = [task for task in self._tasks if not task.done()]
-        self._tasks.append(asyncio.create_task(self._process(item)))
+        self._waiting.append(item)
+        self._on_wait = self._on_wait or asyncio.get_running_loop().call_soon(self._start_tasks)
 
-    async def finish(self, last: Any) -> None:
+    async def finish(self) -> None:
+        while self._waiting:
+            await self._process(self._waiting.popleft())
+        if self._on_wait:
+            self._on_wait.cancel()
         if self._tasks:
-            if last is not None:
-                await self.start(last)
             await asyncio.wait(self._tasks)
-        elif last is not None:
-            await self._process(last)
+
+    def _start_tasks(self) -> None:
+        self._on_wait = None
+        while self._waiting:
+            self._tasks.add(task := asyncio.create_task(self._process(self._waiting.popleft())))
+            task.add_done_callback(self._tasks.discard)
 
     async def _process(self, item: Any) -> None:
         try:
@@ -123,5 +129,4 @@ class _Items:
             fail_visit()
             logger.exception("Error processing an item")
         finally:
-            if self._room:
-                self._room.release()
+            self._room.release()
