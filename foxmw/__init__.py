@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from foxmw import signals
 from foxmw.errors import (
     AlreadyScraped,
+    AuthFailed,
     Blocked,
     CircuitOpen,
     ConfigError,
@@ -48,6 +49,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Addon",
     "AlreadyScraped",
+    "AuthFailed",
     "Blocked",
     "Cause",
     "Chain",

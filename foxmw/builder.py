@@ -38,6 +38,8 @@ ORDER: tuple[type[Layer[Any]], ...] = (
     middleware.Redirect,
     middleware.DepthLimit,
     middleware.Retry,
+    middleware.Auth,
+    middleware.Proxies,
 )
 """The built-in layers, the first outermost. The schema and every list of names derive from it."""
 _SHOWN_DOMAINS = 5

@@ -1,6 +1,6 @@
 """What a running chain gets from the crawl or the client around it."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass
 from math import inf
 from pathlib import Path
@@ -17,7 +17,7 @@ from foxmw.config.schema import Config
 from foxmw.events import Events
 from foxmw.identity import request_key
 from foxmw.job import Job
-from foxmw.limits import Host
+from foxmw.limits import Host, Identity, Limits, Pause, Terms
 from foxmw.retry_policy import RetryPolicy, RetryRules
 
 
@@ -43,6 +43,11 @@ class Shared:
     seen: SeenPages | None = None
     prepare_hop: Callable[[Job, Request, Response], None] = lambda job, hop, response: None
     """Applies the header rules of a redirect to a request that follows a response, such as a meta refresh."""
+    patience: Callable[[str], float] = lambda host: 600.0
+    """Seconds for which a host's requests wait for an outage to end."""
+    is_block: Callable[[Job, Response], bool] = lambda job, response: False
+    session_of: Callable[[Job], Hashable] = lambda job: None
+    """Equal for requests that a site sees as one visitor, and None for a request that belongs to no session."""
 
     def page_key(self, request: Request) -> bytes:
         """16 bytes that are equal for requests of one page."""
@@ -69,6 +74,8 @@ class Context(Shared):
     hold: Callable[[Host, float], None]
     """Holds a host for some seconds, on every worker. A hold only ever grows."""
     spider: Spider | None = None
+    pause_of: Callable[[Limits, Identity, Terms | None], Pause] = lambda limits, identity, terms: Pause()
+    """What a request with these limits would wait for under one identity, and under further terms on that."""
     page_layers: tuple[str, ...] = ()
     """The layers that are only for pages, which a request such as that for robots.txt skips."""
     on_robots: Callable[[Any, Request, Response], Awaitable[None]] | None = None

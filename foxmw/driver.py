@@ -48,6 +48,7 @@ class Driver:
         clock, random = clock or Clock(), random or Random()
         self.context = Context(config, settings, name, in_crawl, jobdir, clock, random, events, send, self._hold)
         self.gate = Gate(open_limiter(config, clock, events), self.context)
+        self.context.pause_of = self.gate.pause_of
         self.events, self.hosts = events, self.gate.hosts
         self.chain = Chain()
         self.on_edit: list[Callable[[], None]] = []

@@ -104,6 +104,12 @@ class CircuitOpen(Refusal):
     kind = "circuit_open"
 
 
+class AuthFailed(Refusal):
+    """The host's credentials gave no session, or were not accepted."""
+
+    kind = "auth_failed"
+
+
 class LimiterUnavailable(Refusal):
     """The shared limiter does not answer."""
 

@@ -22,6 +22,7 @@ KINDS = {
     "redirect": "The request is redirected to `detail`, with `status`.",
     "block": "The pattern `reason` matched a response. `detail` is its action.",
     "robots": "A robots.txt fetch ended, with `status`, or with the error `reason`.",
+    "identity": "The proxy or key `detail` was used for `seconds`. `reason` is served, refused or failed.",
     "skip": "`count` requests were skipped. `reason` is duplicate, already_scraped or depth_exceeded.",
     "done": "A request ended with a response of `status`. `reason` is set if it is a block or out of retries.",
     "failed": "A request ended with an error. `reason` is its kind and `detail` its message.",

@@ -75,6 +75,8 @@ class Job:
     """Set by the gate after a network error, a 5xx or a refusal."""
     give_up: Callable[[], None] | None = None
     """Set by a layer whose retries are used up. The driver calls it, unless another layer makes a follow-up."""
+    after_send: tuple[Callable[[], None], ...] = ()
+    """Called once, as the download ends and before any middleware sees its result."""
     is_probe = False
     """The request only asks whether the host is up."""
 

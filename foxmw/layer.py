@@ -50,6 +50,8 @@ class Layer(Middleware, Generic[Options]):
         names = [name for name in public_fields(self._model) if name != "enabled"]
         if len(values) > len(names):
             raise TypeError(f"{type(self).__name__} takes at most {len(names)} positional arguments")
+        if self._model.only_by_domain and (values or options):
+            raise TypeError(f"{type(self).__name__} takes its options from `domains` in a config, which names the host")
         written = {"enabled": True, **dict(zip(names, values, strict=False)), **options}
         given = Document(type(self).__name__, written).read(self._model)
         self.options: Options = self._model.from_tree(merge(given, self._model.implied(given, None)))  # type: ignore[assignment]

@@ -98,6 +98,14 @@ class Identity(NamedTuple):
     credential: str = ""
 
 
+class Pause(NamedTuple):
+    """A wait that is known to last `seconds`, which may be 0 if it ends with a request in flight."""
+
+    seconds: float = 0.0
+    term: str = ""
+    """What binds. Empty if nothing does."""
+
+
 class Lane(NamedTuple):
     """Requests of one lane meet the same limits."""
 

@@ -38,7 +38,19 @@ OWN_VALUES = "_foxmw_own_values"
 """The headers, and `download_timeout`, that the request itself set to the very value that the project would."""
 HOST_TIMEOUT = "_foxmw_host_timeout"
 """The `download_timeout` that a host's defaults set, and the one that it replaced."""
-ATTEMPT_KEYS = (NOT_BEFORE, REVISIT, FAILURES, REROUTES, BLOCK_RETRIES, REDIRECT_POLICY, COOKIES_GIVEN)
+TRIED = "_foxmw_tried"
+"""For proxies and for keys: the names of those that failed the page, and whether that is enough of them."""
+EXPIRIES = "_foxmw_expiries"
+"""How many times the page was told that its session had expired."""
+DOWNGRADED = "_foxmw_downgraded"
+"""An https site led to this http URL, so it gets no credentials."""
+FOR_AUTH = "_foxmw_for_auth"
+"""The request is part of a login or asks for a token. The value names the credential."""
+SENT_FOR = "_foxmw_sent_for"
+"""The host on whose behalf the request goes, and whose proxies it uses if its own host has none."""
+ATTEMPT_KEYS = (
+    NOT_BEFORE, REVISIT, FAILURES, REROUTES, BLOCK_RETRIES, REDIRECT_POLICY, COOKIES_GIVEN, TRIED, EXPIRIES,
+)  # fmt: skip
 """What a new request must not inherit when a spider copies a response's meta."""
 
 Source = Literal["user", "hop", "page", "local"]

@@ -30,11 +30,13 @@ def custom(label, **place):
 
 def test_all_layers_stand_in_one_order_whatever_the_configs():
     sections = {cls.section: {"enabled": True} for cls in reversed(ORDER)} | {"depth_limit": {"max": 1}}
-    del sections["metrics"]
-    chain = build_chain(load_config({"middleware": sections, "monitor": {"metrics": {"enabled": True}}}))
+    del sections["metrics"], sections["auth"]
+    sections["proxies"], domains = {"urls": "proxy.test:80"}, {"shop.test": {"auth": {"headers": {"Key": "a"}}}}
+    config = {"middleware": sections, "domains": domains, "monitor": {"metrics": {"enabled": True}}}
+    chain = build_chain(load_config(config))
     assert " ".join(each.name for each in chain) == (
         "guard concurrency metrics ratelimit robots_txt deltafetch dedup traps autothrottle circuit_breaker "
-        "cookies referer block_detector redirect depth_limit retry"
+        "cookies referer block_detector redirect depth_limit retry auth proxies"
     )
 
 

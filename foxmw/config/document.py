@@ -83,4 +83,6 @@ class Document:
 
 
 def _homes(schema: type[Section], name: object) -> list[str]:
-    return [dotted(key) for key in schema().all_keys() if key[-1] == name]
+    homes = [dotted(key) for key in schema().all_keys() if key[-1] == name]
+    layer = getattr(getattr(schema(), "middleware", None), str(name), None)
+    return [f"domains.HOST.{name}"] if getattr(layer, "only_by_domain", False) else homes

@@ -36,6 +36,8 @@ class LayerOptions(Section):
     replaces_slots: ClassVar[bool] = False
     """Whether Scrapy's download slots do this layer's work. While they run, its settings do not carry over."""
     not_by_domain: ClassVar[tuple[str, ...]] = ()
+    only_by_domain: ClassVar[bool] = False
+    """Whether the section may stand only under `domains`, as one that holds a host's secrets must."""
 
     @classmethod
     def carried(cls, settings: BaseSettings) -> Iterator[tuple[str, str, Any]]:

@@ -216,7 +216,11 @@ class Schema:
 @cache
 def schema_for(sections: tuple[LayerSection, ...]) -> Schema:
     def extended(base: Any, parent: str) -> Any:
-        fields: Any = {each.name: (each.options, _shared(each.options)) for each in sections if each.parent == parent}
+        def typed(options: Any, hidden: Any = Derived) -> Any:
+            return hidden[options] if options.only_by_domain and base is not Domain else options
+
+        own = (each for each in sections if each.parent == parent)
+        fields: Any = {each.name: (typed(each.options), _shared(each.options)) for each in own}
         return create_model(base.__name__, __base__=base, **fields)
 
     middleware, monitor = extended(Middlewares, "middleware"), extended(MonitorOptions, "monitor")

@@ -1,5 +1,6 @@
 """The built-in middlewares."""
 
+from foxmw.middleware.auth import Auth
 from foxmw.middleware.autothrottle import AutoThrottle
 from foxmw.middleware.block_detector import BlockDetector
 from foxmw.middleware.circuit_breaker import CircuitBreaker
@@ -11,6 +12,7 @@ from foxmw.middleware.deltafetch import DeltaFetch
 from foxmw.middleware.depth_limit import DepthLimit
 from foxmw.middleware.guard import Guard
 from foxmw.middleware.metrics import Metrics
+from foxmw.middleware.proxies import Proxies
 from foxmw.middleware.ratelimit import RateLimit
 from foxmw.middleware.redirect import Redirect
 from foxmw.middleware.referer import Referer
@@ -19,6 +21,7 @@ from foxmw.middleware.robots_txt import RobotsTxt
 from foxmw.middleware.traps import Traps
 
 __all__ = [
+    "Auth",
     "AutoThrottle",
     "BlockDetector",
     "CircuitBreaker",
@@ -30,6 +33,7 @@ __all__ = [
     "DepthLimit",
     "Guard",
     "Metrics",
+    "Proxies",
     "RateLimit",
     "Redirect",
     "Referer",

@@ -15,7 +15,7 @@ from scrapy.settings import BaseSettings
 from foxmw.config.entries import Entry, Tree, places
 from foxmw.config.options import LayerOptions
 from foxmw.config.values import Duration, Share, written_duration
-from foxmw.context import Context
+from foxmw.context import Context, Shared
 from foxmw.errors import Blocked, CircuitOpen, WaitBudgetExceeded
 from foxmw.job import Cause, Fetcher, FollowUp, Job, Verdict
 from foxmw.layer import Layer
@@ -101,6 +101,9 @@ class CircuitBreaker(Layer[CircuitBreakerOptions]):
     section = "circuit_breaker"
     pages_only = True
     switchable = True
+
+    def share(self, shared: Shared) -> None:
+        shared.patience = lambda host: self.options_at(host).give_up_after
 
     def open(self, context: Context) -> None:
         super().open(context)

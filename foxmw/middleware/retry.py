@@ -5,14 +5,11 @@ from functools import lru_cache
 from typing import Any
 
 from pydantic import Field
-from scrapy.core.downloader.handlers.http11 import TunnelError
-from scrapy.exceptions import DownloadConnectionRefusedError
 from scrapy.http import Response
 from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
 from scrapy.utils.python import global_object_name
 from scrapy.utils.response import response_status_message
-from twisted.internet.error import ConnectError, UserError
 from twisted.web.client import RequestNotSent, RequestTransmissionFailed  # type: ignore[attr-defined]
 
 from foxmw.config.entries import Tree
@@ -23,20 +20,11 @@ from foxmw.errors import FoxmwError, StatusError
 from foxmw.job import Fetcher, Job
 from foxmw.layer import Layer
 from foxmw.pacing.pushback import retry_after
-from foxmw.retry_policy import UNKNOWN_NAME, RetryPolicy, RetryRules
-from foxmw.transport.errors import NotSent
+from foxmw.retry_policy import RetryPolicy, RetryRules
+from foxmw.transport.errors import was_sent
 
 # foxmw retries these by default and Scrapy does not, so a spider that handles them expects the first answer.
 EXTRA_STATUSES = frozenset({403, 407})
-NOT_CONNECTED = (
-    *UNKNOWN_NAME,
-    NotSent,
-    RequestNotSent,
-    TunnelError,
-    DownloadConnectionRefusedError,
-    ConnectionRefusedError,
-    ConnectError,
-)
 # Under stock Scrapy, Twisted resends after these by itself.
 STALE_CONNECTION = (RequestNotSent, RequestTransmissionFailed)
 QUICK_BACKOFF = 2.0
@@ -132,9 +120,7 @@ class Retry(Layer[RetryOptions]):
         return not (is_extra and self._policy(job, options).spider_handles(job.request, outcome.status))
 
     def _may_resend(self, job: Job, outcome: Response | Exception, options: RetryOptions) -> bool:
-        # Twisted's TimeoutError is a ConnectError, but handlers also raise it for a slow answer.
-        was_sent = not isinstance(outcome, NOT_CONNECTED) or isinstance(outcome, UserError)
-        return self._policy(job, options).may_repeat(job.request, _status(outcome), was_sent=was_sent)
+        return self._policy(job, options).may_repeat(job.request, _status(outcome), was_sent=was_sent(outcome))
 
     def _retry_response(self, job: Job, response: Response, options: RetryOptions) -> None:
         if self._may_resend(job, response, options):

@@ -12,7 +12,7 @@ from foxmw.context import Context
 from foxmw.errors import ConfigError, GenerationRetired, Interrupted, WaitBudgetExceeded, classify
 from foxmw.events import Event
 from foxmw.job import Fetcher, Job, identity_of
-from foxmw.limits import Host, IdleMap, Lane, Limits, Terms
+from foxmw.limits import Host, Identity, IdleMap, Lane, Limit, Limits, Pause, Terms
 from foxmw.meta import FAILURES, IS_ROBOTS, NOT_BEFORE
 from foxmw.pacing.backend import EPSILON, Limiter, Outcome, Pace, Permit, Tally, Wait
 from foxmw.pacing.blame import excuse_refusal, weigh
@@ -30,6 +30,8 @@ ROUTINE_TERMS = frozenset({"concurrency", "rate", "delay", "learned", "autothrot
 CLOSING_GRACE = 30.0
 # Each resend uses up a dead connection, and a pool seldom holds more.
 MOST_RESENDS = 16
+# Seconds after which a waiting request chooses again among the identities on offer.
+CHOOSE_AGAIN = 1.0
 
 
 class Gate:
@@ -64,9 +66,7 @@ class Gate:
             self._add_scope(limits, lane.scope)
         for add in (*self.terms, *terms):
             add(limits)
-        for limit in limits.budgets:
-            for quota in limit.more_quotas:
-                add_quota(limits, limit.budget, quota, self._clock.wall())
+        self._add_quotas(limits)
         if lane.identity or limits.proxies or limits.credentials:
             self.identities.choose(limits)
         if (held := self._held_for(limits)) > 0:
@@ -75,6 +75,24 @@ class Gate:
             limits.wait(inf, "paused")
             limits.max_wait = None
         return limits
+
+    def _add_quotas(self, limits: Limits) -> None:
+        for limit in limits.budgets:
+            for quota in limit.more_quotas:
+                add_quota(limits, limit.budget, quota, self._clock.wall())
+
+    def pause_of(self, like: Limits, identity: Identity, terms: Terms | None) -> Pause:
+        """What one identity at a host waits for, apart from the host's own limits."""
+        limits = Limits(like.lane, like.host, None, like.max_hold)
+        sender = self.identities.sender(like.host, identity)
+        limits.budgets = [Limit(sender.name)]
+        if terms:
+            terms(limits)
+            self._add_quotas(limits)
+        wait = self.reservations.expected_wait(limits, lambda budget: 0)
+        if (held := sender.held_until - self._clock.now()) > (wait.seconds if wait else EPSILON):
+            return Pause(held, "hold")
+        return Pause(wait.seconds, wait.term) if wait else Pause()
 
     def _held_for(self, limits: Limits) -> float:
         return max(limits.host.held_until, limits.sender.held_until) - self._clock.now()
@@ -174,6 +192,10 @@ class Gate:
                 return response
             finally:
                 job.latency = now() - started
+                if job.after_send:
+                    undo, job.after_send = job.after_send, ()
+                    for each in undo:
+                        each()
                 await self._release(job, limits, permit, result)
                 del result  # An error's traceback holds this frame.
             # The server had closed an idle connection. That is nobody's failure, so no middleware hears of it.
@@ -231,6 +253,9 @@ class Gate:
             if isinstance(answer, Wait):
                 if answer.seconds or host.in_flight >= in_flight:
                     ends = {limit.budget: limit.ends_in for limit in limits.budgets}
+                    if limits.proxies or limits.credentials:
+                        # Another worker may have used this identity up, and the next choice will know.
+                        answer = answer._replace(ask_in=min(answer.ask_in, CHOOSE_AGAIN))
                     return limits, answer.at_most(ends.get(answer.budget, inf))
             elif self._held_for(limits) > EPSILON or host.down > down or (limits.single and host.in_flight):
                 await self.limiter.release(answer, Outcome())

@@ -50,7 +50,7 @@ class Identities:
             for credential in credentials or (own.credential,)
         )
         for identity in offered:
-            sender = self._sender(limits.host, identity)
+            sender = self.sender(limits.host, identity)
             seconds = self._wait(sender) if proxies or credentials else 0.0
             if best is None or seconds < best:
                 best, limits.identity, limits.sender = seconds, identity, sender
@@ -104,7 +104,7 @@ class Identities:
         if not seen or (seen.late and request.meta.get(REROUTES, 0) < MOST_REROUTES):
             return None
         identity = identity_of(request)
-        return identity if identity and self._wait(self._sender(host, identity)) else None
+        return identity if identity and self._wait(self.sender(host, identity)) else None
 
     def binds_one(self, limits: Limits, wait: Wait) -> bool:
         """Whether this is a long wait of one identity, during which the host's others could go."""
@@ -113,7 +113,7 @@ class Identities:
             return False
         return wait.seconds >= 1 and self._wait(limits.sender) >= wait.seconds - 0.1
 
-    def _sender(self, host: Host, identity: Identity) -> Host:
+    def sender(self, host: Host, identity: Identity) -> Host:
         return self._hosts[f"{host.name} via {' '.join(filter(None, identity))}"]
 
     def _is_pooled(self, host: Host) -> bool:

@@ -55,9 +55,11 @@ def open_limiter(config: Config, clock: Clock, events: Events) -> Limiter:
 
 def _should_outlast(config: Config, clock: Clock) -> bool:
     """Whether there is a quota, which a restart must not reset, and a place to count it."""
-    paced = [each for each in config.loaded.sections if issubclass(each.options, Pacing)]
-    layers = [config.options(each, domain) for each in paced for domain in (None, *config.domains)]
-    if not any(each.quota for each in (*(each for each in layers if each.enabled), *config.limiter.scopes.values())):
+    every = (config.options(each, domain) for each in config.loaded.sections for domain in (None, *config.domains))
+    layers = {id(options): options for options in every if options.enabled}.values()
+    # A layer's options may be limits themselves, or have a section of them, such as those for each key.
+    parts = [*layers, *(value for options in layers for _, value in options), *config.limiter.scopes.values()]
+    if not any(isinstance(each, Pacing) and each.quota for each in parts):
         return False
     # A test's virtual time must not get into the counts of real runs.
     if clock.wall is not time.time and config.state_dir.name == Config().state_dir.name:

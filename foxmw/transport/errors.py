@@ -1,6 +1,11 @@
 """What went wrong, where Scrapy's own types do not say. Each error is also one of Scrapy's types."""
 
+from scrapy.core.downloader.handlers.http11 import TunnelError
 from scrapy.exceptions import DownloadConnectionRefusedError, DownloadFailedError, DownloadTimeoutError
+from twisted.internet.error import ConnectError, UserError
+from twisted.web.client import RequestNotSent  # type: ignore[attr-defined]
+
+from foxmw.retry_policy import UNKNOWN_NAME
 
 
 class NotSent(Exception):
@@ -32,3 +37,20 @@ class StaleConnection(DownloadFailedError):
 
     The server had most likely closed it as idle. The next attempt gets a new connection.
     """
+
+
+_NOT_CONNECTED = (
+    *UNKNOWN_NAME,
+    NotSent,
+    RequestNotSent,
+    TunnelError,
+    DownloadConnectionRefusedError,
+    ConnectionRefusedError,
+    ConnectError,
+)
+
+
+def was_sent(outcome: object) -> bool:
+    """Whether the server may have got the request that ended in this response or error, from any handler."""
+    # Twisted's TimeoutError is a ConnectError, but handlers also raise it for a slow answer.
+    return not isinstance(outcome, _NOT_CONNECTED) or isinstance(outcome, UserError)

@@ -45,7 +45,8 @@ def test_the_schema_has_the_users_keys_only(foxmw):
     text = foxmw("schema").out
     schema = json.loads(text)
     assert {"middleware", "domains", "spiders"} <= schema["properties"].keys() and not schema["additionalProperties"]
-    assert not [name for name in ("slots", "file", "from_scrapy", "scrapy_jitter") if f'"{name}"' in text]
+    assert not [name for name in ("slots", "loaded", "from_scrapy", "scrapy_jitter") if f'"{name}"' in text]
+    assert "file" not in schema["properties"] and "auth" not in schema["$defs"]["Middlewares"]["properties"]
 
 
 def test_the_schema_is_printed_even_for_a_bad_config(foxmw, configure):

@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
+from pydantic import SecretStr
+
 from foxmw.builder import ORDER, load_config
 from foxmw.cli.output import yaml_line
 from foxmw.config.problems import dotted
@@ -10,12 +12,14 @@ from foxmw.config.schema import Domain, Pacing, Scope, schema_for
 from foxmw.config.section import Section, public_fields
 from foxmw.config.values import parse_duration, parse_size
 from foxmw.meta import RequestOptions
+from foxmw.middleware.proxies.address import Address
 from tests.support.paths import ROOT
 
 PAGE = ROOT / "docs" / "configuration.md"
 MARK = "<!-- Generated from here on by `python -m tests.config.option_tables`. -->\n"
 HEAD = ["| Key | Type | Default | Meaning |", "|---|---|---|---|"]
 NAMES = {bool: "boolean", int: "whole number", float: "number", str: "text", Path: "path", Any: "import path"}
+NAMES |= {SecretStr: "secret", Address: "text"}
 
 
 def kind(annotation):
@@ -58,7 +62,7 @@ def rows(section, prefix="", without=()):
                 )
             )
             yield f"| `{prefix}{name}` | {words} | {default(section, name, field)} | {meaning} |"
-        if inner and issubclass(inner, Section):
+        if inner and issubclass(inner, Section) and inner is not Scope:
             yield from rows(inner, f"{prefix}{name}{'[]' if words.startswith('list') else ''}.")
 
 
@@ -67,13 +71,17 @@ def table(key, section, without=(), intro=""):
     return "\n".join([f"### {title}", "", *([intro, ""] if intro else []), *HEAD, *rows(section, without=without)])
 
 
+def home(section):
+    return ("domains", "HOST") if section.options.only_by_domain else (section.parent,)
+
+
 def generated():
     sections = [cls.config_section for cls in ORDER]
     schema, layers = schema_for(load_config().loaded.sections), [each.name for each in sections]
     parts = [name for name, field in public_fields(schema.document).items() if field.default_factory]
     tables = [
         table((), schema.document, parts),
-        *(table((each.parent, each.name), each.options) for each in sections),
+        *(table((*home(each), each.name), each.options) for each in sections),
         *(table((name,), kind(schema.document.model_fields[name].annotation)[1], layers) for name in parts),
         table(("limiter", "scopes", "NAME"), Scope, Pacing.model_fields, "The limits of `middleware.ratelimit`, and:"),
         table(("domains", "HOST"), Domain, (), "The sections of `middleware` except `custom`, and:"),

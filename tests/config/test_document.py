@@ -97,7 +97,7 @@ def test_the_whole_file_is_checked(refusal, text, words):
 def test_the_loaders_own_fields_are_neither_accepted_nor_suggested(refusal, key):
     names = key.split(".")
     message = refusal("".join(f"{{{name}: " for name in names) + "1" + "}" * len(names))
-    assert names[-1] not in message.partition("unknown key")[2] and "unknown key" in message
+    assert names[-1] not in message.partition("unknown key")[2].replace("proxies.file", "") and "unknown key" in message
 
 
 @pytest.mark.parametrize(

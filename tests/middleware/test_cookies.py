@@ -221,3 +221,8 @@ def test_a_pasted_header_does_not_undo_the_sites_session_but_one_that_varies_doe
 
 def test_a_value_copied_with_its_attributes_keeps_its_scope():
     assert sent({}, Request(SHOP + "x/y", cookies={"a": "1; path=/; HttpOnly"}), SHOP) == ["a=1", "a=1"]
+
+
+def test_the_bare_names_cookie_goes_to_its_www_until_that_sets_its_own():
+    www, script = "https://www.shop.test/", {SHOP: setting("a=1"), "/own": setting("a=2")}
+    assert sent(script, SHOP, www, "https://m.shop.test/", f"{www}own", www) == ["", "a=1", "", "a=1", "a=2"]

@@ -15,7 +15,7 @@ from foxmw.config.options import LayerOptions
 from foxmw.config.scrapy_settings import setting
 from foxmw.config.section import Section
 from foxmw.config.values import Count, Duration, Line, ListOf, Size, Status
-from foxmw.context import Context
+from foxmw.context import Context, Shared
 from foxmw.errors import BLOCKED, Blocked
 from foxmw.job import Cause, Fetcher, FollowUp, Job
 from foxmw.layer import Layer
@@ -84,6 +84,14 @@ class BlockDetector(Layer[BlockDetectorOptions]):
 
     section = "block_detector"
     pages_only = True
+
+    def share(self, shared: Shared) -> None:
+        shared.is_block = self._is_block
+
+    def _is_block(self, job: Job, response: Response) -> bool:
+        options = self.options_for(job.lane.host, job.lane.skip)
+        signature = options.matcher.match(response, _body_of(job, response)) if options else None
+        return signature is not None and signature.action == "retry"
 
     def open(self, context: Context) -> None:
         super().open(context)

@@ -1,6 +1,6 @@
 """Cookies in memory, found by host."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from enum import Enum
 from functools import partial
@@ -37,10 +37,8 @@ class Jar:
         (scheme, host, port, _, _), path = target
         found = [
             cookie
-            for cookie in self._cookies_of(domains_of(host))
+            for cookie in self._cookies_for(host)
             if cookie.expires > now
-            # As in Scrapy, what `cookies=` sets goes to subdomains too.
-            and (cookie.domain == host or not cookie.host_only or (cookie.from_user and not cookie.port))
             and (scheme == "https" or not cookie.secure)
             and (cookie.path == "/" or path_covers(cookie.path, path))
             and (not cookie.port or cookie.port == port or (cookie.port, port) == (80, 443))
@@ -52,6 +50,15 @@ class Jar:
         if len(found) > 1:
             found.sort(key=lambda cookie: (-len(cookie.path), cookie.created))
         return found
+
+    def _cookies_for(self, host: str) -> Iterator[Cookie]:
+        for cookie in self._cookies_of(domains_of(host)):
+            # As in Scrapy, what `cookies=` sets goes to subdomains too.
+            covers = cookie.domain == host or not cookie.host_only or (cookie.from_user and not cookie.port)
+            # Sites treat the bare name and its `www.` as one, and Scrapy sends these too.
+            is_www = not (covers or cookie.from_user) and host == f"www.{cookie.domain}"
+            if covers or (is_www and cookie.key not in self.domains.get(host, ())):
+                yield cookie
 
     def store(self, cookie: Cookie, host: str, now: float) -> None:
         """Sets a cookie that came with a request to `host`, or deletes it if it has expired."""

@@ -4,11 +4,11 @@ from scrapy import Request
 from scrapy.http.request import NO_CALLBACK
 
 from foxmw.job import Job
-from foxmw.meta import IS_ROBOTS, SOURCE
+from foxmw.meta import IS_ROBOTS, SENT_FOR, SOURCE
 
 MAX_DOWNLOAD = 32 * 1024 * 1024
 # Copied from the page, so that robots.txt is reached in the same way.
-_ROUTE_KEYS = ("proxy", "proxy_headers", "bindaddress", "download_handler", "impersonate")
+_ROUTE_KEYS = ("proxy", "proxy_headers", "bindaddress", "download_handler", "impersonate", SENT_FOR)
 _ROUTE_HEADERS = (b"Host", b"User-Agent", b"Proxy-Authorization")
 
 

@@ -1,0 +1,38 @@
+"""What a token request or a login gives."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from math import inf
+
+from scrapy import Request
+from scrapy.http import Headers, Response
+
+Send = Callable[[Request], Awaitable[Response]]
+
+
+class Rejected(Exception):
+    """The credentials gave no session. The message holds no secret."""
+
+
+class Unavailable(Rejected):
+    """The server could not say whether they are right."""
+
+
+@dataclass(slots=True, eq=False)
+class Session:
+    """Times are `Clock.now()`."""
+
+    headers: Headers
+    expires: float = inf
+    started: float = -inf
+    sent: int = 0
+    served: int = 0
+    """The number, counted as in `sent`, of the latest request that it was accepted for."""
+    refused: bool = False
+    failed_to_help: bool = False
+    """Whether a page that it was renewed for was refused again."""
+    must_be_used: bool = False
+    """The one before expired unused. Renewing for ever could use up a slow host's limit."""
+
+    def is_stale(self, now: float) -> bool:
+        return now >= self.expires and not (self.must_be_used and not self.sent)

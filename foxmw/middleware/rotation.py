@@ -1,0 +1,156 @@
+"""Whose turn it is, among the proxies or the keys that one host is asked with."""
+
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass, field
+from heapq import heapify, heappop, heappush
+from itertools import count
+from math import inf
+from typing import Any, Generic, TypeVar
+
+from foxmw.limits import Identity, Pause
+from foxmw.pacing.backend import EPSILON
+
+# A rest doubles up to this many seconds, or this share of the time that the failures have lasted if that is longer.
+PROMPTLY, OUTAGE_SHARE = 10.0, 0.08
+# A rest also lasts this many times as long as the failure took, so that timeouts do not use up a host's places.
+SLOW_FAILURE = 3
+# Seconds between looks at a wait that has no known end.
+POLL = 0.05
+
+
+@dataclass(slots=True)
+class Health:
+    """Times are `Clock.now()`."""
+
+    has_served: bool = False
+    failures: int = 0
+    """In a row."""
+    failing_since: float = inf
+    failure_took: float = 0.0
+    rest: float = 0.0
+    """Seconds of the last rest; 0 while it is healthy."""
+    rests_until: float = -inf
+    in_flight: int = 0
+
+    def served(self) -> None:
+        self.has_served, self.failures, self.failing_since, self.rest, self.rests_until = True, 0, inf, 0.0, -inf
+
+    def failed(self, now: float, took: float) -> None:
+        self.failures, self.failing_since, self.failure_took = self.failures + 1, min(self.failing_since, now), took
+
+    def send_to_rest(self, now: float, at_least: float = 1.0) -> None:
+        # Requests that were in flight together count as one failure.
+        if now >= self.rests_until:
+            longest = max(PROMPTLY, OUTAGE_SHARE * (now - self.failing_since))
+            self.rest = max(min(2 * self.rest, longest), SLOW_FAILURE * self.failure_took, at_least)
+            self.rests_until = now + self.rest
+
+    def wait(self, now: float) -> float:
+        """After a rest, one request at a time probes it."""
+        return max(self.rests_until - now, POLL if self.rest and self.in_flight else 0.0)
+
+
+@dataclass(slots=True, eq=False)
+class Member:
+    """A proxy or a key."""
+
+    name: str
+    """Stays the same from run to run, since limits are stored under it."""
+    label: str
+    """What a user reads. Neither holds a secret."""
+    health: Health = field(default_factory=Health)
+
+
+M = TypeVar("M", bound=Member)
+
+
+@dataclass(slots=True, eq=False)
+class Entry(Generic[M]):
+    """A member, with how it fares at one host."""
+
+    member: M
+    health: Health = field(default_factory=Health)
+    identity: Identity | None = None
+    """The identity that it was last part of."""
+    turn: int = 0
+    ticket: int = 0
+    """Marks its one valid place in the heaps."""
+
+
+class Rotation(Generic[M]):
+    """Each member is either ready, ordered by its requests in flight and then by its last use, or waiting.
+
+    A choice takes O(log n), amortized. Members join as their first turn comes, so a small host stays small.
+    """
+
+    def __init__(self, members: Sequence[M], first: int) -> None:
+        self._newcomers = (members[(first + index) % len(members)] for index in range(len(members)))
+        self.entries: dict[str, Entry[M]] = {}
+        self.last_served: Entry[M] | None = None
+        self._ready: list[tuple[int, int, int, Entry[M]]] = []
+        self._waiting: list[tuple[float, str, int, Entry[M]]] = []
+        self._counter = count(1)
+
+    def entry(self, member: M) -> Entry[M]:
+        if member.name not in self.entries:
+            self.entries[member.name] = Entry(member)
+            self.review(self.entries[member.name])
+        return self.entries[member.name]
+
+    def choose(
+        self, now: float, pause_of: Callable[[Entry[M]], Pause], avoid: Container[str]
+    ) -> tuple[Entry[M], Pause]:
+        """The next member that can go, else one to `avoid` that can, else the one that waits least."""
+        while (first := _first(self._waiting)) and first[0] <= now + EPSILON:
+            self.review(first[-1])
+        avoided = []
+        try:
+            while entry := self._next_ready():
+                if (pause := pause_of(entry)).seconds:
+                    entry.ticket = next(self._counter)
+                    heappush(self._waiting, (now + pause.seconds, pause.term, entry.ticket, entry))
+                elif entry.member.name in avoid:
+                    avoided.append(heappop(self._ready))
+                else:
+                    return entry, pause
+        finally:
+            for place in avoided:
+                heappush(self._ready, place)
+        if avoided:
+            return avoided[0][-1], Pause()
+        first = _first(self._waiting)
+        assert first
+        return first[-1], Pause(first[0] - now, first[1])
+
+    def use(self, entry: Entry[M]) -> None:
+        entry.turn = next(self._counter)
+        self.review(entry)
+
+    def review(self, entry: Entry[M]) -> None:
+        """Takes a member to be ready, until a choice finds that it is not."""
+        entry.ticket = next(self._counter)
+        heappush(self._ready, (entry.health.in_flight, entry.turn, entry.ticket, entry))
+        if len(self._ready) + len(self._waiting) > 2 * len(self.entries) + 64:
+            _compact(self._ready)
+            _compact(self._waiting)
+
+    def _next_ready(self) -> Entry[M] | None:
+        while not (first := _first(self._ready)) or first[-1].turn:
+            if (member := next(self._newcomers, None)) is None:
+                break
+            self.entry(member)
+        return first[-1] if first else None
+
+
+Place = TypeVar("Place", bound=tuple[Any, Any, int, Entry[Any]])
+
+
+def _first(heap: list[Place]) -> Place | None:
+    while heap and heap[0][2] != heap[0][3].ticket:
+        heappop(heap)
+    return heap[0] if heap else None
+
+
+def _compact(heap: list[Place]) -> None:
+    heap[:] = [place for place in heap if place[2] == place[3].ticket]
+    heapify(heap)
