@@ -1,6 +1,7 @@
 """All that differs between the Scrapy versions that foxmw runs on. No other file tests a version."""
 
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -96,15 +97,17 @@ def with_next_priority(queue: ScrapyPriorityQueue) -> ScrapyPriorityQueue:
 
 
 class _OlderQueue(ScrapyPriorityQueue):
-    changed = False
-
     def next_priority(self) -> int | None:
         return self.curprio if self else None
 
 
-async def close_as_failed(engine: Any, reason: str) -> None:
-    """Closes the spider, with a failing exit status where Scrapy has one."""
-    await engine.close_spider_async(reason=reason, **({} if BEFORE_2_20 else {"error": True}))
+def fail_command(crawler: Any, receivers: Callable[[Any, object], list[Any]]) -> None:
+    """Makes `scrapy crawl` exit with status 1. A program that embeds the crawl keeps its own, and can read the stat."""
+    crawler.stats.set_value("finish_reason_error", True)
+    # An older command does not read the stat, but it is a receiver of this signal.
+    for receiver in receivers(crawler, scrapy.signals.engine_started) if BEFORE_2_20 else ():
+        if hasattr(command := getattr(receiver, "__self__", None), "exitcode"):
+            setattr(command, "exitcode", 1)  # noqa: B010
 
 
 def report_spider_error(scraper: Any, error: Exception, request: Request, response: Any) -> None:

@@ -17,6 +17,7 @@ from foxmw.config.schema import Config
 from foxmw.events import Events
 from foxmw.identity import request_key
 from foxmw.job import Job
+from foxmw.keyset import Keys, KeySet
 from foxmw.limits import Host, Identity, Limits, Pause, Terms
 from foxmw.retry_policy import RetryPolicy, RetryRules
 
@@ -76,6 +77,8 @@ class Context(Shared):
     spider: Spider | None = None
     pause_of: Callable[[Limits, Identity, Terms | None], Pause] = lambda limits, identity, terms: Pause()
     """What a request with these limits would wait for under one identity, and under further terms on that."""
+    key_set: Callable[..., Keys] = lambda name, at_once=False: KeySet()
+    """Opens a layer's set of 16-byte keys, by name. JOBDIR saves it with the queue, or each key `at_once`."""
     page_layers: tuple[str, ...] = ()
     """The layers that are only for pages, which a request such as that for robots.txt skips."""
     on_robots: Callable[[Any, Request, Response], Awaitable[None]] | None = None
@@ -94,4 +97,4 @@ class Visit:
     requests: int = 0
     """Counted before any filter."""
     failed: bool = False
-    """Whether the callback did not run or raised, or an item failed in a pipeline or a feed."""
+    """Whether the page is lost, or its callback did not run to its end."""

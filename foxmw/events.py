@@ -23,9 +23,10 @@ KINDS = {
     "block": "The pattern `reason` matched a response. `detail` is its action.",
     "robots": "A robots.txt fetch ended, with `status`, or with the error `reason`.",
     "identity": "The proxy or key `detail` was used for `seconds`. `reason` is served, refused or failed.",
-    "skip": "`count` requests were skipped. `reason` is duplicate, already_scraped or depth_exceeded.",
+    "skip": "`count` requests were skipped. `reason` is the kind of skip, such as duplicate.",
     "done": "A request ended with a response of `status`. `reason` is set if it is a block or out of retries.",
     "failed": "A request ended with an error. `reason` is its kind and `detail` its message.",
+    "lost": "`count` scheduled requests are lost, for `reason`. `detail` says more, and `status` is any response's.",
     "degraded": "The shared limiter changed state. `reason` is closed, local, open, recovered or gave_up.",
 }
 

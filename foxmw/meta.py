@@ -48,8 +48,15 @@ FOR_AUTH = "_foxmw_for_auth"
 """The request is part of a login or asks for a token. The value names the credential."""
 SENT_FOR = "_foxmw_sent_for"
 """The host on whose behalf the request goes, and whose proxies it uses if its own host has none."""
+BEFORE_REDIRECT = "_foxmw_before_redirect"
+"""The method, body, headers and cookies of the spider's request, if a redirect has changed them."""
+RESENT = "_foxmw_resent"
+"""Of a request from the list of lost ones: its `key` there, and the `hops` that it had been redirected to."""
+REDIRECT_COUNTERS = ("redirect_times", "redirect_ttl", "redirect_urls", "redirect_reasons")
+"""Scrapy's own keys."""
 ATTEMPT_KEYS = (
     NOT_BEFORE, REVISIT, FAILURES, REROUTES, BLOCK_RETRIES, REDIRECT_POLICY, COOKIES_GIVEN, TRIED, EXPIRIES,
+    BEFORE_REDIRECT, RESENT,
 )  # fmt: skip
 """What a new request must not inherit when a spider copies a response's meta."""
 

@@ -8,11 +8,11 @@ from argparse import SUPPRESS, ArgumentParser
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from foxmw.cli import check, explain, get, init, schema, state, watch
+from foxmw.cli import check, explain, failed, get, init, schema, state, watch
 from foxmw.cli.output import warn
 from foxmw.errors import FoxmwError
 
-COMMANDS = (init, check, explain, get, watch, state, schema)
+COMMANDS = (init, check, explain, get, watch, failed, state, schema)
 # As a shell reports the signals SIGINT and SIGPIPE.
 INTERRUPTED, PIPE_CLOSED = 130, 141
 _CONFIG_HELP = "the YAML file (default: FOXMW_CONFIG, else foxmw.yaml beside scrapy.cfg)"

@@ -38,8 +38,8 @@ def client_for(file: str | None) -> Client:
     # Outside a project there are no Scrapy settings to keep, not even Scrapy's default concurrency.
     settings = project.settings if project.exists else None
     config = load_config(file or find_file(project.settings), settings=settings, defaults=_DEFAULTS)
-    # The report belongs to the crawl.
-    config = config.model_copy(update={"monitor": config.monitor.model_copy(update={"report": None})})
+    # The report and the summary belong to the crawl.
+    config = config.model_copy(update={"monitor": config.monitor.model_copy(update={"report": None, "summary": None})})
     return Client(build_chain(config, without=_LEFT_OUT), config=config)
 
 

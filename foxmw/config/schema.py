@@ -131,6 +131,10 @@ class Domain(Section):
 
 class MonitorOptions(Section):
     report: FilePath | None = Field(None, description="Where to write an HTML report at the end.")
+    summary: FilePath | None = Field(None, description="Where to write the verdict and the table as JSON.")
+    fail_above: Annotated[Factor, Field(le=1)] | None = Field(
+        0.5, description="The share of requests lost above which a crawl fails; null is never."
+    )
 
 
 class LimiterOptions(Section):

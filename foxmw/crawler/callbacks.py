@@ -1,49 +1,78 @@
-"""Follows each response through its callback and the pipelines, and notes which requests it led to."""
+"""What a callback does with its response: the requests that it leads to, and whether anything is lost."""
 
 import asyncio
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextvars import ContextVar
-from traceback import clear_frames
 from typing import Any
 
-from scrapy import Request, signals
+from scrapy import Request
 from scrapy.crawler import Crawler
+from scrapy.exceptions import CloseSpider
 from scrapy.http import Response
+from scrapy.spidermiddlewares.httperror import HttpError
 from twisted.python.failure import Failure
 
-from foxmw.chain import Chain, Middleware
 from foxmw.compat import SKIP_DUPEFILTER, has_parent
 from foxmw.context import Visit
-from foxmw.crawler.seams import wrap
-from foxmw.errors import Interrupted, LimiterUnavailable, Skipped, classify
-from foxmw.meta import ATTEMPT_KEYS, REVISIT, SOURCE, Source, source_of
+from foxmw.meta import ATTEMPT_KEYS, REDIRECT_COUNTERS, REVISIT, SOURCE, Source, source_of
 
 Outputs = Iterable[Any] | AsyncIterator[Any]
 """What a callback yields: requests and items."""
 OutputFilter = Callable[[Outputs, Response], Outputs]
 ItemFilter = Callable[[Request, Any], bool]
 Scrape = Callable[[Response | Failure, Request], Awaitable[Any]]
-
-_REDIRECT_COUNTERS = ("redirect_times", "redirect_ttl", "redirect_urls", "redirect_reasons")
+Finish = Callable[[BaseException | None], None]
 
 
 class Parent:
     """The response, or the error, whose callback and items the current task works on."""
 
-    __slots__ = ("_counters", "_item_filters", "crawler", "lost_something", "retries", "visit")
+    loss: tuple[str, str] | None = None
+    """The reason and the detail of the first thing that was lost."""
+    called_back = False
+    """Whether the callback got the response, rather than the errback an error."""
+    has_items = False
+    """Whether an item came out of the pipelines."""
+    is_retried = links_unstored = _asks_for_itself = False
+    queued = 0
+    _retry: Request | None = None
 
     def __init__(self, crawler: Crawler, request: Request, item_filters: Iterable[ItemFilter]) -> None:
         self.crawler, self.visit, self._item_filters = crawler, Visit(request), item_filters
         self.retries: list[Request] = []
         """Made by `foxmw.retry`: they are the same page again, not its links."""
-        self.lost_something = False
         meta = request.meta
         self._counters = {"retry_times": meta["retry_times"]} if "retry_times" in meta else {}
         if "redirect_times" in meta:
-            self._counters |= {key: meta.get(key) for key in _REDIRECT_COUNTERS}
+            self._counters |= {key: meta.get(key) for key in REDIRECT_COUNTERS}
 
-    def fail(self) -> None:
-        self.lost_something = self.visit.failed = True
+    @property
+    def links(self) -> bool:
+        """Whether it went on with a request. Its own again counts only if that was queued."""
+        return bool(self.queued or (self.visit.requests and not self._asks_for_itself))
+
+    def fail(self, reason: str, cause: object) -> None:
+        self.visit.failed = True
+        if self.loss is None:
+            self.loss = reason, cause if isinstance(cause, str) else f"{type(cause).__name__}: {cause}"
+
+    def begin(self, *, is_callback: bool) -> None:
+        self.called_back = is_callback
+        self.visit.failed = True  # Until the output has been read to its end.
+
+    def finish(self, error: BaseException | None) -> None:
+        if not self.called_back:
+            return
+        if error is None:
+            self.visit.failed = self.loss is not None
+        elif not isinstance(error, CloseSpider | HttpError | GeneratorExit):
+            self.fail("callback_error", error)
+
+    def note_queued(self, request: Request, *, is_stored: bool) -> None:
+        self.queued += 1
+        self.is_retried |= request is self._retry
+        self.links_unstored |= not is_stored
 
     def keeps(self, output: Any) -> bool:
         """Counts one output of the callback, and says whether it goes on to the spider middlewares."""
@@ -63,12 +92,13 @@ class Parent:
     def adopt(self, request: Request) -> None:
         """Makes the request either another attempt at this page, or a new page whose counters start at zero."""
         meta, own = request.meta, self.visit.request
-        if request.url == own.url and (
-            SKIP_DUPEFILTER in meta or meta.get("retry_times", 0) > self._counters.get("retry_times", 0)
-        ):
-            self.fail()
-            meta.setdefault(SOURCE, source_of(own))
-            return
+        if request.url == own.url:
+            self._asks_for_itself = True
+            if SKIP_DUPEFILTER in meta or meta.get("retry_times", 0) > self._counters.get("retry_times", 0):
+                self.fail("rejected", "The spider asked for a retry")
+                self._retry = request
+                meta.setdefault(SOURCE, source_of(own))
+                return
         for key in ATTEMPT_KEYS:
             meta.pop(key, None)
         for key, value in self._counters.items():
@@ -97,105 +127,32 @@ def _source_of_links(page: Request) -> Source:
     return "local" if is_local and source_of(page) in ("user", "local") else "page"
 
 
-def fail_visit() -> None:
-    """Notes that something of the current response was lost."""
+def fail_visit(reason: str = "callback_error", error: BaseException | None = None) -> None:
+    """Notes that something of the current response was lost, by default to the error that is being handled."""
     if parent := PARENT.get():
-        parent.fail()
+        parent.fail(reason, error or sys.exception())
 
 
-def filtered(outputs: Outputs, keeps: Callable[[Any], bool], finish: Callable[[bool], None]) -> Outputs:
-    """The outputs that `keeps` accepts, asynchronous only if they were. `finish` is told whether all were read."""
+def filtered(outputs: Outputs, keeps: Callable[[Any], bool], finish: Finish) -> Outputs:
+    """The outputs that `keeps` accepts, asynchronous only if they were. `finish` gets what ended them early, if any."""
     return (_filter_async if hasattr(outputs, "__anext__") else _filter)(outputs, keeps, finish)
 
 
-def _filter(outputs: Any, keeps: Callable[[Any], bool], finish: Callable[[bool], None]) -> Iterator[Any]:
-    complete = False
+def _filter(outputs: Any, keeps: Callable[[Any], bool], finish: Finish) -> Iterator[Any]:
     try:
         yield from filter(keeps, outputs)
-        complete = True
-    finally:
-        finish(complete)
+    except BaseException as error:
+        finish(error)
+        raise
+    finish(None)
 
 
-async def _filter_async(outputs: Any, keeps: Callable[[Any], bool], finish: Callable[[bool], None]) -> Any:
-    complete = False
+async def _filter_async(outputs: Any, keeps: Callable[[Any], bool], finish: Finish) -> Any:
     try:
         async for output in outputs:
             if keeps(output):
                 yield output
-        complete = True
-    finally:
-        finish(complete)
-
-
-class Callbacks:
-    """Tells the layers when a response's callback and items are done, and whether anything was lost."""
-
-    def __init__(self, crawler: Crawler, chain: Chain, output_filters: list[OutputFilter]) -> None:
-        self._crawler, self._output_filters = crawler, output_filters
-        self._observers = [each.visited for each in chain if type(each).visited is not Middleware.visited]
-        self._item_filters = [each.keeps_item for each in chain if type(each).keeps_item is not Middleware.keeps_item]
-        self._closing = self._cut_off = False
-        engine = crawler.engine
-        wrap(engine.scraper, "_scrape", self._scrape)
-        wrap(engine.scraper, "call_spider_async", self._call_spider)
-        wrap(engine, "download_async", self._download)
-        wrap(crawler.signals, "send_catch_log_async", _send)
-        crawler.signals.connect(fail_visit, signals.spider_error)
-        crawler.signals.connect(fail_visit, signals.item_error)
-
-    def note_closing(self) -> None:
-        self._closing = True
-
-    async def _scrape(self, scrape: Scrape, result: Response | Failure, request: Request) -> None:
-        """Every scheduled request ends here, unless it has a follow-up or a forced stop drops it."""
-        if isinstance(result, Failure) and isinstance(result.value, Skipped):
-            # A skip is only counted. The frames of its traceback would keep a response alive.
-            clear_frames(result.tb)
-            return
-        PARENT.set(parent := Parent(self._crawler, request, self._item_filters))
-        await scrape(result, request)
-        if isinstance(result, Response):
-            parent.visit.failed |= self._cut_off
-            for observe in self._observers:
-                observe(parent.visit)
-
-    async def _call_spider(self, call: Scrape, result: Response | Failure, request: Request) -> Any:
-        parent, response = PARENT.get(), result if isinstance(result, Response) else None
-        if parent:
-            parent.visit.failed = True  # Until the output has been read to its end.
-        try:
-            outputs = await call(result, request)
-        finally:
-            # The error of a Failure is raised through this frame, and that cycle would keep its response alive.
-            del result
-        if parent is None:
-            return outputs
-
-        def finish(complete: bool) -> None:
-            parent.visit.failed = not complete or response is None or parent.lost_something
-
-        outputs = filtered(outputs, parent.keeps, finish)
-        if response is not None:
-            for output_filter in self._output_filters:
-                outputs = output_filter(outputs, response)
-        return outputs
-
-    async def _download(self, download: Callable[[Request], Awaitable[Response]], request: Request) -> Response:
-        """A download that skips the scheduler, such as an item's file."""
-        note_source(request)
-        try:
-            return await download(request)
-        except BaseException as error:
-            if self._closing and PARENT.get() and classify(error) in (Interrupted.kind, LimiterUnavailable.kind):
-                # Several pages' items may wait for one file, so no visit that is still open counts as whole.
-                self._cut_off = True
-            raise
-
-
-async def _send(send: Callable[..., Awaitable[list[Any]]], signal: object, **arguments: Any) -> list[Any]:
-    """Scrapy only logs that a receiver, such as a feed, failed to take an item."""
-    results = await send(signal, **arguments)
-    if signal is signals.item_scraped and any(isinstance(result, BaseException) for _, result in results):
-        fail_visit()
-    return results
+    except BaseException as error:
+        finish(error)
+        raise
+    finish(None)

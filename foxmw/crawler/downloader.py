@@ -45,9 +45,11 @@ class Downloader:
         replaced: Mapping[type, str],
         *,
         keeps_slots: bool,
+        on_attempt: Callable[[Job, Response | Request | None], None],
     ) -> None:
         """With `keeps_slots`, a request that has passed the gate also waits in Scrapy's download slot."""
         self._crawler, self._driver, self._gate = crawler, driver, driver.gate
+        self._on_attempt = on_attempt
         self._stock: Any = crawler.engine.downloader
         self.unscheduled: WeakSet[Request] = WeakSet()
         """Requests that skip the scheduler, such as an item's files."""
@@ -77,7 +79,7 @@ class Downloader:
     async def _attempt(self, download_func: object, request: Request) -> Response | Request:
         """Takes the place of Scrapy's middleware manager. The engine sends a follow-up in again."""
         after_queue(request)
-        job, had_slot, is_final = None, "download_slot" in request.meta, False
+        job, result, had_slot, is_final = None, None, "download_slot" in request.meta, False
         try:
             job = self._driver.job(request, scheduled=request not in self.unscheduled, cls=CrawlJob)
             result = await self._driver.attempt(job, self._fetch)
@@ -87,6 +89,8 @@ class Downloader:
             return result
         finally:
             self._gate.reservations.release(request)
+            if job and job.scheduled:
+                self._on_attempt(job, result)
             if job and job.lane.slot and not had_slot:
                 job.host.state[LATE_SLOTS] = True
             if job and self._cache:

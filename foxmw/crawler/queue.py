@@ -5,15 +5,19 @@ import json
 from dataclasses import dataclass
 from heapq import heapify, heappop, heappush
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 from scrapy import Request
 from scrapy.crawler import Crawler
-from scrapy.pqueues import ScrapyPriorityQueue
+from scrapy.pqueues import DownloaderAwarePriorityQueue, ScrapyPriorityQueue
 
+from foxmw.compat import with_next_priority
 from foxmw.crawler.downloader import LATE_SLOTS
+from foxmw.crawler.jobdir.migration import MOVED, import_queues
+from foxmw.crawler.jobdir.requests import StoredLane, StoredRequests
 from foxmw.crawler.runtime import Runtime
-from foxmw.crawler.seams import LaneQueues, chosen_slot
+from foxmw.crawler.seams import chosen_slot
 from foxmw.errors import ConfigError
 from foxmw.events import Event
 from foxmw.job import identity_of
@@ -26,8 +30,6 @@ from foxmw.urls import origin_of
 
 # JOBDIR stores lanes by name. A plain lane is named after its host, as in Scrapy. Others start with this version.
 LANE_PREFIX = "1|"
-# With JOBDIR_SYNC_EVERY, copies of the delayed requests stay on disk in this lane, in case of a crash.
-SPARES = f'{LANE_PREFIX}[""]'
 # One `pop` sets aside at most this many requests that must wait, so that it never stalls the event loop.
 MOST_MOVES = 200
 _PLAIN = Lane("")[1:]
@@ -41,7 +43,7 @@ class _LaneQueue:
     name: str
     key: Lane
     host: Host
-    requests: ScrapyPriorityQueue
+    requests: ScrapyPriorityQueue | StoredLane
     turn: int
     rank: Rank | None = None
     """Set while it is thought to be ready."""
@@ -53,15 +55,17 @@ class _LaneQueue:
         return self.requests.next_priority() or 0
 
 
-class HostQueue(LaneQueues):
+class HostQueue(DownloaderAwarePriorityQueue):
     """Each lane is either ready, in a heap, or in the wait queue of the budget that binds it.
 
     Every step takes O(log hosts). The gate keeps the limits; this only keeps waiting requests out of its way.
     """
 
-    def __init__(self, crawler: Crawler, *args: Any, **kwargs: Any) -> None:
-        super().__init__(crawler, *args, **kwargs)
+    def __init__(self, crawler: Crawler, queue_cls: Any, key: str, index: Any = None, **kwargs: Any) -> None:
+        """The scheduler builds one in memory, and with JOBDIR a second, whose `key` is Scrapy's folder of queues."""
+        super().__init__(crawler, queue_cls, key, **kwargs)
         runtime = Runtime.of(crawler)
+        self._job = runtime.accounting.job if key else None
         self._wake_engine, self._driver = runtime.install().wake, runtime.driver
         self._gate, self._now = self._driver.gate, self._driver.context.clock.now
         self._reservations = self._gate.reservations
@@ -70,21 +74,29 @@ class HostQueue(LaneQueues):
         self._ready: list[Rank] = []
         self._waiting: WaitQueues[_LaneQueue] = WaitQueues(self._wake_lane)
         self._delayed: dict[Request, asyncio.TimerHandle] = {}
-        self._keeps_spares = bool(self.key) and crawler.settings.getint("JOBDIR_SYNC_EVERY") > 0
         self._turns, self._size = count(), 0
         self._reservations.watchers.append(self._budget_changed)
         self._driver.on_edit.append(self._waiting.wake_all)
-        self._resume()
+        if self._job:
+            self._resume(self._job)
 
-    def _resume(self) -> None:
-        for name, requests in list(self.pqueues.items()):
-            if not requests:
-                self.close_lane(name)
-            elif name != SPARES:
-                self._size += len(requests)
-                self._offer(self._add_lane(name, _lane_named(name), requests))
-        for request in self._take_spares():
-            self.push(request)
+    def _resume(self, job: StoredRequests) -> None:
+        for lane in job.lanes():
+            self._size += len(lane)
+            self._offer(self._add_lane(lane.name, _lane_named(lane.name), lane))
+        import_queues(Path(self.key), job, self._open_disk_queues, self.push)
+
+    def _open_disk_queues(self, folder: str, index: dict[str, list[int]]) -> list[ScrapyPriorityQueue]:
+        classes = {"downstream_queue_cls": self.downstream_queue_cls, "start_queue_cls": self._start_queue_cls}
+        queues = DownloaderAwarePriorityQueue.from_crawler(self.crawler, key=folder, startprios=index, **classes)  # type: ignore[arg-type]
+        return list(queues.pqueues.values())
+
+    def _open_lane(self, name: str) -> ScrapyPriorityQueue | StoredLane:
+        if self._job:
+            return StoredLane(self._job, name)
+        return with_next_priority(
+            ScrapyPriorityQueue(self.crawler, self.downstream_queue_cls, "", start_queue_cls=self._start_queue_cls)
+        )
 
     def __len__(self) -> int:
         return self._size + len(self._delayed)
@@ -97,7 +109,7 @@ class HostQueue(LaneQueues):
         if identity:
             key = key._replace(identity=identity)
         name = host if key[1:] == _PLAIN else LANE_PREFIX + json.dumps(key)
-        lane = self._lanes.get(name) or self._add_lane(name, key, self.open_lane(name))
+        lane = self._lanes.get(name) or self._add_lane(name, key, self._open_lane(name))
         if (own := identity_of(request)) and self._gate.identities.note(lane.host, own):
             self._waiting.leave(lane)  # It may be waiting for another identity.
         try:
@@ -113,8 +125,10 @@ class HostQueue(LaneQueues):
                 return None
             lane, limits = front
             request = lane.requests.pop()
-            assert request
             self._size -= 1
+            if request is None:
+                self._update(lane)
+                continue
             if limits and (delay := self._gate.delay_of(request, limits)) > EPSILON:
                 self._delay(request, delay)
                 self._update(lane)
@@ -156,13 +170,14 @@ class HostQueue(LaneQueues):
         self._size = 0
         return requests
 
-    def close(self) -> dict[str, list[int]]:
+    def close(self) -> Any:
+        """Gives what the scheduler writes as the index of its disk queues."""
         for request in self._take_delayed():
             self.push(request)
         self._waiting.close()
         self._reservations.watchers.remove(self._budget_changed)
         self._driver.on_edit.remove(self._waiting.wake_all)
-        return super().close()
+        return MOVED if self._size else {}
 
     def _front(self) -> tuple[_LaneQueue, Limits | None] | None:
         """The best lane that can go now. Lanes that turn out not to be ready are moved to a wait queue."""
@@ -207,18 +222,16 @@ class HostQueue(LaneQueues):
         limits.budgets.remove(limits.on_slot())
         return limits
 
-    def _add_lane(self, name: str, key: Lane, requests: ScrapyPriorityQueue) -> _LaneQueue:
+    def _add_lane(self, name: str, key: Lane, requests: ScrapyPriorityQueue | StoredLane) -> _LaneQueue:
         lane = self._lanes[name] = _LaneQueue(name, key, self._driver.hosts[key.host], requests, next(self._turns))
         lane.host.users += 1
         return lane
 
     def _update(self, lane: _LaneQueue) -> None:
-        self.note_change(lane.requests)
         if lane.requests.next_priority() is None:
             del self._lanes[lane.name]
             lane.host.users -= 1
             self._waiting.leave(lane)
-            self.close_lane(lane.name)
         elif lane.rank or lane not in self._waiting:
             self._offer(lane)
         else:
@@ -246,36 +259,17 @@ class HostQueue(LaneQueues):
 
     def _delay(self, request: Request, seconds: float) -> None:
         self._delayed[request] = asyncio.get_running_loop().call_later(seconds, self._due, request)
-        if self._keeps_spares:
-            self._keep_spare(request)
 
     def _due(self, request: Request) -> None:
         del self._delayed[request], request.meta[NOT_BEFORE]
         self.push(request)
-        if len(self.pqueues.get(SPARES, ())) > 2 * len(self._delayed):
-            self._take_spares()
-            for waiting in self._delayed:
-                self._keep_spare(waiting)
         self._wake_engine()
 
     def _take_delayed(self) -> list[Request]:
-        self._take_spares()
         delayed, self._delayed = self._delayed, {}
         for timer in delayed.values():
             timer.cancel()
         return list(delayed)
-
-    def _keep_spare(self, request: Request) -> None:
-        spares = self.pqueues[SPARES] if SPARES in self.pqueues else self.open_lane(SPARES)
-        spares.push(request)
-        self.note_change(spares)
-
-    def _take_spares(self) -> list[Request]:
-        if SPARES not in self.pqueues:
-            return []
-        spares = list(iter(self.pqueues[SPARES].pop, None))
-        self.close_lane(SPARES)
-        return spares
 
 
 def _lane_named(name: str) -> Lane:

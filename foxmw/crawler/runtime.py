@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -21,27 +20,26 @@ from scrapy.utils.request import RequestFingerprinter
 
 from foxmw.builder import build_chain, built_in_layers, differences, load_config
 from foxmw.chain import Chain, Middleware
-from foxmw.compat import close_as_failed
 from foxmw.config.components import has_whole_chain, listed_sections
 from foxmw.config.sources import script_settings
 from foxmw.crawler import speedups, stats
-from foxmw.crawler.callbacks import Callbacks, OutputFilter
+from foxmw.crawler.accounting import Accounting
+from foxmw.crawler.callbacks import OutputFilter
 from foxmw.crawler.downloader import Downloader
 from foxmw.crawler.holds import load_holds, save_holds
 from foxmw.crawler.robots_signals import RobotsSignals
 from foxmw.crawler.screens import Screens
-from foxmw.crawler.seams import Engine, check_seams, disconnect, prefer, wrap
+from foxmw.crawler.seams import Engine, check_seams, disconnect, prefer
 from foxmw.crawler.stock_handlers import redacted_logs
-from foxmw.crawler.storage import Storage
 from foxmw.driver import Driver
-from foxmw.errors import ConfigError, LimiterUnavailable, StateError
-from foxmw.events import Event, Events
+from foxmw.errors import ConfigError, StateError
+from foxmw.events import Events
 from foxmw.layer import Layer
 from foxmw.monitor.reporter import Reporter
-from foxmw.urls import origin_of
 
 logger = logging.getLogger("foxmw")
 
+HOST_QUEUE = "foxmw.crawler.queue.HostQueue"
 M = TypeVar("M", bound=Middleware)
 
 
@@ -69,8 +67,6 @@ class Runtime:
         self._reload = partial(load, self._config.file)
         self._left_to_scrapy = set(self._config.use_scrapy) - self._singles
         jobdir = Path(settings["JOBDIR"], "foxmw") if settings["JOBDIR"] else None
-        if jobdir:
-            jobdir.mkdir(parents=True, exist_ok=True)
         self.driver = Driver(
             self._config,
             settings=settings,
@@ -97,13 +93,14 @@ class Runtime:
             disconnect(crawler, stock_throttle)
         self._reporter = Reporter(context, lambda: self._engine.queued() if self._engine else 0)
         stats.connect(crawler, context.events)
-        context.events.on("degraded", self._degraded)
-        self._choose_scheduling()
+        own_queue = self._choose_scheduling()
+        self.accounting = Accounting(crawler, self.driver, own_queue=own_queue, own_dupefilter=self._replaces("dedup"))
         crawler.signals.connect(self.install, signals.spider_opened)
+        crawler.signals.connect(self.accounting.start, signals.engine_started)
         crawler.signals.connect(self._reporter.start, signals.engine_started)
 
-    def _choose_scheduling(self) -> None:
-        """Puts in the host-aware queue and Dedup, unless the project chose its own."""
+    def _choose_scheduling(self) -> bool:
+        """Puts in the host-aware queue and Dedup, unless the project chose its own. Says whether the queue is in."""
         settings = self.crawler.settings
         # A job that Scrapy began remembers its pages by Scrapy's fingerprints.
         if settings["JOBDIR"] and Path(settings["JOBDIR"], "requests.seen").exists():
@@ -112,12 +109,14 @@ class Runtime:
             raise ConfigError("foxmw's Dedup cannot run beside the project's own SCHEDULER or DUPEFILTER_CLASS.")
         if self._replaces("dedup"):
             prefer(settings, "DUPEFILTER_CLASS", "foxmw.crawler.dupefilter.DupeFilter")
-        scheduler, queue = (
-            load_object(settings["SCHEDULER"]),
-            load_object(settings["SCHEDULER_PRIORITY_QUEUE"]),
-        )
-        if scheduler is Scheduler and queue is DownloaderAwarePriorityQueue:
-            prefer(settings, "SCHEDULER_PRIORITY_QUEUE", "foxmw.crawler.queue.HostQueue")
+        scheduler = load_object(settings["SCHEDULER"])
+        # The job's database takes the place of Scrapy's disk queues, but not of a project's.
+        disk_queues = [settings[f"SCHEDULER_{kind}_QUEUE"] for kind in ("DISK", "START_DISK") if settings["JOBDIR"]]
+        is_stock = all(load_object(each).__module__ == "scrapy.squeues" for each in disk_queues if each)
+        queue = load_object(settings["SCHEDULER_PRIORITY_QUEUE"])
+        if scheduler is Scheduler and queue is DownloaderAwarePriorityQueue and is_stock:
+            prefer(settings, "SCHEDULER_PRIORITY_QUEUE", HOST_QUEUE)
+        return issubclass(load_object(settings["SCHEDULER_PRIORITY_QUEUE"]), load_object(HOST_QUEUE))
 
     def _replaces(self, section: str) -> bool:
         return section not in self._left_to_scrapy and (self._has_chain or section in self._singles)
@@ -158,12 +157,12 @@ class Runtime:
         if self._config.speedups:
             speedups.apply_all(self)
         self._engine = engine = Engine(crawler)
+        self.accounting.install(engine, self.output_filters, self._close)
+        keeps_slots, on_attempt = self._config.loaded.keeps_slots, self.accounting.ledger.attempted
         self.downloader = Downloader(
-            crawler, driver, self._members, replaced, keeps_slots=self._config.loaded.keeps_slots
+            crawler, driver, self._members, replaced, keeps_slots=keeps_slots, on_attempt=on_attempt
         )
-        engine.before_closing(Callbacks(crawler, driver.chain, self.output_filters).note_closing)
         engine.before_closing(driver.gate.drain)
-        Storage(crawler, self._close)
         self._robots_signals = RobotsSignals(crawler, driver.context)
         self.at_close.enter_context(redacted_logs())
         driver.watch(self._reload)
@@ -182,31 +181,13 @@ class Runtime:
     async def _send(self, request: Request) -> Response:
         return await self.crawler.engine.download_async(request)
 
-    def _degraded(self, event: Event) -> None:
-        if event.reason == "gave_up":
-            self.driver.gate.interrupt()
-            wrap(self.crawler.engine.scraper, "close_spider_async", self._fail_queued)
-            self._closing = asyncio.create_task(close_as_failed(self.crawler.engine, LimiterUnavailable.kind))
-
-    async def _fail_queued(self, close_pipelines: Callable[[], Awaitable[None]]) -> None:
-        """Runs the errback of each request that is queued only in memory, since no later run will send it."""
-        for request in self.install().abandon_queue():
-            error = LimiterUnavailable("The shared limiter did not come back, so the request was not sent")
-            self.driver.events.emit(
-                Event("failed", origin_of(request.url).host, request.url, reason=error.kind, detail=str(error))
-            )
-            await self.install().fail(request, error)
-        await close_pipelines()
-
-    async def _close(self, reason: str, safe: bool) -> None:
-        if not safe and any(type(each).commit is not Middleware.commit for each in self.driver.chain):
-            logger.warning("A pipeline or a feed failed, so this run's pages do not count as scraped.")
+    async def _close(self, reason: str, stored: bool) -> None:
         try:
-            await self.driver.close(commit=safe)
+            await self.driver.close(commit=await self.accounting.settle(stored))
             if jobdir := self.driver.context.jobdir:
                 await asyncio.to_thread(save_holds, jobdir / "holds.json", self.driver)
         except StateError as error:
             logger.error("%s", error)
         finally:
             self.at_close.close()
-            await self._reporter.close(reason)
+            await self._reporter.close(reason, await self.accounting.close())

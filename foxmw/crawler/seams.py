@@ -6,10 +6,10 @@ Each change is made to one crawler's own objects. What is only for speed is in `
 import asyncio
 import contextlib
 import contextvars
+import sqlite3
 import sys
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from functools import partial
-from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
@@ -18,22 +18,20 @@ from pydispatch import dispatcher
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.http import Response
-from scrapy.pqueues import DownloaderAwarePriorityQueue, ScrapyPriorityQueue
 from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
 from twisted.python.failure import Failure
 
-from foxmw.compat import with_next_priority
 from foxmw.errors import ConfigError
 
 SEAMS = {
-    "scrapy.core.engine:ExecutionEngine": "crawl download_async needs_backout downloader scraper _slot",
+    "scrapy.core.engine:ExecutionEngine": "crawl download_async needs_backout downloader scraper _slot _start",
     "scrapy.core.engine:_Slot": "close nextcall scheduler",
     "scrapy.core.scraper:Scraper": "call_spider_async close_spider_async spidermw _scrape",
     "scrapy.core.downloader:Downloader": "active handlers middleware slots _enqueue_request _get_slot",
     "scrapy.core.downloader.middleware:DownloaderMiddlewareManager": "download_async",
     "scrapy.core.downloader.handlers:DownloadHandlers": "download_request_async _get_handler",
     "scrapy.downloadermiddlewares.httpcache:HttpCacheMiddleware": "_cache_response",
-    "scrapy.pqueues:DownloaderAwarePriorityQueue": "pqfactory pqueues _start_queue_cls",
+    "scrapy.pqueues:DownloaderAwarePriorityQueue": "pqueues _start_queue_cls",
     "scrapy.utils.reactor:CallLaterOnce": "schedule",
 }
 """The members that foxmw calls or wraps, by class."""
@@ -124,6 +122,26 @@ class Engine:
         # Another scheduler may have to ask a server.
         return len(self._scheduler) if is_stock(self._scheduler) else 0
 
+    def left(self) -> int:
+        """As the crawl closes, the requests that any scheduler says that it has."""
+        with contextlib.suppress(Exception):
+            return len(self._scheduler)
+        return 0
+
+    def queued_in_memory(self) -> int:
+        return len(getattr(self._scheduler, "mqs", ()))
+
+    def flush_dupefilter(self) -> None:
+        """Scrapy's own would keep their latest pages in a buffer, and fetch them again after a kill."""
+        dupefilter = self._scheduler.df
+        with contextlib.suppress(AttributeError, OSError, sqlite3.Error):
+            dupefilter.file.flush() if dupefilter.file else dupefilter._db.commit()
+
+    def replace_start(self, replace: Callable[[AsyncIterator[Any]], AsyncIterator[Any]]) -> None:
+        """Changes the start requests, after the spider middlewares have."""
+        if self._engine._start:
+            self._engine._start = replace(self._engine._start)
+
     def before_closing(self, notify: Callable[[], None]) -> None:
         """Calls `notify` as a close begins. `spider_closed` comes only after every download has ended."""
 
@@ -139,7 +157,7 @@ class Engine:
         if not is_stock(self._scheduler):
             return ()
         queue = self._scheduler.mqs
-        return queue.drain() if isinstance(queue, LaneQueues) else iter(queue.pop, None)
+        return queue.drain() if hasattr(queue, "drain") else iter(queue.pop, None)
 
     async def fail(self, request: Request, error: Exception) -> None:
         """Runs the request's errback."""
@@ -159,38 +177,6 @@ class Engine:
             return []
         # The engine takes a queue with nothing ready for an empty one, and spiders answer with more requests.
         return [] if signal is signals.scheduler_empty and self._has_enough() else send(signal, **arguments)
-
-
-class LaneQueues(DownloaderAwarePriorityQueue):
-    """Scrapy's queue of queues, for its JOBDIR format. A subclass decides which one goes next."""
-
-    def pqfactory(self, slot: str, startprios: Iterable[int] = ()) -> ScrapyPriorityQueue:
-        if self.key:
-            return with_next_priority(super().pqfactory(slot, startprios))
-        # In memory there is no folder to name, which is half the cost of a lane.
-        return with_next_priority(
-            ScrapyPriorityQueue(self.crawler, self.downstream_queue_cls, "", start_queue_cls=self._start_queue_cls)
-        )
-
-    def drain(self) -> list[Request]:
-        """Takes out every request, ready or not."""
-        raise NotImplementedError
-
-    def open_lane(self, name: str) -> ScrapyPriorityQueue:
-        self.pqueues[name], self.changed = self.pqfactory(name), True
-        return self.pqueues[name]
-
-    def note_change(self, queue: ScrapyPriorityQueue) -> None:
-        if queue.changed:
-            queue.changed, self.changed = False, True
-
-    def close_lane(self, name: str) -> None:
-        queue = self.pqueues.pop(name)
-        queue.close()
-        self.changed = True
-        if self.key:
-            with contextlib.suppress(OSError):
-                Path(queue.key).rmdir()
 
 
 class DeferredCache:

@@ -20,7 +20,7 @@ def retry(response: Response, reason: str, after: float | str | None = None) -> 
     if parent is None or response.request is None:
         raise ConfigError("foxmw.retry works only in a callback, in a crawl that has foxmw switched on.")
     driver = Runtime.of(parent.crawler).driver
-    parent.fail()
+    parent.fail("rejected", reason)
     job = driver.job(response.request)
     driver.context.retry_policy(job.lane.host).retry(job, reason, after=parse_duration(after or 0))
     if job.follow_up is None:

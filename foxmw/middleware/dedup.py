@@ -13,7 +13,6 @@ from foxmw.config.values import SetOf
 from foxmw.context import Context, Shared, Visit
 from foxmw.layer import Layer
 from foxmw.meta import REVISIT
-from foxmw.middleware.keyset import KeySet
 from foxmw.urls import origin_of
 
 
@@ -43,11 +42,8 @@ class Dedup(Layer[DedupOptions]):
 
     def open(self, context: Context) -> None:
         super().open(context)
-        self._seen = KeySet(context.jobdir and context.jobdir / "seen")
+        self._seen = context.key_set("seen")
         context.seen = self
-
-    async def close(self) -> None:
-        self._seen.close()
 
     def was_seen(self, request: Request) -> bool:
         key = self._key(request)

@@ -21,9 +21,9 @@ from foxmw.context import Context
 from foxmw.errors import PageBudgetExceeded, RepeatedSegment, Skipped
 from foxmw.identity import digest
 from foxmw.job import Fetcher, Job
+from foxmw.keyset import Keys
 from foxmw.layer import Layer
 from foxmw.meta import source_of
-from foxmw.middleware.keyset import KeySet
 from foxmw.monitor.text import shown
 from foxmw.urls import WEB_SCHEMES, canonical, origin_of, redact, split, wildcards
 
@@ -77,10 +77,10 @@ class _Budget(NamedTuple):
     def key(self, page_or_place: bytes | int) -> bytes:
         return digest(f"{self.host}\n{self.pattern}\n{page_or_place!r}")
 
-    def is_full(self, spent: KeySet) -> bool:
+    def is_full(self, spent: Keys) -> bool:
         return not self.cap or self.key(self.cap - 1) in spent
 
-    def charge(self, page: bytes, spent: KeySet) -> None:
+    def charge(self, page: bytes, spent: Keys) -> None:
         if spent.add(self.key(page)):
             # Start requests may go past the cap, and must count if it is raised.
             end = self.cap + 1
@@ -102,12 +102,9 @@ class Traps(Layer[TrapsOptions]):
 
     def open(self, context: Context) -> None:
         super().open(context)
-        self._spent = KeySet(context.jobdir and context.jobdir / "budgets", buffered=False)
+        self._spent = context.key_set("budgets", at_once=True)
         self._occurrences = lru_cache(MAX_REMEMBERED)(lambda host, rule: count(1))
         self._last_id: Callable[[int], list[int]] = lru_cache(MAX_REMEMBERED)(lambda name_and_path: [])
-
-    async def close(self) -> None:
-        self._spent.close()
 
     def screen(self, request: Request) -> type[Skipped] | None:
         if (options := self.options_of(request)) is None:

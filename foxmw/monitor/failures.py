@@ -27,11 +27,11 @@ class Failures:
         self._reasons, self._length = Labels(MAX_REASONS), 0
 
     def add(self, event: Event, seconds: float) -> None:
-        """Takes any "done" or "failed" event."""
-        if not (failure := failure_of(event)):
+        """Takes any "done", "failed" or "lost" event."""
+        if not (failure := event.reason if event.kind == "lost" else failure_of(event)):
             return
         reason = self._reasons[failure]
-        self.counts[reason] += 1
+        self.counts[reason] += event.count
         room = MAX_FOR_A_REASON if self._length < MAX_LISTED else LEAST_FOR_A_REASON
         if len(self.listed[reason]) < room:
             self._length += 1
@@ -39,6 +39,6 @@ class Failures:
 
 
 def _message(event: Event) -> str:
-    if event.kind == "failed":
+    if event.kind != "done":
         return event.detail
     return f"Status {event.status}, after the last retry" if event.reason else f"Status {event.status}"

@@ -31,6 +31,7 @@ class HostStats:
     """Requests a second that the last attempt was allowed; 0 is no limit."""
     skips: Counter[str] = field(default_factory=Counter)
     failures: Counter[str] = field(default_factory=Counter)
+    lost: Counter[str] = field(default_factory=Counter)
     waits: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     """Seconds spent waiting, by limit. Overlapping waits count once."""
     waited_until: float = -inf
@@ -38,7 +39,7 @@ class HostStats:
 
     @property
     def activity(self) -> int:
-        return self.attempts + self.pages + sum(self.failures.values()) + bool(self.skips)
+        return self.attempts + self.pages + sum(self.failures.values()) + bool(self.skips or self.lost)
 
     def add(self, other: "HostStats") -> None:
         self.attempts += other.attempts
@@ -51,6 +52,7 @@ class HostStats:
         self.too_many += other.too_many
         self.skips.update(other.skips)
         self.failures.update(other.failures)
+        self.lost.update(other.lost)
         for limit, seconds in other.waits.items():
             self.waits[limit] += seconds
 
@@ -78,6 +80,7 @@ class StatsByHost(dict[str, HostStats]):
         events.on("error", self._error)
         events.on("done", self._ended)
         events.on("failed", self._ended)
+        events.on("lost", self._lost)
         events.on("retry", self._retry)
         events.on("block", self._block)
         events.on("skip", self._skip)
@@ -124,6 +127,12 @@ class StatsByHost(dict[str, HostStats]):
             self[event.host].failures[self._reasons[failure]] += 1
         else:
             self[event.host].pages += 1
+
+    def _lost(self, event: Event) -> None:
+        host = self[event.host]
+        host.lost[self._reasons[event.reason]] += event.count
+        if 0 < event.status < 400 and event.reason != Blocked.kind:
+            host.pages -= 1  # It counted as one when its response came.
 
     def _retry(self, event: Event) -> None:
         self[event.host].retries += 1

@@ -45,11 +45,12 @@ class Progress:
         speed = (total.pages - pages_then) / (now - then) if now > then else 0.0
         self._find_bottleneck(total.attempts, queued)
         pace = f"{plural(total.pages, 'page')} ({per_second(speed)})"
-        failed = sum(total.failures.values())
+        failed, lost = total.failures.total(), total.lost.total()
         # What matters most comes first, since a narrow terminal cuts the line.
         parts = [
             f"{pace}, {queued:,} queued" if queued else pace,
             *self._causes(now, total.in_flight, queued),
+            f"{lost:,} lost" if lost else "",
             f"{failed:,} failed" if failed else "",
             plural(total.retries, "retry", "retries") if total.retries else "",
         ]

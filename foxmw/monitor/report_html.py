@@ -16,18 +16,23 @@ PLOTTED_HOSTS = 24
 OPEN_LIST = 20
 
 
-def render(name: str, summary: str, seconds: float, stats: StatsByHost, failures: Failures) -> str:
+def render(name: str, summary: str, seconds: float, stats: StatsByHost, failures: Failures, lost: Failures) -> str:
     template = Template(files("foxmw.monitor").joinpath("report.html").read_text("utf-8"))
     return template.substitute(
         name=escape(shown(name)),
-        summary=escape(shown(summary)),
+        summary=escape(shown(summary, 1000)),
         figures=_figures(stats.total(), seconds),
         table=_table(stats),
         plots="".join(_figure(host, seconds) for host in stats.busiest(PLOTTED_HOSTS))
         or "<p>No request went on the wire.</p>",
-        failures="".join(_failures(each, n, failures.listed[each]) for each, n in failures.counts.most_common())
-        or "<p>None.</p>",
+        lost=_by_reason(lost),
+        failures=_by_reason(failures),
     )
+
+
+def _by_reason(failures: Failures) -> str:
+    lists = (_failures(reason, count, failures.listed[reason]) for reason, count in failures.counts.most_common())
+    return "".join(lists) or "<p>None.</p>"
 
 
 def _figures(total: HostStats, seconds: float) -> str:
@@ -39,6 +44,7 @@ def _figures(total: HostStats, seconds: float) -> str:
         "blocks": f"{total.blocks:,}",
         "skipped": f"{sum(total.skips.values()):,}",
         "failed": f"{sum(total.failures.values()):,}",
+        "lost": f"{total.lost.total():,}",
     }
     return "".join(f"<div><dt>{title}</dt><dd>{value}</dd></div>" for title, value in figures.items())
 

@@ -1,4 +1,4 @@
-"""Shows a crawl's progress while it runs, then logs a table and writes the report."""
+"""Shows a crawl's progress while it runs, then logs a table and the verdict, and writes the report and the summary."""
 
 import asyncio
 import logging
@@ -9,9 +9,11 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 from foxmw.context import Context
-from foxmw.monitor import table
+from foxmw.monitor import summary, table
 from foxmw.monitor.host_stats import StatsByHost
+from foxmw.monitor.output_file import OutputFile
 from foxmw.monitor.progress import Progress
+from foxmw.monitor.verdict import Verdict
 
 logger = logging.getLogger(__name__)
 
@@ -23,20 +25,23 @@ _TERMINAL = threading.Lock()
 
 
 class Reporter:
-    """Building one may block. In a `Client` it only writes the report, if one is configured.
+    """Building one may block. In a `Client` it only writes the report and the summary, if they are configured.
 
     `queued` tells how many requests are in the crawl's queue.
     """
 
     def __init__(self, context: Context, queued: Callable[[], int] | None = None) -> None:
         self._context, self._queued = context, queued or (lambda: 0)
-        self._hosts, self._report = StatsByHost(context.clock), None
-        self._running = ExitStack()
-        if path := context.config.monitor.report:
+        self._hosts, self._running = StatsByHost(context.clock), ExitStack()
+        self._started, self._wall = context.clock.now(), context.clock.wall()
+        options = context.config.monitor
+        self._summary_file = options.summary and OutputFile("summary", options.summary, context)
+        self._report_file = options.report and OutputFile("report", options.report, context)
+        if self._report_file:
             from foxmw.monitor.report import Report  # Most crawls never need it.
 
-            self._report = Report(path, context, self._hosts)
-        if path or context.in_crawl:
+            self._report = Report(context, self._hosts)
+        if self._report_file or self._summary_file or context.in_crawl:
             self._hosts.listen(context.events)
 
     def start(self) -> None:
@@ -66,12 +71,18 @@ class Reporter:
 
         self._running.callback(asyncio.create_task(repeat()).cancel)
 
-    async def close(self, reason: str) -> None:
+    async def close(self, reason: str, verdict: Verdict | None = None) -> None:
         self._running.close()
         if self._context.in_crawl and (rows := table.rows(self._hosts, TABLE_HOSTS)):
             logger.info("Requests by host:\n%s", table.as_text(rows))
-        if self._report:
-            await self._report.write(reason)
+        name, seconds = self._context.name, self._context.clock.now() - self._started
+        # Rendered in the event loop so that no event changes the figures meanwhile. It is quick: they are bounded.
+        if self._report_file:
+            await self._report_file.write(self._report.html(reason, verdict))
+        if self._summary_file:
+            await self._summary_file.write(summary.render(name, self._wall, seconds, reason, self._hosts, verdict))
+        if verdict:
+            verdict.log(name, dict(self._hosts.total().lost.most_common()))
 
 
 def _is_terminal(stream: object) -> bool:

@@ -32,6 +32,7 @@ SERIES: dict[str, tuple[str, tuple[str, ...]]] = {
     "skips_total": ("Requests skipped.", ("domain", "reason")),
     "blocks_total": ("Responses that matched a block pattern.", ("domain", "pattern")),
     "failures_total": ("Requests that ended in an error or a refusal.", ("domain", "reason")),
+    "lost_total": ("Requests of a crawl that were lost.", ("domain", "reason")),
     "limiter_degraded": ("1 while the shared limiter is down.", ()),
     "limiter_transitions_total": ("The shared limiter's changes of state.", ("state",)),
 }
@@ -40,6 +41,7 @@ _BY_REASON = {
     "skip": "skips_total",
     "block": "blocks_total",
     "failed": "failures_total",
+    "lost": "lost_total",
 }
 
 

@@ -1,17 +1,18 @@
 """The host-aware queue in virtual time, with the real gate and a stand-in for the engine's loop."""
 
 import asyncio
-import json
 from random import Random
 from types import SimpleNamespace
 
 import pytest
 from scrapy import Request, Spider
 from scrapy.settings import Settings
-from scrapy.squeues import FifoMemoryQueue, PickleFifoDiskQueue
+from scrapy.squeues import FifoMemoryQueue
 
 from foxmw.builder import build_chain, load_config
 from foxmw.crawler.holds import load_holds, save_holds
+from foxmw.crawler.jobdir.database import JobDatabase
+from foxmw.crawler.jobdir.requests import StoredRequests
 from foxmw.crawler.queue import HostQueue
 from foxmw.driver import Driver
 from foxmw.events import Events
@@ -20,7 +21,7 @@ from foxmw.testing import FakeClock, ScriptedFetcher, reply
 
 
 class Rig:
-    def __init__(self, config=None, fetcher=None, *, slots=16, folder=None, state=None, clock=None, **settings):
+    def __init__(self, config=None, fetcher=None, *, slots=16, folder=None, clock=None, **settings):
         self.clock, self.fetcher, self.slots = clock or FakeClock(), fetcher or ScriptedFetcher(), slots
         config, settings = load_config(config or {}), Settings(settings)
         options = {"settings": settings, "name": "test", "send": None, "in_crawl": True, "random": Random(1)}
@@ -29,10 +30,15 @@ class Rig:
         self.fetch = self.driver.chain.wrap(self.driver.gate.wrap(self.fetcher))
         self.awake, self.ended, self.running = asyncio.Event(), [], set()
         engine = SimpleNamespace(wake=self.awake.set, downloader=None)
-        runtime = SimpleNamespace(driver=self.driver, install=lambda: engine)
+        runtime = SimpleNamespace(driver=self.driver, install=lambda: engine, accounting=SimpleNamespace(job=None))
         crawler = SimpleNamespace(settings=settings, engine=engine, foxmw=runtime, spider=Spider("test"))
-        kind = PickleFifoDiskQueue if folder else FifoMemoryQueue
-        self.queue = HostQueue(crawler, kind, str(folder or ""), state)
+        if folder:
+            self.job = runtime.accounting.job = StoredRequests(JobDatabase(folder), crawler)
+        self.queue = HostQueue(crawler, FifoMemoryQueue, str(folder or ""))
+
+    def close(self):
+        self.queue.close()
+        asyncio.run(self.job.database.close())
 
     def push(self, *requests):
         for request in requests:
@@ -262,17 +268,17 @@ def test_a_close_writes_out_delayed_requests_and_lanes(tmp_path):
     assert first.clock.run(pop(first.push(delayed(first, "http://a.test/late", 100)))) is None
     first.push(*pages("b.test", 2, meta={"foxmw": {"scope": "api", "key": "hunter2"}}))
     assert len(first.queue) == 3
-    state = json.dumps(first.queue.close())
-    assert "hunter2" not in state
-    fetcher = Rig(config, folder=tmp_path, state=json.loads(state)).crawl()
+    assert "hunter2" not in str(first.job.database.run("SELECT lane FROM requests"))
+    first.close()
+    fetcher = Rig(config, folder=tmp_path).crawl()
     assert fetcher.times == pytest.approx([0, 5, 100])
 
 
 def test_a_saved_wait_is_capped_by_max_retry_after(tmp_path):
     first = Rig(folder=tmp_path)
-    state = first.push(delayed(first, "http://a.test/", 1000)).queue.close()
+    first.push(delayed(first, "http://a.test/", 1000)).close()
     config, later = {"middleware": {"retry": {"max_retry_after": 7}}}, FakeClock(first.clock.wall() + 1)
-    assert Rig(config, folder=tmp_path, state=state, clock=later).crawl().times == pytest.approx([7])
+    assert Rig(config, folder=tmp_path, clock=later).crawl().times == pytest.approx([7])
 
 
 def test_a_backward_step_of_the_wall_clock_freezes_no_retry():

@@ -88,7 +88,7 @@ def test_the_table_says_where_pages_went_and_what_each_host_waited_on(told):
         ]
     )
     assert table == [
-        ["a.test", "3", "1", "1", "1,200 duplicate", "1 timeout", "250ms", "2/s", "rate (9s)"],
+        ["a.test", "3", "1", "1", "1,200 duplicate", "1 timeout", "0", "250ms", "2/s", "rate (9s)"],
         ["1 depth_exceeded"],
     ]
 

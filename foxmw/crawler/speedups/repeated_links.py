@@ -125,7 +125,7 @@ class Repeats:
             self._duplicates[url.partition("#")[0]] = host
         return False
 
-    def finish(self, complete: bool = True) -> None:
+    def finish(self, error: BaseException | None = None) -> None:
         """Leaves the stats as they would be had the links gone on."""
         for (skip, host), first in self._first.items():
             self._screens.count(skip, first, self.counts[skip, host])

@@ -20,7 +20,6 @@ from foxmw.job import Fetcher, Job
 from foxmw.layer import Layer
 from foxmw.meta import NAMED, source_of
 from foxmw.middleware.guard.addresses import is_public, unwrap
-from foxmw.middleware.keyset import KeySet
 from foxmw.urls import WEB_SCHEMES, Address, DomainMap, Origin, origin_of
 
 # These read with the crawler's own rights.
@@ -57,10 +56,7 @@ class Guard(Layer[GuardOptions]):
 
     def open(self, context: Context) -> None:
         super().open(context)
-        self._named = KeySet(context.jobdir and context.jobdir / "named", buffered=False)
-
-    async def close(self) -> None:
-        self._named.close()
+        self._named = context.key_set("named")
 
     def screen(self, request: Request) -> None:
         """Skips nothing. Names count from when they are queued, and travel to other workers in the meta."""

@@ -1,0 +1,1 @@
+"""How each scheduled request ends, and the list of those that were lost."""

@@ -1,0 +1,179 @@
+"""The list of a spider's lost requests: a SQLite file that its runs share, used from one thread."""
+
+import asyncio
+import logging
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+from uuid import uuid4
+
+from foxmw.database import connect
+from foxmw.errors import StateError
+from foxmw.files import file_name
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+VERSION = 1
+SUFFIX = ".sqlite3"
+KEPT_FOR = 30 * 86400
+DELAY = 0.1
+"""Seconds for which changes are gathered."""
+# Many rows go in one statement, since the thread waits for the GIL after each. Old SQLites take 999 values.
+ROWS_A_STATEMENT = 120
+_TABLES = (
+    "TABLE lost (time REAL, key BLOB UNIQUE, method TEXT, url TEXT, reason TEXT, detail TEXT, job TEXT, request BLOB, "
+    "recovered_by TEXT)",
+    "INDEX by_time ON lost (time, key)",
+    "INDEX recovered ON lost (recovered_by) WHERE recovered_by IS NOT NULL",
+)
+
+Position = tuple[float, bytes]
+"""The time and the key of an entry."""
+START: Position = (0.0, b"")
+
+
+class Entry(NamedTuple):
+    time: float
+    key: bytes
+    method: str
+    url: str
+    reason: str
+    detail: str
+    job: str | None
+    """The id of the job that lost it."""
+    request: bytes | None
+    """None if it cannot be stored."""
+
+
+def list_path(state_dir: Path, spider: str) -> Path:
+    return state_dir / "lost" / file_name(spider, SUFFIX)
+
+
+class LostFile:
+    """Every method blocks, and raises StateError. The file is created by the first entry."""
+
+    def __init__(self, path: Path, now: float) -> None:
+        self.path, self._oldest = path, now - KEPT_FOR
+        self._connection: sqlite3.Connection | None = None
+
+    def read(self, after: Position, limit: int, job: str | None = None) -> list[Entry]:
+        """The oldest entries after a position: those of one job, or all."""
+        query = (
+            f"SELECT {', '.join(Entry._fields)} FROM lost WHERE (time, key) > (?, ?) AND (?3 IS NULL OR job = ?3) "
+            "ORDER BY time, key LIMIT ?"
+        )
+        return [Entry(*row) for row in self._run(query, *max(after, (self._oldest, b"")), job, limit)]
+
+    def __iter__(self) -> Iterator[Entry]:
+        # In parts, since a crawl cannot write while a query is open.
+        position = START
+        while entries := self.read(position, 1000):
+            yield from entries
+            position = entries[-1][:2]
+
+    def write(self, lost: Sequence[Entry], recovered: Sequence[bytes], run: str) -> None:
+        """Adds entries, and notes those that `run` has recovered."""
+        self._run("BEGIN IMMEDIATE", creates=bool(lost))
+        for entries in _batches(lost):
+            rows = ", ".join([f"({'?, ' * len(Entry._fields)}NULL)"] * len(entries))
+            self._run(f"REPLACE INTO lost VALUES {rows}", *chain.from_iterable(entries))
+        for keys in _batches(recovered):
+            self._run(f"UPDATE lost SET recovered_by = ? WHERE key IN ({', '.join('?' * len(keys))})", run, *keys)
+        self._run("COMMIT")
+
+    def remove_recovered(self, run: str) -> None:
+        self._run("DELETE FROM lost WHERE recovered_by = ?", run)
+
+    def remove_old(self) -> None:
+        self._run("DELETE FROM lost WHERE time < ?", self._oldest)
+
+    def close(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            connection.close()
+
+    def _run(self, statement: str, *values: object, creates: bool = False) -> list[Any]:
+        try:
+            if self._connection is None:
+                if statement == "COMMIT" or not (creates or self.path.exists()):
+                    return []
+                self._connection = connect(self.path, b"fxls", VERSION, _TABLES, lock_wait=30)
+            return self._connection.execute(statement, values).fetchall()
+        except (sqlite3.Error, OSError) as error:
+            self.close()
+            raise StateError(f"Cannot use the list of lost requests in {self.path}: {error}") from error
+
+
+class LostRequests:
+    """A crawl's use of the file. Building one blocks. An error costs one warning, and never the crawl."""
+
+    def __init__(self, path: Path, now: float) -> None:
+        self._file, self._run = LostFile(path, now), uuid4().hex
+        self._thread = ThreadPoolExecutor(1, "foxmw-lost")
+        self._changes: dict[bytes, Entry | None] = {}
+        self._writer: asyncio.Task[None] | None = None
+        self.has_failed = False
+        self._guarded(self._file.remove_old)
+        self.has_entries = bool(self._guarded(self._file.read, START, 1))
+
+    def add(self, entry: Entry) -> None:
+        self.has_entries = True
+        self._change(entry.key, entry)
+
+    def recover(self, key: bytes) -> None:
+        """The entry, if there is one, leaves the list at the next `commit`."""
+        self._change(key, None)
+
+    async def read(self, after: Position, limit: int, job: str | None) -> list[Entry]:
+        return await self._call(self._file.read, after, limit, job) or []
+
+    async def flush(self) -> bool:
+        """Says whether every change so far is in the file."""
+        changes, self._changes = self._changes, {}
+        lost, recovered = list(filter(None, changes.values())), [key for key, entry in changes.items() if not entry]
+        # Even with no changes, this waits for those that the thread is writing.
+        await (self._call(self._file.write, lost, recovered, self._run) if changes else self._call(bool))
+        return not self.has_failed
+
+    async def commit(self) -> None:
+        if self.has_entries:
+            await self.flush()
+            await self._call(self._file.remove_recovered, self._run)
+
+    async def close(self) -> None:
+        await self.flush()
+        if self._writer:
+            self._writer.cancel()
+        await self._call(self._file.close)
+        self._thread.shutdown(wait=False)
+
+    def _change(self, key: bytes, entry: Entry | None) -> None:
+        self._changes[key] = entry
+        if self._writer is None or self._writer.done():
+            self._writer = asyncio.get_event_loop().create_task(self._write_until_empty())
+
+    async def _write_until_empty(self) -> None:
+        while self._changes:
+            await asyncio.sleep(DELAY)
+            await self.flush()
+
+    async def _call(self, method: Callable[..., T], *arguments: object) -> T | None:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, self._guarded, method, *arguments)
+
+    def _guarded(self, method: Callable[..., T], *arguments: object) -> T | None:
+        try:
+            return method(*arguments)
+        except StateError as error:
+            if not self.has_failed:
+                logger.warning("%s. Lost requests are still counted.", error)
+            self.has_failed = True
+            return None
+
+
+def _batches(rows: Sequence[T]) -> Iterator[Sequence[T]]:
+    return (rows[start : start + ROWS_A_STATEMENT] for start in range(0, len(rows), ROWS_A_STATEMENT))

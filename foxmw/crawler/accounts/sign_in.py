@@ -1,0 +1,51 @@
+"""Tells whether a redirect has led to a sign-in page."""
+
+import re
+from collections import deque
+from urllib.parse import unquote, urlsplit
+
+from scrapy import Request
+from scrapy.http import Response
+
+from foxmw.crawler.accounts.originals import hops_of
+from foxmw.errors import BLOCKED
+from foxmw.sign_in import PASSWORD, READ, TITLE, WORDS
+
+_HOST = re.compile(r"(?:login|signin|sso|auth|accounts)\.[^.]+\.")
+_PATH = re.compile(
+    rf"[/:](?:(?:wp-|user|service|ajax)?(?:{WORDS})(?:\.\w+)?(?:[/;]|$)"
+    r"|(?:auth|authenticate|authorize|sso|sessions?/new)/?$)",
+    re.IGNORECASE,
+)
+
+
+class SignInPages:
+    def __init__(self) -> None:
+        self._known: deque[str] = deque(maxlen=100)
+        """Pages that showed themselves to be for signing in, though their address does not say so."""
+
+    def is_address(self, hop: Request) -> bool:
+        """For a hop that is not sent. A request that asked for a sign-in page got what it wanted."""
+        return (_names_one(hop.url) or hop.url in self._known) and not _names_one(hops_of(hop)[0])
+
+    def is_page(self, request: Request, response: Response) -> bool:
+        """It takes two signs, since many pages have a password field, and a manual may have a page on logging in."""
+        if not (hops := hops_of(request)) or _names_one(hops[0]):
+            return False
+        wanted, url = urlsplit(hops[0]).path.rstrip("/"), urlsplit(request.url)
+        if wanted == url.path.rstrip("/"):
+            return False
+        body, is_named = response.body[:READ], _names_one(request.url)
+        says_so = bool(TITLE.search(body)) or f"{BLOCKED}login-wall" in response.flags
+        leads_back = bool(wanted) and wanted in unquote(url.query)
+        signs = is_named + says_so + leads_back
+        # The way back and a password field in the page's header are no evidence together.
+        found = signs > 1 or ((is_named or says_so) and bool(PASSWORD.search(body) or response.status == 401))
+        if found and not is_named and request.url not in self._known:
+            self._known.append(request.url)
+        return found
+
+
+def _names_one(url: str) -> bool:
+    parts = urlsplit(url)
+    return bool(_PATH.search(parts.path) or _HOST.match(parts.netloc))

@@ -1,0 +1,31 @@
+"""Opens foxmw's SQLite files."""
+
+import sqlite3
+from collections.abc import Iterable
+from pathlib import Path
+
+
+def connect(path: Path, tag: bytes, version: int, tables: Iterable[str], *, lock_wait: float) -> sqlite3.Connection:
+    """Creates a file that only its owner can read, or checks one. The four bytes of `tag` name its format.
+
+    It blocks, and raises OSError or sqlite3.Error. Each statement is its own transaction, unless one was begun.
+    """
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch(0o600)
+    connection = sqlite3.connect(path, timeout=lock_wait, isolation_level=None, check_same_thread=False)
+    try:
+        connection.execute("BEGIN IMMEDIATE")
+        found = connection.execute("SELECT * FROM pragma_application_id, pragma_user_version").fetchone()
+        if found == (0, 0) and not connection.execute("SELECT 1 FROM sqlite_master").fetchall():
+            for table in tables:
+                connection.execute(f"CREATE {table}")
+            connection.execute(f"PRAGMA application_id = {int.from_bytes(tag)}")
+            connection.execute(f"PRAGMA user_version = {version}")
+        elif found != (int.from_bytes(tag), version):
+            raise sqlite3.DatabaseError("it is damaged, or was written by a newer foxmw")
+        connection.execute("COMMIT")
+    except BaseException:
+        connection.close()
+        raise
+    return connection
