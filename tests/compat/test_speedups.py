@@ -20,12 +20,22 @@ from foxmw.crawler import speedups
 from foxmw.crawler.seams import check_seams
 from tests.compat.runner import crawl_all, settings_for
 from tests.compat.spiders import Walker, path_of
-from tests.support.origin import Reply, page, redirect, site
+from tests.support.origin import Reply, address, page, redirect, site
 
 PAGES = {"/": page("/a", "/a", "/old", "/gone"), "/a": page("/", "/b"), "/old": redirect("/b"), "/gone": Reply(404)}
 SINCE_2_20 = ("engine_step", "decompression", "feed_fields")
 OFF = "Speed-ups switched off"
-COUNTED = ("dupefilter/", "depth/", "request_depth", "urllength/", "spider_exc", "item_", "scheduler/", "foxmw/skip")
+COUNTED = (
+    "dupefilter/",
+    "depth/",
+    "offsite/",
+    "request_depth",
+    "urllength/",
+    "spider_exc",
+    "item_",
+    "scheduler/",
+    "foxmw/skip",
+)
 
 
 def with_speedups(on):
@@ -53,6 +63,7 @@ def test_a_crawl_is_the_same_with_and_without_them(serve, run):
 class Ruled(CrawlSpider, Walker):
     """Its first rule sees each of its requests, and the others overlap."""
 
+    allowed_domains = (address(0), address(1))
     rules = (
         Rule(LinkExtractor(allow="watched"), "read", process_request="note"),
         Rule(LinkExtractor(allow="menu"), "read", follow=True),
@@ -115,6 +126,7 @@ OWN_MIDDLEWARES = {"SPIDER_MIDDLEWARES": {Noting: 543, InnerNoting: 850}, "REFER
 def test_link_rules_give_the_same_pages_and_stats_and_the_project_sees_the_same(serve, run, spider, settings):
     def reply(hit):
         menu = ["/menu1", "/menu1#top", "/menu2", "/watched", origin.url("/menu3", 1), "/" + "long" * 600]
+        menu += [origin.url(path, host) for host in (2, 3) for path in ("/menu", "/x", "/" + "long" * 600)]
         return page(*menu, {"/menu1": "/deep", "/deep": "/last"}.get(hit.path, "/menu1"))
 
     origin = serve(reply, hosts=2)
@@ -131,7 +143,7 @@ def test_link_rules_give_the_same_pages_and_stats_and_the_project_sees_the_same(
     assert fast.paths == plain.paths and "/deep" in fast.paths
     assert Counter(fast.notes) == Counter(plain.notes) and fast.notes
     counts = [{key: value for key, value in each.stats.items() if key.startswith(COUNTED)} for each in (fast, plain)]
-    assert counts[0] == counts[1] and counts[0]["dupefilter/filtered"] > 10
+    assert counts[0] == counts[1] and counts[0]["dupefilter/filtered"] > 10 and counts[0]["offsite/filtered"] > 10
     assert ("rule_links (Noting must see every link)" in fast.log) == (settings is OWN_MIDDLEWARES)
 
 

@@ -33,6 +33,8 @@ _PLAIN = re.compile(rf"({_ORIGIN})?(?:/(?![./]|%2[Ee]){_CHARACTER}*+)++(?:\?{_TA
 _PLAIN_FRAGMENT = re.compile(r"[A-Za-z0-9_.:/-]+").fullmatch
 # Such a link resolves alike from every page of a folder.
 _HAS_PATH = re.compile(r"(?:https?://[A-Za-z0-9]|/?[A-Za-z0-9_.-]+(?:[/?#]|\Z))").match
+WEB_ORIGIN = re.compile(r"https?://[^/]{1,300}/").match
+"""Matches a URL up to the slash that follows its host."""
 _FOLDER = re.compile(rf"({_ORIGIN})/(?:[^?#]*/)?").match
 
 

@@ -1,16 +1,19 @@
-"""Drops the links that are sure to be skipped, before they cost a pass through the engine and the scheduler.
+"""Drops repeated, offsite and too deep links before they cost a pass through the engine and the scheduler.
 
 They are dropped as they leave the callback, or after the spider middlewares if one of those could tell.
 """
 
 from collections.abc import Callable
-from functools import partial
+from contextlib import suppress
+from functools import lru_cache, partial
+from math import inf
 from typing import Any
+from urllib.parse import urlparse
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.offsite import OffsiteMiddleware
-from scrapy.exceptions import NotConfigured
+from scrapy.exceptions import IgnoreRequest, NotConfigured
 from scrapy.http import Response
 from scrapy.spidermiddlewares.depth import DepthMiddleware
 
@@ -18,14 +21,15 @@ from foxmw.crawler.callbacks import Outputs, filtered
 from foxmw.crawler.screens import Screens
 from foxmw.crawler.seams import has_receivers, receivers
 from foxmw.crawler.speedups import SPIDER_MIDDLEWARES, is_default
-from foxmw.crawler.speedups.links import CACHE_SIZE, LONGEST
-from foxmw.errors import Duplicate, Skipped
+from foxmw.crawler.speedups.links import CACHE_SIZE, LONGEST, WEB_ORIGIN
+from foxmw.errors import DepthExceeded, Duplicate, Skipped
 from foxmw.urls import origin_of
 
 TESTED = {
     "scrapy.core.engine:ExecutionEngine._schedule_request": "524abda6 23cf4e93",
     "scrapy.core.scheduler:Scheduler.enqueue_request": "f035bbbd 192a53f5",
     "scrapy.core.spidermw:SpiderMiddlewareManager": "598d2cb3 c2c7433a 600f0d72",
+    "scrapy.downloadermiddlewares.offsite:OffsiteMiddleware": "ed9c8de5",
     **SPIDER_MIDDLEWARES,
 }
 # Keys that have no bearing on whether a request is a duplicate.
@@ -79,29 +83,73 @@ def counters(runtime: Any) -> Callable[[Response | None], "Repeats"]:
     """Makes the `Repeats` of a crawl's pages, which share what they know until the config is edited."""
     duplicates: dict[str, str] = {}
     runtime.driver.on_edit.append(duplicates.clear)
-    return partial(Repeats, runtime.crawler, runtime.screens, duplicates)
+    return partial(Repeats, runtime.crawler, runtime.screens, _Offsite(runtime.crawler), duplicates)
+
+
+class _Offsite:
+    """Asks OffsiteMiddleware about plain GETs without its signal, which builds a Failure for each refusal."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        self._crawler = crawler
+        self._middleware: Any = crawler.get_downloader_middleware(OffsiteMiddleware)
+        self._longest = crawler.settings.getint("URLLENGTH_LIMIT") or inf
+        self._hostname = lru_cache(1024)(lambda origin: urlparse(origin).hostname)
+
+    def foreign_host(self, url: str) -> str | None:
+        """The host, if that is why the link will be refused."""
+        spider, middleware = self._crawler.spider, self._middleware
+        if type(middleware) is not OffsiteMiddleware or not getattr(spider, "allowed_domains", None):
+            return None
+        if len(url) > self._longest or not (origin := WEB_ORIGIN(url)):
+            return None
+        middleware._update_host_regex(spider)
+        host: str | None = self._hostname(origin[0])
+        return None if middleware.host_regex.search(host or "") else host
+
+    def refuse(self, request: Request) -> None:
+        with suppress(IgnoreRequest):
+            self._middleware.process_request(request)
+
+    def refuses_again(self, url: str) -> bool:
+        """Counts a link without its request, if the middleware has already logged its host."""
+        if is_known := self.foreign_host(url) in self._middleware.domains_seen:
+            self._crawler.stats.inc_value("offsite/filtered")
+        return is_known
 
 
 class Repeats:
     """The dropped links of one page. Without the response, they have passed the spider middlewares."""
 
     def __init__(
-        self, crawler: Crawler, screens: Screens, duplicates: dict[str, str], response: Response | None
+        self,
+        crawler: Crawler,
+        screens: Screens,
+        offsite: _Offsite,
+        duplicates: dict[str, str],
+        response: Response | None,
     ) -> None:
         """`duplicates` has recent URLs whose plain GET was a duplicate, and so will be again, each with its host."""
-        self._crawler, self._screens, self._duplicates = crawler, screens, duplicates
+        self._crawler, self._screens, self._offsite, self._duplicates = crawler, screens, offsite, duplicates
         self._depth = None if response is None else response.meta.get("depth", 0) + 1
         self._is_watched: bool | None = None
         self._first: dict[tuple[type[Skipped], str], Request] = {}
-        self.counts: dict[tuple[type[Skipped], str], int] = {}
+        self._counts: dict[tuple[type[Skipped], str], int] = {}
+        self._refused = self._reached = 0
+
+    @property
+    def total(self) -> int:
+        return self._refused + sum(self._counts.values())
 
     def drops(self, url: str) -> bool:
-        """Counts a plain GET that is a known duplicate. A page's first of each host needs `keeps`, for its depth."""
+        """Counts a plain GET whose end is known. A page's first of each kind needs `keeps`, for its depth."""
         key = Duplicate, self._duplicates.get(url.partition("#")[0], "?")
-        if key in self.counts:
-            self.counts[key] += 1
-            return True
-        return False
+        if key in self._counts:
+            self._counts[key] += 1
+        elif self._refused and self._offsite.refuses_again(url):
+            self._refused += 1
+        else:
+            return False
+        return True
 
     def keeps(self, output: Any) -> bool:
         if not isinstance(output, Request):
@@ -110,24 +158,34 @@ class Repeats:
         is_plain = _USUAL_META.issuperset(meta) and output.method == "GET" and not (output.dont_filter or output.body)
         if is_plain and self.drops(url):
             return False
-        if not (skip := self._screens.foresee(output, self._depth or meta.get("depth", 0))):
+        skip = self._screens.foresee(output, self._depth or meta.get("depth", 0))
+        if not (skip or (is_plain and self._offsite.foreign_host(url))):
             return True
         if self._is_watched is None:
             self._is_watched = _has_listeners(self._crawler)  # They may connect at any time.
         if self._is_watched:
             return True
-        host = origin_of(url).host
-        self._first.setdefault((skip, host), output)
-        self.counts[skip, host] = self.counts.get((skip, host), 0) + 1
-        if is_plain and skip is Duplicate and len(url) <= LONGEST:
+        if skip is not DepthExceeded and self._depth and self._screens.counts_depth and not meta.get("depth_reset"):
+            self._reached = self._depth
+        if skip:
+            self._skip(skip, output, remember=is_plain and skip is Duplicate and len(url) <= LONGEST)
+        else:
+            self._offsite.refuse(output)
+            self._refused += 1
+        return False
+
+    def _skip(self, skip: type[Skipped], request: Request, *, remember: bool) -> None:
+        host = origin_of(request.url).host
+        self._first.setdefault((skip, host), request)
+        self._counts[skip, host] = self._counts.get((skip, host), 0) + 1
+        if remember:
             if len(self._duplicates) == CACHE_SIZE:
                 self._duplicates.clear()
-            self._duplicates[url.partition("#")[0]] = host
-        return False
+            self._duplicates[request.url.partition("#")[0]] = host
 
     def finish(self, error: BaseException | None = None) -> None:
         """Leaves the stats as they would be had the links gone on."""
         for (skip, host), first in self._first.items():
-            self._screens.count(skip, first, self.counts[skip, host])
-            if skip is Duplicate and self._depth and self._screens.counts_depth and not first.meta.get("depth_reset"):
-                self._crawler.stats.max_value("request_depth_max", self._depth)
+            self._screens.count(skip, first, self._counts[skip, host])
+        if self._reached:
+            self._crawler.stats.max_value("request_depth_max", self._reached)

@@ -1,4 +1,4 @@
-"""Builds no request for a link of a CrawlSpider's rule that is sure to be dropped as a duplicate."""
+"""Builds no request for a link of a CrawlSpider's rule that is sure to be dropped, as a duplicate or offsite."""
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -52,7 +52,7 @@ class _Page:
             yield from filter(None, CrawlSpider._requests_to_follow(self, response))  # type: ignore[arg-type]
         finally:
             if parent := PARENT.get():
-                parent.visit.requests += sum(self._repeats.counts.values())
+                parent.visit.requests += self._repeats.total
             self._repeats.finish()
 
     def _build_request(self, rule_index: int, link: Link) -> Request | None:

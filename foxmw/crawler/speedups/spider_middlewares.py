@@ -3,7 +3,6 @@
 All that they do to a callback's output is to adjust or drop each request.
 """
 
-import re
 from collections.abc import AsyncIterator, Callable, Iterable
 from functools import partial
 from itertools import groupby
@@ -17,9 +16,9 @@ from scrapy.spidermiddlewares.referer import RefererMiddleware
 from scrapy.spidermiddlewares.start import StartSpiderMiddleware
 
 from foxmw.crawler.speedups import SPIDER_MIDDLEWARES, is_default
+from foxmw.crawler.speedups.links import WEB_ORIGIN
 
 TESTED = {"scrapy.core.spidermw:SpiderMiddlewareManager": "598d2cb3 c2c7433a 600f0d72", **SPIDER_MIDDLEWARES}
-_ORIGIN = re.compile(r"https?://[^/]+/").match
 
 
 def apply(runtime: Any) -> None:
@@ -84,7 +83,7 @@ def _set_referer(
     middleware: RefererMiddleware, by_origin: dict[str, str | None], request: Request, response: Response | None
 ) -> Request | None:
     """A standard policy gives all of a page's links to one origin the same referrer."""
-    if response is None or "referrer_policy" in request.meta or not (origin := _ORIGIN(request.url)):
+    if response is None or "referrer_policy" in request.meta or not (origin := WEB_ORIGIN(request.url)):
         return middleware.get_processed_request(request, response)
     if origin[0] not in by_origin:
         by_origin[origin[0]] = middleware.policy(response, request).referrer(response.url, request.url)
