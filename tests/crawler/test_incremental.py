@@ -139,7 +139,7 @@ def test_the_nightly_recipe_in_a_new_project(serve, tmp_path):
     log = scrapy("crawl", "products", "-o", "items.jsonl")
     assert "stores no items and marks no page" in log and len((project / "items.jsonl").read_text().splitlines()) == 3
     hits(origin)
-    scrapy("crawl", "products", "-o", "changes/%(time)s.jsonl")
+    scrapy("crawl", "products", "-o", "changes/%(time)s.jsonl", "-s", "JOBDIR=job")
     (changes,) = project.glob("changes/*.jsonl")
     assert [json.loads(line)["price"] for line in changes.read_text().splitlines()] == ["12"]
     assert hits(origin) == ["/price", "/sidebar", "/sitemap.xml"]
