@@ -1,7 +1,9 @@
 """Gives LinkExtractor's links sooner: lxml picks the tags, and a page that many links lead to is judged once."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache, partial
+from operator import attrgetter
 from typing import Any
 from urllib.parse import urljoin
 
@@ -43,16 +45,23 @@ def _extract(
     tags, attributes = _names(self.scan_tag), _names(self.scan_attr)
     is_usual = type(self) is LxmlParserLinkExtractor and self.process_attr is lxmlhtml._identity and self.strip
     if is_usual and tags and len(attributes) == 1 and isinstance(selector.root, HtmlElement):
-        resolve, (attribute,), links = resolver(base_url, response_url, response_encoding), attributes, []
-        try:
-            for element in selector.root.iter(*tags):
-                if (value := element.get(attribute)) is not None:
-                    text = _text_of(element) if len(element) else element.text or ""
-                    nofollow = rel_has_nofollow(element.get("rel"))
-                    links.append(Link(resolve(value.strip(HTML5_WHITESPACE)), text, "", nofollow))
-        except ValueError:
-            pass  # Scrapy knows which bad links to skip, and which to log.
-        else:
+        (attribute,), resolve = attributes, resolver(base_url, response_url, response_encoding)
+        found = [(element.get(attribute), element) for element in selector.root.iter(*tags)]
+        if self.unique and isinstance(self.link_key, attrgetter):
+            first: dict[str | None, Any] = {}
+            found = [each for each in found if first.setdefault(each[0], each) is each]
+        # On a bad link, Scrapy starts over, since it knows which to skip and which to log.
+        with suppress(ValueError):
+            links = [
+                Link(
+                    resolve(value.strip(HTML5_WHITESPACE)),
+                    _text_of(element) if len(element) else element.text or "",
+                    "",
+                    rel_has_nofollow(element.get("rel")),
+                )
+                for value, element in found
+                if value is not None
+            ]
             return self._deduplicate_if_needed(links)
     return _stock_extract(self, selector, response_url, response_encoding, base_url)
 

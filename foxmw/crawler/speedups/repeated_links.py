@@ -102,7 +102,7 @@ class _Offsite:
             return None
         if len(url) > self._longest or not (origin := WEB_ORIGIN(url)):
             return None
-        middleware._update_host_regex(spider)
+        self._middleware._update_host_regex(spider)
         host: str | None = self._hostname(origin[0])
         return None if middleware.host_regex.search(host or "") else host
 
