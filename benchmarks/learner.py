@@ -9,8 +9,8 @@ from random import Random
 from statistics import mean
 
 from tests.support.hidden_limits import (
-    BAD_PAGE,
-    bad_page,
+    bad_pages,
+    outage,
     bucket,
     concurrency_cap,
     fixed_window,
@@ -18,6 +18,8 @@ from tests.support.hidden_limits import (
     sliding_window,
     strays,
 )
+
+BAD = range(50, 3000, 100)
 
 
 def servers(seed):
@@ -48,7 +50,10 @@ def servers(seed):
     yield "5/s rises to 20/s", bucket(5 * k, 5, later=(60 / k, 20 * k)), 4300, 0.02, 260 / k
     yield "10/s is lifted", bucket(10, 5, later=(60 * k, 1e6)), 10000, 0.1, 60 * k + (10000 - 600 * k) / 80
     yield "10/s appears", bucket(1e6, 5, later=(60 * k, 10)), 7000, 0.1, 60 * k + (7000 - 4800 * k) / 10
-    yield "No limit, one URL always 429", bad_page, 3000, 0.1, None
+    yield "No limit, 1% of URLs always 429", bad_pages(BAD), 3000, 0.1, None
+    yield "Bucket, 10/s, 1% of URLs always 429", bad_pages(BAD, bucket(10 * k, 5)), 2000, 0.02, 198 / k
+    yield "Bucket, 10/s, down for 2 minutes", outage(60, 120, bucket(10 * k, 5)), 2000, 0.02, 200 / k + 120
+    yield "Four proxies, a bucket of 5/s each", [bucket(5 * k, 5) for _ in range(4)], 2000, 0.02, 99 / k
     for share in (0.01, 0.03):
         yield f"No limit, {share:.0%} stray 429s", strays(share, seed), 5000, 0.1, None
     yield "Bucket, 10/s, 3% stray 429s", strays(0.03, seed, bucket(10 * k, 5)), 2000, 0.02, 200 / k
@@ -82,18 +87,19 @@ def main():
         for seed in seeds:
             for name, server, pages, latency, known in servers(seed):
                 crawl = partial(simulate, server, pages, retry_after=retry_after, latency=latency, seed=seed)
-                result, ideal = crawl(), known or crawl(learn=lambda *_: None).seconds
-                lost = len(set(result.lost) - ({BAD_PAGE} if server is bad_page else set()))
+                result = crawl(proxies=len(server) if isinstance(server, list) else 0)
+                ideal = known or crawl(learn=False).seconds
+                lost = len(set(result.lost) - set(BAD if "URLs" in name else ()))
                 runs = rows.setdefault((name, pages), ([], []))[retry_after]
                 runs.append((ideal / result.seconds, result.refused / result.sent, lost))
-                lessons, sent = lessons + len(result.lessons), sent + result.sent
+                lessons, sent = lessons + len(result.rates), sent + result.sent
     print("| Server | Pages | Speed | Refused | Speed, with Retry-After | Refused | Pages lost |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     for (name, pages), columns in rows.items():
         cells = [f"{mean(r[0] for r in runs):.0%} | {mean(r[1] for r in runs):.1%}" for runs in columns]
         lost = sum(run[2] for runs in columns for run in runs)
         print(f"| {name} | {pages:,} | {' | '.join(cells)} | {lost} |")
-    print(f"\nThe pace changed after {lessons / sent:.1%} of requests.")
+    print(f"\nThe rate changed after {lessons / sent:.1%} of requests.")
     speeds, refused, lost = zip(*map(four_hosts, range(seeds.start, seeds.start + 10 * len(seeds))), strict=True)
     print(
         f"Four hosts, {len(speeds)} seeds: speed {mean(speeds):.0%} (worst {min(speeds):.0%}), "

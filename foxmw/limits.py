@@ -65,8 +65,8 @@ class Host:
         self.in_flight = 0
         self.down = False
         """Set while its requests wait for an outage to end."""
-        self.vouched = False
-        """Set while the host serves probes and no page: the URLs are then to blame."""
+        self.vouched = 0
+        """Above 0 while the host serves probes and no page, so the URLs are to blame. Each refusal adds 1."""
         self.serves_retries = False
         """Whether the last page that was served had failed before."""
         self.users = 0

@@ -261,14 +261,14 @@ class CircuitBreaker(Layer[CircuitBreakerOptions]):
                 with suppress(Exception):
                     response = await self._fetch(probe)
                 if self._failure_of(probe):
-                    host.vouched = False
+                    host.vouched = 0
                     if circuit.opened_at is None and circuit.served_at < started + EPSILON:
                         self._open(failed, circuit, options)
                     return
                 if response is None or probe.latency is None:
                     return
             assert response
-            host.vouched = circuit.served_at < started + EPSILON
+            host.vouched = max(host.vouched, 1) if circuit.served_at < started + EPSILON else 0
             self._answered(probe, response, circuit)
             circuit.served_at = self.context.clock.now()
         finally:

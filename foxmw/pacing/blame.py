@@ -49,6 +49,7 @@ def weigh(job: Job, limits: Limits, result: Response | BaseException, max_reset:
     if used_up:
         verdict.blame, verdict.free = Blame.HOST, verdict.failures <= FREE_WHILE_LIMITED
     if verdict.blame is Blame.URL:
+        job.host.vouched += refused and job.host.vouched > 0
         return Outcome(late=job.connect_time, allowance=allowance)
     return Outcome(False, refused and not used_up, min(asked, limits.max_hold), job.connect_time, allowance)
 
@@ -60,8 +61,8 @@ def note_failure(job: Job, clock: Clock, *, is_pushback: bool = False) -> Verdic
     job.original.meta[FAILURES] = count + 1, first, wall, had_pushback or is_pushback
     job.verdict = verdict = Verdict(count + 1, now - max(wall - first, 0), now - max(wall - last, 0))
     neighbours_served = job.sender.last_served > verdict.first_at + ROUNDING
-    # If those neighbours had failed before too, then failures on this host pass, and say nothing of a URL.
-    failures_pass = host.serves_retries and host.last_served > verdict.previous_at + ROUNDING
+    # If those neighbours had failed before too, then failures on this host pass, and it takes a third to tell.
+    failures_pass = count == 1 and host.serves_retries and host.last_served > verdict.previous_at + ROUNDING
     # A page's first pushback counts against the host, whatever else went wrong with the page before.
     keeps_failing = neighbours_served and not failures_pass and (had_pushback or not is_pushback)
     if keeps_failing or (host.vouched and not job.is_probe):

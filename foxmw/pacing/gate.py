@@ -32,6 +32,8 @@ CLOSING_GRACE = 30.0
 MOST_RESENDS = 16
 # Seconds after which a waiting request chooses again among the identities on offer.
 CHOOSE_AGAIN = 1.0
+# If this many pages are refused at a pace at which probes were served, the pace was learned from bad URLs.
+BAD_RUN = 3
 
 
 class Gate:
@@ -303,7 +305,7 @@ class Gate:
                 outcome = weigh(job, limits, result, self._context.config.limiter.max_reset, self._clock)
             if outcome.served and not job.is_probe:
                 host.last_served = limits.sender.last_served = self._clock.now()
-                host.vouched, host.serves_retries = False, FAILURES in job.original.meta
+                host.vouched, host.serves_retries = 0, FAILURES in job.original.meta
             blamed = self.identities.record(job, limits, outcome) if limits.identity else host
             if outcome.hold:
                 self._hold_here(blamed, outcome.hold, HOLD_CAP)
@@ -322,12 +324,8 @@ class Gate:
     async def _learn(self, job: Job, permit: Permit, outcome: Outcome, tally: Tally) -> Pace:
         """Gives the outcome to the learner, and returns the pace from now on."""
         old = tally.pace
-        if not self._context.config.limiter.learn or (
-            job.host.vouched and job.verdict and job.verdict.refused and not job.is_probe
-        ):
+        if not self._context.config.limiter.learn or job.host.vouched > BAD_RUN:
             lesson = lift(old)
-        elif job.is_probe and outcome.served:
-            return old
         else:
             lesson = learn(permit, outcome, tally, down=job.host.down)
         if lesson is None:

@@ -12,8 +12,12 @@ from foxmw.pacing.learner_state import Checkpoint, LearnerState
 
 # A refusal adds 1 to a score and a success takes FORGIVEN off, so strays of a few percent seldom reach ALARM.
 ALARM, FORGIVEN = 2.5, 0.08
-# A real limit lets a CLEAN run of requests follow a cut. After DOUBTS cuts without one, only an alarm counts.
-CLEAN, DOUBTS = 150, 5
+# Holds cost too much to wait for an alarm. Two refusals in a row will do, or this many lone ones.
+PAIR, LONE = 1.9, 8
+# A real limit lets a CLEAN run of requests follow a cut. After DOUBTS cuts without one, lone refusals are strays.
+CLEAN, DOUBTS = 150, 3
+# A limit is real if it shows within this many requests of full speed.
+CONFIRM = 50
 # A cut lands this far under the estimate. No smaller change of rate is worth a call to the backend.
 MARGIN = 0.015
 # The next refusal is planned this many requests ahead, or this many holds, so that it costs 2% at most...
@@ -68,25 +72,36 @@ def _refused(state: LearnerState, permit: Permit, hold: float, tally: Tally) -> 
         state.recount(accepted)
     if paced and pace.gap and permit.number == state.cut + 1:
         return _still_shut(state, permit, hold, tally)
-    if paced and run >= CLEAN and not state.score:
-        state.doubts = 0
     earlier = max(state.score - FORGIVEN * run, 0)
     state.score = earlier + 1
     state.crowd = min(state.crowd, permit.in_flight) if earlier else permit.in_flight
-    # A lone refusal is expected of a paced host, and holds cost too much to wait for an alarm.
-    believed = state.doubts < DOUBTS and (paced or (hold and tally.refused > 1))
-    if state.score < ALARM and not believed:
+    # Strays fall close together now and then, so a host that has sent some needs one refusal more.
+    is_alarm, is_lone = state.score >= ALARM + bool(state.lifted_at), state.score < PAIR
+    if paced and state.horizon and not is_alarm and state.doubts < DOUBTS:
+        # A paced host is expected to refuse once the rate has crept up, but not soon after a cut.
+        if permit.number - state.cut >= min(CLEAN, state.horizon / 2):
+            state.doubts = max(state.doubts - 1, 0)
+        else:
+            state.doubts += run > MISCOUNT
+        if state.doubts == DOUBTS and not state.confirmed:
+            # Slowing down has not helped. If there is a limit after all, an alarm will soon confirm it.
+            state.marks, state.lifted_at = [Checkpoint(permit.at + hold, accepted)], tally.admitted
+            return _Change("lifted")
+    believed = state.doubts < DOUBTS and (paced or (hold and (tally.refused >= LONE or not is_lone)))
+    if not (is_alarm or believed):
         if hold and not state.marks:
             state.burst = tally.admitted - tally.refused
         return _Change("noted", pace.gap, pace.concurrency)
     if paced:
         state.cap = _cap(state, accepted, pace)
-        _settle(state, permit, hold, tally)
+        _settle(state, permit, hold, tally, is_rough=run <= MISCOUNT and not state.horizon)
     else:
         accepted = tally.admitted - tally.refused
         _start_search(state, accepted, hold, tally.mean_gap)
+        state.confirmed = bool(state.lifted_at) and permit.number < state.lifted_at + CONFIRM
+        state.doubts = 0 if permit.number < CONFIRM else DOUBTS
     # An alarm earns one more cut, since its own estimate is a rough one.
-    state.doubts = state.doubts + 1 if state.score < ALARM else min(state.doubts + 1, DOUBTS - 1)
+    state.doubts = min(state.doubts, DOUBTS - 1)
     state.score, state.marks = 0.0, [Checkpoint(permit.at + hold, accepted)]
     state.cut, state.cut_at, state.cut_crowd = tally.admitted, permit.at, state.crowd
     return _Change("refused", 0.0 if state.cap else 1 / state.rate, state.cap)
@@ -114,12 +129,12 @@ def _still_shut(state: LearnerState, permit: Permit, hold: float, tally: Tally) 
     return _Change("shut", gap if tally.served else min(gap, 1.0))
 
 
-def _settle(state: LearnerState, permit: Permit, hold: float, tally: Tally) -> None:
+def _settle(state: LearnerState, permit: Permit, hold: float, tally: Tally, *, is_rough: bool) -> None:
     shown, count = state.shown(permit.at, hold, permit.number - tally.refused)
     rate, before = shown * (1 - MARGIN), state.rate
     if gap := tally.pace.gap:
         # A short sample can be far too low, so the firmer the last estimate, the less of it one cut takes.
-        kept = 0.125 if not state.horizon else 0.85 if state.score < ALARM else 0.5
+        kept = 0.125 if is_rough else 0.85 if state.horizon and (state.score < ALARM or (hold and state.confirmed)) else 0.5
         state.rate = max(min(rate, (1 - 3 * MARGIN) / gap), before * kept, 1 / LONGEST_GAP)
     else:
         state.rate = max(rate, before)

@@ -26,6 +26,10 @@ class LearnerState:
     """The fewest requests in flight at the latest refusals."""
     doubts: int = 0
     """Cuts in a row that did not stop the refusals."""
+    lifted_at: int = 0
+    """The number of the last permit before the pace was lifted because of those doubts."""
+    confirmed: bool = False
+    """Whether an alarm followed at once, which shows that there is a limit."""
     burst: int = 0
     """What the host accepted before the search: more than it can have in store."""
     rate: float = 0.0

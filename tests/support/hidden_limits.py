@@ -1,24 +1,24 @@
 """Servers with unpublished limits, and a crawl of one of them in virtual time."""
 
+import asyncio
 from collections import deque
 from dataclasses import dataclass, field
-from heapq import heappop, heappush
-from itertools import count
+from functools import cache
 from math import ceil, inf
 from random import Random
 
-from foxmw.limits import Limit
-from foxmw.pacing.backend import Outcome, Pace, Permit
-from foxmw.pacing.learner import learn
-from foxmw.pacing.memory import MemoryBackend
-from foxmw.retry_policy import backoff
+from scrapy import Request
+from scrapy.http import Response
+
+from foxmw import Chain, Client, FoxmwError
+from foxmw.builder import load_config
+from foxmw.middleware import CircuitBreaker, Concurrency, Retry
+from foxmw.pacing.backend import Pace
 from foxmw.testing import FakeClock
 
-RETRIES, FREE_RETRIES = 3, 10
-BAD_PAGE = 500
-
 # A server is a function of the time, the page and the requests that it is working on.
-# It gives 0 to serve the page, or the seconds until it would.
+# It gives 0 to serve the page, DOWN for a 503, or for a 429 the seconds until it would serve.
+DOWN = -1
 
 
 def unlimited(now, page, busy):
@@ -76,8 +76,12 @@ def strays(share, seed, limit=unlimited):
     return lambda *request: 1 if random.random() < share else limit(*request)
 
 
-def bad_page(now, page, busy):
-    return 1 if page == BAD_PAGE else 0
+def bad_pages(pages, limit=unlimited):
+    return lambda now, page, busy: 1 if page in pages else limit(now, page, busy)
+
+
+def outage(start, seconds, limit=unlimited):
+    return lambda now, page, busy: DOWN if start < now < start + seconds else limit(now, page, busy)
 
 
 @dataclass
@@ -86,93 +90,53 @@ class Result:
     sent: int = 0
     refused: int = 0
     lost: list = field(default_factory=list)
-    lessons: list = field(default_factory=list)
-    """Each with its time."""
+    rates: list = field(default_factory=list)
+    """Each change of the learned rate, as its event."""
     pace: Pace = field(default_factory=Pace)
 
 
-@dataclass(order=True)
-class Page:
-    retries: int
-    number: int
-    free: int = 0
-    refused_at: float = -inf
+def simulate(server, pages, *, retry_after=False, latency=0.02, seed=0, load=0.0, proxies=0, learn=True):
+    """A Client crawls a front page and then all the others, eight at a time.
 
-
-def _now(call):
-    """The memory backend never suspends, so it needs no event loop."""
-    try:
-        call.send(None)
-    except StopIteration as done:
-        return done.value
-    raise AssertionError("the backend waited")
-
-
-def simulate(server, pages, *, retry_after=False, latency=0.02, concurrency=8, seed=0, load=0.0, learn=learn):
-    """Crawls a front page and then all the others, by the gate's and Retry's rules.
-
+    With `proxies`, the pages are dealt among that many, and `server` is a list with one server for each.
     `load` is the most seconds that a busy machine adds to a send.
     """
-    clock, random, result, order = FakeClock(), Random(seed), Result(), count()
-    backend, limits = MemoryBackend(clock), [Limit("host", concurrency=concurrency)]
-    ready, timers, busy, last_served, free_at = [Page(0, 0)], [], 0, -inf, 0.0
+    clock, random, result, busy, free_at = FakeClock(), Random(seed), Result(), 0, 0.0
     # A send takes CPU time, and so does the front page's callback.
     sending, parsing = random.uniform(0, 0.002 + load), random.uniform(0, 30 * load)
 
-    def after(seconds, action, *arguments):
-        heappush(timers, (clock.now() + seconds, next(order), action, arguments))
+    async def fetch(job):
+        nonlocal busy, free_at
+        page, free_at = job.request.meta["page"], max(free_at + sending, clock.now())
+        await asyncio.sleep(free_at - clock.now() + random.uniform(0, 0.002 + load))
+        wait = (server[page % proxies] if proxies else server)(clock.now(), page, busy)
+        result.sent, result.refused, busy = result.sent + 1, result.refused + bool(wait), busy + (not wait)
+        await asyncio.sleep(latency * random.uniform(0.8, 1.2))
+        busy -= not wait
+        headers = {"Retry-After": str(ceil(wait))} if retry_after and wait > 0 else None
+        return Response(job.request.url, status=503 if wait == DOWN else 429 if wait else 200, headers=headers)
 
-    def arrive(page, permit):
-        nonlocal busy
-        wait = server(clock.now(), page.number, busy)
-        busy += not wait
-        after(latency * random.uniform(0.8, 1.2), answer, page, permit, wait)
+    async def get(client, page):
+        meta = {"page": page, "proxy": f"http://{page % proxies}.proxy.test"} if proxies else {"page": page}
+        try:
+            await client.fetch(Request(f"http://a.test/{page}", meta=meta))
+            result.seconds = clock.now()
+        except FoxmwError:
+            result.lost.append(page)
 
-    def answer(page, permit, wait):
-        nonlocal busy, last_served
-        outcome = Outcome(not wait, bool(wait), ceil(wait) if retry_after else 0)
-        tally = _now(backend.release(permit, outcome))
-        if tally and (lesson := learn(permit, outcome, tally)):
-            _now(backend.hold("host", 0, lesson.pace))
-            result.lessons.append((clock.now(), lesson))
-            result.pace = lesson.pace
-        result.seconds = clock.now()
-        if wait:
-            result.refused += 1
-            retry(page, outcome.hold)
-            return
-        busy, last_served = busy - 1, clock.now()
-        if page.number == 0:
-            ready.extend(Page(0, number) for number in range(1, pages))
-            ready.sort()
-            clock.advance(parsing)
+    async def main():
+        chain = Chain(Concurrency(8), CircuitBreaker(patience="earned"), Retry())
+        async with Client(chain, fetch, config=_config(learn), clock=clock, random=random) as client:
+            client.on("rate", lambda event: result.rates.append(event._replace(seconds=clock.now())))
+            await get(client, 0)
+            await asyncio.sleep(parsing)
+            await asyncio.gather(*(get(client, page) for page in range(1, pages)))
+            result.pace = client._running[0].gate.limiter.budgets["a.test"].pace
 
-    def retry(page, hold):
-        delay = max(backoff(0.5, page.retries, 30, random), hold)
-        if last_served > page.refused_at and page.free < FREE_RETRIES:
-            page.free += 1
-        else:
-            page.retries += 1
-        page.refused_at = clock.now()
-        if page.retries > RETRIES:
-            result.lost.append(page.number)
-        else:
-            after(delay, heappush, ready, page)
-
-    while ready or timers:
-        ask_at = free_at if ready else inf
-        if ask_at <= clock.now():
-            admitted = _now(backend.admit(limits, 0, 0.0))
-            if isinstance(admitted, Permit):
-                result.sent, free_at = result.sent + 1, clock.now() + sending
-                after(random.uniform(0, 0.002 + load), arrive, heappop(ready), admitted)
-                continue
-            # Timers fire late.
-            ask_at = clock.now() + admitted.ask_in + random.uniform(0, 0.002 + load)
-        if timers and timers[0][0] <= ask_at:
-            due, _, action, arguments = heappop(timers)
-            clock.advance(max(due - clock.now(), 0))
-            action(*arguments)
-        else:
-            clock.advance(ask_at - clock.now() + 1e-9)
+    clock.run(main())
     return result
+
+
+@cache
+def _config(learn):
+    return load_config({"limiter": {"learn": learn}})
