@@ -10,10 +10,10 @@ from statistics import mean
 
 from tests.support.hidden_limits import (
     bad_pages,
-    outage,
     bucket,
     concurrency_cap,
     fixed_window,
+    outage,
     simulate,
     sliding_window,
     strays,

@@ -15,7 +15,7 @@ from foxmw.builder import load_config
 from foxmw.middleware import Concurrency, RateLimit
 from tests.support.redis_server import RedisServer
 
-TASKS = 16
+TASKS = 8
 
 
 async def cost(config, requests, *layers):
@@ -55,7 +55,10 @@ def main():
             for backend in "memory", "sqlite", "redis":
                 limiter = {"backend": backend, "timeout_ms": 5000}
                 config = {"limiter": limiter, "redis": {"url": server.url}, "state_dir": folder}
-                for name, layers in {"a cap": (), "and a quota": (RateLimit(quota={"requests": 10**6, "per": "day"}),)}.items():
+                for name, layers in {
+                    "a cap": (),
+                    "and a quota": (RateLimit(quota={"requests": 10**6, "per": "day"}),),
+                }.items():
                     micros, stall = asyncio.run(cost(config, requests, *layers))
                     print(f"{backend}, {name}: {micros:.0f} us a request, longest stall {stall:.0f} ms")
         finally:

@@ -12,6 +12,8 @@ from foxmw.clock import Clock
 from foxmw.config.schema import Pacing, Quota
 from foxmw.meta import RequestOptions
 
+_HAS_SLOTS = "has_slots"
+
 
 class Forgettable(Protocol):
     def binds(self, now: float) -> bool:
@@ -244,7 +246,13 @@ class Limits:
 
     def on_slot(self) -> Limit:
         """The budget of Scrapy's own delay and concurrency settings."""
-        return self.on(f"slot:{self.lane.slot}") if self.lane.slot else self.on_domain()
+        if self.lane.slot:
+            self.host.state[_HAS_SLOTS] = True
+            return self.on(f"slot:{self.lane.slot}")
+        # The host's own budget also counts its requests in other slots, which Scrapy's settings do not.
+        return (
+            self.on(f"slot:{self.lane.host}") if _HAS_SLOTS in self.host.state and not self.domain else self.on_domain()
+        )
 
     def wait(self, seconds: float, why: str, *, single: bool = False) -> None:
         """Pauses the host in this process, and with `single` lets only one request go at a time after that."""

@@ -9,15 +9,19 @@ LOCK_WAIT = 30.0
 _SMALLEST_FILE = 512
 
 
-def connect(path: Path, application_id: int, version: int, statements: Iterable[str]) -> sqlite3.Connection:
+def connect(
+    path: Path, application_id: int, version: int, statements: Iterable[str], *, verify: bool = False
+) -> sqlite3.Connection:
     """Creates the file, or checks it before anything is written, and runs `statements` in one transaction.
 
-    It blocks, and raises `sqlite3.Error` or `OSError`.
+    `verify` reads the whole file for damage. It blocks, and raises `sqlite3.Error` or `OSError`.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     connection = sqlite3.connect(path, timeout=LOCK_WAIT, isolation_level=None, check_same_thread=False)
     try:
         _check(connection, path, application_id, version)
+        if verify and (verdict := connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+            raise sqlite3.DatabaseError(f"it is damaged ({' '.join(verdict.split())})")
         _use_wal(connection)
         # This writes at every start, so a full disk or a read-only file is known before the first request.
         marks = f"PRAGMA application_id = {application_id}", f"PRAGMA user_version = {version}"

@@ -15,9 +15,9 @@ ALARM, FORGIVEN = 2.5, 0.08
 # Holds cost too much to wait for an alarm. Two refusals in a row will do, or this many lone ones.
 PAIR, LONE = 1.9, 8
 # A real limit lets a CLEAN run of requests follow a cut. After DOUBTS cuts without one, lone refusals are strays.
-CLEAN, DOUBTS = 150, 3
-# A limit is real if it shows within this many requests of full speed.
-CONFIRM = 50
+CLEAN, DOUBTS = 150, 5
+# A limit is confirmed by a BUNCH of refusals at once, or by an alarm SOON after its pace was lifted.
+BUNCH, SOON = 4, 50
 # A cut lands this far under the estimate. No smaller change of rate is worth a call to the backend.
 MARGIN = 0.015
 # The next refusal is planned this many requests ahead, or this many holds, so that it costs 2% at most...
@@ -68,43 +68,56 @@ def _refused(state: LearnerState, permit: Permit, hold: float, tally: Tally) -> 
     pace, accepted = tally.pace, permit.number - tally.refused
     paced = bool(state.marks and (pace.gap or pace.concurrency))
     run, state.served = tally.served - state.served, tally.served
+    bunch, state.refused = tally.refused - state.refused, tally.refused
+    state.confirmed |= bunch >= BUNCH
     if paced:
         state.recount(accepted)
     if paced and pace.gap and permit.number == state.cut + 1:
+        state.confirmed |= not hold
         return _still_shut(state, permit, hold, tally)
     earlier = max(state.score - FORGIVEN * run, 0)
     state.score = earlier + 1
     state.crowd = min(state.crowd, permit.in_flight) if earlier else permit.in_flight
-    # Strays fall close together now and then, so a host that has sent some needs one refusal more.
-    is_alarm, is_lone = state.score >= ALARM + bool(state.lifted_at), state.score < PAIR
-    if paced and state.horizon and not is_alarm and state.doubts < DOUBTS:
-        # A paced host is expected to refuse once the rate has crept up, but not soon after a cut.
-        if permit.number - state.cut >= min(CLEAN, state.horizon / 2):
-            state.doubts = max(state.doubts - 1, 0)
-        else:
-            state.doubts += run > MISCOUNT
-        if state.doubts == DOUBTS and not state.confirmed:
+    # Strays fall close together now and then, so a host that has only sent strays needs one refusal more.
+    is_alarm = state.score >= ALARM + (state.lifted_at > 0 and not state.confirmed)
+    if paced and state.horizon and not is_alarm:
+        _weigh_doubts(state, permit, run)
+        if state.doubts >= DOUBTS and hold:
+            # The holds of strays have dragged the estimate down, so the rate climbs steeply from here.
+            state.horizon = min(state.horizon, max(permit.number - state.cut, SOON))
+        if state.doubts >= DOUBTS and not state.confirmed:
             # Slowing down has not helped. If there is a limit after all, an alarm will soon confirm it.
             state.marks, state.lifted_at = [Checkpoint(permit.at + hold, accepted)], tally.admitted
             return _Change("lifted")
-    believed = state.doubts < DOUBTS and (paced or (hold and (tally.refused >= LONE or not is_lone)))
+    believed = state.doubts < DOUBTS and (paced or (hold and (tally.refused >= LONE or state.score >= PAIR)))
     if not (is_alarm or believed):
         if hold and not state.marks:
             state.burst = tally.admitted - tally.refused
         return _Change("noted", pace.gap, pace.concurrency)
     if paced:
         state.cap = _cap(state, accepted, pace)
-        _settle(state, permit, hold, tally, is_rough=run <= MISCOUNT and not state.horizon)
+        _settle(state, permit, hold, tally, may_be_stray=not state.confirmed and run > MISCOUNT)
     else:
         accepted = tally.admitted - tally.refused
         _start_search(state, accepted, hold, tally.mean_gap)
-        state.confirmed = bool(state.lifted_at) and permit.number < state.lifted_at + CONFIRM
-        state.doubts = 0 if permit.number < CONFIRM else DOUBTS
+        state.confirmed |= state.lifted_at > 0 and permit.number < state.lifted_at + SOON
+        # Refusals that begin after a long run at full speed get one cut to prove a limit.
+        state.doubts = 0 if state.confirmed or permit.number < SOON else DOUBTS
     # An alarm earns one more cut, since its own estimate is a rough one.
     state.doubts = min(state.doubts, DOUBTS - 1)
     state.score, state.marks = 0.0, [Checkpoint(permit.at + hold, accepted)]
     state.cut, state.cut_at, state.cut_crowd = tally.admitted, permit.at, state.crowd
     return _Change("refused", 0.0 if state.cap else 1 / state.rate, state.cap)
+
+
+def _weigh_doubts(state: LearnerState, permit: Permit, run: int) -> None:
+    """A paced host is expected to refuse once the rate has crept up, but not soon after a cut."""
+    if state.confirmed:
+        state.doubts = 0 if run >= CLEAN else min(state.doubts + 1, DOUBTS)
+    elif permit.number - state.cut >= min(CLEAN, state.horizon / 2):
+        state.doubts = max(state.doubts - 1, 0)
+    elif run > MISCOUNT:
+        state.doubts += 2
 
 
 def _start_search(state: LearnerState, accepted: int, hold: float, mean_gap: float) -> None:
@@ -129,12 +142,15 @@ def _still_shut(state: LearnerState, permit: Permit, hold: float, tally: Tally) 
     return _Change("shut", gap if tally.served else min(gap, 1.0))
 
 
-def _settle(state: LearnerState, permit: Permit, hold: float, tally: Tally, *, is_rough: bool) -> None:
+def _settle(state: LearnerState, permit: Permit, hold: float, tally: Tally, *, may_be_stray: bool) -> None:
     shown, count = state.shown(permit.at, hold, permit.number - tally.refused)
     rate, before = shown * (1 - MARGIN), state.rate
     if gap := tally.pace.gap:
         # A short sample can be far too low, so the firmer the last estimate, the less of it one cut takes.
-        kept = 0.125 if is_rough else 0.85 if state.horizon and (state.score < ALARM or (hold and state.confirmed)) else 0.5
+        if not state.horizon:
+            kept = 0.5 if may_be_stray else 0.125
+        else:
+            kept = 0.85 if state.score < ALARM else 0.5
         state.rate = max(min(rate, (1 - 3 * MARGIN) / gap), before * kept, 1 / LONGEST_GAP)
     else:
         state.rate = max(rate, before)

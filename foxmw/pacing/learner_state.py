@@ -21,7 +21,8 @@ class LearnerState:
     score: float = 0.0
     """How dense the refusals since the last cut were."""
     served: int = 0
-    """The host's count at the last refusal."""
+    refused: int = 0
+    """The host's counts at the last refusal."""
     crowd: int = 0
     """The fewest requests in flight at the latest refusals."""
     doubts: int = 0
@@ -29,7 +30,7 @@ class LearnerState:
     lifted_at: int = 0
     """The number of the last permit before the pace was lifted because of those doubts."""
     confirmed: bool = False
-    """Whether an alarm followed at once, which shows that there is a limit."""
+    """Whether the host has shown that it has a limit, and does not only send strays."""
     burst: int = 0
     """What the host accepted before the search: more than it can have in store."""
     rate: float = 0.0

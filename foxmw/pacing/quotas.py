@@ -1,6 +1,7 @@
 """Quotas that need a budget of their own: a second one on a host, and those that follow the calendar."""
 
 from datetime import datetime, timedelta
+from functools import lru_cache
 
 from foxmw.config.schema import Quota, zone_named
 from foxmw.limits import Limits
@@ -14,12 +15,13 @@ def add_quota(limits: Limits, budget: str, quota: Quota, wall: float) -> None:
         limits.on(f"quota:{quota.window:g}:{budget}").ration(quota.requests, quota.window)
         return
     # Each period is a budget of its own, so a backend needs to know nothing of calendars.
-    for start, end in sorted({period(quota, wall), period(quota, wall + IN_TRANSIT)}):
+    for start, end in sorted({period(quota, at // 60 * 60) for at in (wall, wall + IN_TRANSIT)}):
         limit = limits.on(f"quota:{quota.per}:{start:.0f}:{budget}")
         limit.ration(quota.requests, end - start + IN_TRANSIT)
         limit.ends_in = end - wall
 
 
+@lru_cache(maxsize=256)
 def period(quota: Quota, wall: float) -> tuple[float, float]:
     """The start and the end of the calendar period that `wall` lies in."""
     start = datetime.fromtimestamp(wall, zone_named(quota.timezone)).replace(second=0, microsecond=0)

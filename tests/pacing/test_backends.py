@@ -1,4 +1,4 @@
-"""Every backend keeps the contract, and memory and Redis decide alike."""
+"""Every backend keeps the contract, and all decide alike."""
 
 import asyncio
 import subprocess
@@ -6,7 +6,7 @@ import sys
 from secrets import token_hex
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from redis import Redis
 
@@ -14,12 +14,14 @@ from foxmw.clock import Clock
 from foxmw.config.schema import Config
 from foxmw.events import Events
 from foxmw.limits import Limit
-from foxmw.pacing.backend import Outcome, Pace, Permit
+from foxmw.pacing.backend import Allowance, Outcome, Pace, Permit
 from foxmw.pacing.memory import MemoryBackend
 from foxmw.pacing.shared import redis as redis_module
 from foxmw.pacing.shared import scripts
+from foxmw.pacing.shared import sqlite as sqlite_module
 from foxmw.pacing.shared.failover import Failover
 from foxmw.pacing.shared.redis import RedisBackend
+from foxmw.pacing.shared.sqlite import SqliteBackend
 from foxmw.testing import BackendContract, FakeClock, SharedBackendContract
 from tests.support.fleet import Plugin, redis_config
 from tests.support.redis_server import RedisServer
@@ -45,6 +47,15 @@ class TestMemory(BackendContract):
 class TestPluginBehindFailover(TestMemory):
     def backend(self):
         return Failover(Plugin(Config(), self.clock), Config().limiter, self.clock, Events())
+
+
+class TestSqlite(SharedBackendContract):
+    @pytest.fixture(autouse=True)
+    def _config(self, tmp_path):
+        self.config = Config(state_dir=tmp_path)
+
+    def backend(self):
+        return SqliteBackend(self.config, Clock())
 
 
 class TestRedis(SharedBackendContract):
@@ -95,27 +106,35 @@ def terms(draw):
 
 
 admits = st.tuples(st.just("admit"), st.integers(0, 2), st.booleans(), st.sampled_from([0, 0.5, 1]))
+allowances = st.none() | st.builds(Allowance, st.integers(-1, 3), eighths)
 steps = st.one_of(
     admits,
     admits.map(tuple),
     st.tuples(st.just("pass"), eighths),
-    st.tuples(st.just("release"), st.integers(0, 9), st.booleans(), st.just(0) | eighths, eighths),
+    st.tuples(st.just("release"), st.integers(0, 9), st.booleans(), st.just(0) | eighths, eighths, allowances),
     st.tuples(st.just("hold"), eighths, st.builds(Pace, st.integers(0, 5), eighths, st.integers(0, 3))),
 )
 
 
-def test_memory_and_redis_decide_alike_on_the_same_history(server, monkeypatch):
+@pytest.mark.parametrize("other", ["redis", "sqlite"])
+def test_backends_decide_as_memory_does_on_the_same_history(other, server, monkeypatch, tmp_path):
     def on_the_tests_clock(name, script=scripts.script):
         return script(name)[0].replace("redis.call('TIME')", "redis.call('MGET', 's', 'us')"), "0" * 40
 
     monkeypatch.setattr(scripts, "script", on_the_tests_clock)
-    monkeypatch.setattr(redis_module, "LEAD", 0)
-    monkeypatch.setattr(redis_module, "LEASE_TIME", 1000)
+    for module in redis_module, sqlite_module:
+        monkeypatch.setattr(module, "LEAD", 0)
+        monkeypatch.setattr(module, "LEASE_TIME", 1000)
     control, answers = Redis.from_url(server.url), set()
 
     async def replay(choices, history):
-        clock, host, flying = FakeClock(), token_hex(6), []
-        both = MemoryBackend(clock), RedisBackend(redis_config(server.url), clock)
+        clock, host, flying = FakeClock(wall=0), token_hex(6), []
+        backend = (
+            RedisBackend(redis_config(server.url), clock)
+            if other == "redis"
+            else SqliteBackend(Config(state_dir=tmp_path), clock)
+        )
+        both = MemoryBackend(clock), backend
         for step, *args in [("pass", 1000), *history]:
             if step == "pass":
                 clock.advance(args[0])
@@ -134,18 +153,19 @@ def test_memory_and_redis_decide_alike_on_the_same_history(server, monkeypatch):
                     assert here.seconds == pytest.approx(getattr(there, "seconds", None), abs=1e-5)
                 answers.add(getattr(there, "term", "go"))
             elif flying:
-                index, refused, hold, late = args
+                index, refused, hold, late, allowance = args
                 permits = flying.pop(index % len(flying))
-                outcome = Outcome(not refused, refused, hold, min(late, clock.now() - permits[0].at))
+                outcome = Outcome(not refused, refused, hold, min(late, clock.now() - permits[0].at), allowance)
                 here, there = [await b.release(p, outcome) for b, p in zip(both, permits, strict=True)]
                 assert (here and (pytest.approx(here[:7], abs=1e-5), here.pace)) == (there and (there[:7], there.pace))
         await both[1].close()
 
-    @settings(max_examples=60)
+    @settings(max_examples=50)
+    @example([{"quota": 1, "window": 1}] * 4, [("admit", 0, False, 0)] * 2)
     @given(st.lists(terms(), min_size=4, max_size=4), st.lists(steps, min_size=25, max_size=60))
     def check(choices, history):
         asyncio.run(replay(choices, history))
 
     check()
     control.close()
-    assert answers == {"go", "concurrency", "rate", "delay", "quota", "hold", "learned"}
+    assert answers == {"go", "concurrency", "rate", "delay", "quota", "hold", "learned", "budget"}

@@ -17,6 +17,7 @@ from foxmw.pacing.limiter import open_limiter
 from foxmw.pacing.memory import MemoryBackend
 from foxmw.pacing.shared.failover import Failover
 from foxmw.pacing.shared.fleet import Membership
+from foxmw.pacing.shared.replies import MOST_ASKING
 from foxmw.testing import FakeClock, ScriptedFetcher
 from tests.support.fleet import Plugin
 from tests.support.virtual import fetch_all
@@ -183,7 +184,7 @@ async def test_one_refusal_answers_all_who_ask_on_the_same_terms(worker):
 
 @scenario()
 async def test_the_queue_hands_out_few_requests_until_they_have_asked(worker):
-    assert worker.limiter.peek(FREE, 0) is None and worker.limiter.peek(FREE, 2).ask_in == inf
+    assert worker.limiter.peek(FREE, 0) is None and worker.limiter.peek(FREE, MOST_ASKING).ask_in == inf
 
 
 class Member(Plugin):
@@ -272,7 +273,7 @@ def test_local_gives_no_share_to_a_worker_that_the_others_have_not_counted():
 
 
 def test_local_uses_most_of_each_share_and_what_is_left_of_a_long_quota():
-    limit = Limit("a.example", rate=1, burst=1, quota=3600, window=3600)
+    limit = Limit("a.example", rate=1, burst=6, quota=3600, window=3600)
     fleet = crawl_through_an_outage(limit, 3, 0.01, 2.5, seconds=90)
     assert all(26 <= sum(start > 2.5 for start, _ in sends) <= 30 for sends in fleet)
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scrapy.http import Response
 
-from foxmw.pacing.pushback import retry_after
+from foxmw.pacing.pushback import published_budget, retry_after
 
 NOW = 1_700_000_000
 DATE_FORMS = ["%a, %d %b %Y %H:%M:%S GMT", "%A, %d-%b-%y %H:%M:%S GMT", "%a %b %e %H:%M:%S %Y"]
@@ -82,3 +82,68 @@ garbage = st.binary() | st.lists(st.sampled_from(PIECES), max_size=8).map(" ".jo
 def test_any_headers_give_a_finite_wait(headers):
     seconds = asked(headers)
     assert isfinite(seconds) and seconds >= 0
+
+
+def published(headers):
+    budget = published_budget(Response("http://a.test/", headers=headers), NOW)
+    return budget and tuple(budget[0])
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {
+            "x-ratelimit-limit": "60",
+            "x-ratelimit-remaining": "7",
+            "x-ratelimit-reset": str(NOW + 90),
+            "x-ratelimit-used": "53",
+        },
+        {"X-Rate-Limit-Remaining": "7", "X-Rate-Limit-Reset": str((NOW + 90) * 1000)},
+        {"X-Ratelimit-Remaining": "7.0", "X-Ratelimit-Reset": "90"},
+        {"X-RateLimit-Remaining": "7", "X-RateLimit-Reset": "1470173023", "X-RateLimit-Reset-After": "90.0"},
+        {"X-RateLimit-Remaining": "7", "X-RateLimit-Reset": formatdate(NOW + 90, usegmt=True)},
+        {"RateLimit-Limit": "10, 10;w=100", "RateLimit-Remaining": "7", "RateLimit-Reset": "90"},
+        {"RateLimit": "limit=10, remaining=7, reset=90"},
+        {"RateLimit": '"day";r=900;t=5000, "burst";r=7;t=90', "RateLimit-Policy": '"burst";q=10;w=100'},
+        {"RateLimit": ['"a";r=7;t=90', '"b";r=7;t=3']},
+        {
+            "x-ratelimit-remaining-requests": "7",
+            "x-ratelimit-reset-requests": "1m30s",
+            "x-ratelimit-remaining-tokens": "159976",
+            "x-ratelimit-reset-tokens": "9ms",
+        },
+        {"anthropic-ratelimit-requests-remaining": "7", "anthropic-ratelimit-requests-reset": "2023-11-14T22:14:50Z"},
+    ],
+)
+def test_each_dialect_gives_the_budget_with_least_left(headers):
+    assert published(headers) == (7, 90) and asked(headers, 503) == 0
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"Remaining": "-1"},
+        {"Remaining": "nan"},
+        {"Limit": "5"},
+        {"Limit": "0", "Remaining": "0"},
+        {"Reset": "99999999"},
+        {"Reset": "soon"},
+    ],
+)
+def test_an_absurd_budget_is_ignored(change):
+    fields = {"Remaining": "7", "Reset": "90", **change}
+    assert published({f"X-RateLimit-{name}": value for name, value in fields.items()}) is None
+
+
+def test_a_budget_that_a_cache_kept_is_ignored():
+    assert published({"RateLimit": "remaining=0, reset=90", "Age": "500"}) is None
+
+
+@given(
+    st.dictionaries(
+        st.sampled_from(["RateLimit", "RateLimit-Remaining", "RateLimit-Limit", "RateLimit-Reset"]), garbage
+    )
+)
+def test_any_headers_give_a_usable_budget_or_none(headers):
+    remaining, reset = published(headers) or (0, 0)
+    assert 0 <= remaining <= 10**9 and 0 <= reset < 10**7

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from math import inf
 from random import randrange
 
@@ -43,7 +43,10 @@ class Failover:
         return self._known_wait(limit, ahead) or self._replies[limit.budget].backlog(ahead, self._now())
 
     async def admit(self, limits: Sequence[Limit], generation: int, draw: float) -> Permit | Wait:
-        async with self._replies[limits[0].budget].lock:
+        replies, now = self._replies[limits[0].budget], self._now()
+        # Calls that overlap share a round trip. Where a refusal is likely, one call's reply may spare the others.
+        in_turn = any(self._replies[limit.budget].is_contended(now) for limit in limits) or not self._fleet
+        async with replies.lock if in_turn else nullcontext():
             while True:
                 self._own.check(generation)
                 if self._health.gave_up and not self._health.up:
@@ -65,7 +68,12 @@ class Failover:
                     raise
 
     async def release(self, permit: Permit, outcome: Outcome) -> Tally | None:
-        return await asyncio.shield(self._tasks.spawn(self._mirror.release(permit, outcome)))
+        own_tally, tell_backend = await self._mirror.release(permit, outcome)
+        told = self._tasks.spawn(tell_backend)
+        # Nothing depends on the reply to a plain release, so it travels with the next admit.
+        if self._fleet and outcome.served and not (outcome.allowance or permit.pace.version):
+            return None
+        return await asyncio.shield(told) or own_tally
 
     async def hold(self, host: str, seconds: float, pace: Pace | None = None) -> None:
         await self._own.hold(host, seconds, pace)
@@ -121,7 +129,7 @@ class Failover:
     async def _give_back(self, asking: "asyncio.Task[Permit | Wait | None]") -> None:
         with suppress(GenerationRetired):
             if isinstance(answer := await asking, Permit):
-                await self._mirror.release(answer, Outcome())
+                await self.release(answer, Outcome())
 
     def _failed(self) -> None:
         # Just after an outage the backend counts too few workers, so the earlier count is kept.

@@ -146,8 +146,9 @@ class Health:
 
 async def _within(seconds: float, work: Awaitable[T]) -> T:
     """A timeout that does not count time in which this process was too busy to read an answer."""
-    loop, step = asyncio.get_running_loop(), seconds / _SLICES
-    timer: asyncio.TimerHandle
+    loop, step, task = asyncio.get_running_loop(), seconds / _SLICES, asyncio.current_task()
+    assert task
+    timer: asyncio.TimerHandle | None
 
     def tick(due: float, slices: int, repeats: int) -> None:
         nonlocal timer
@@ -156,16 +157,18 @@ async def _within(seconds: float, work: Awaitable[T]) -> T:
             repeats -= 1
         else:
             slices -= 1
-        if slices:
-            timer = loop.call_at(now + step, tick, now + step, slices, repeats)
-        else:
-            timeout.reschedule(now)
+        timer = loop.call_at(now + step, tick, now + step, slices, repeats) if slices else None
+        if timer is None:
+            task.cancel()
 
-    timer = loop.call_later(step, tick, loop.time() + step, _SLICES, _MOST_REPEATS)
+    due = loop.time() + step
+    timer = loop.call_at(due, tick, due, _SLICES, _MOST_REPEATS)
     try:
-        async with asyncio.timeout(None) as timeout:
-            return await work
-    except TimeoutError:
-        raise TimeoutError(f"no answer in {seconds * 1000:g} ms") from None
+        return await work
+    except asyncio.CancelledError:
+        if timer is None and not task.uncancel():
+            raise TimeoutError(f"no answer in {seconds * 1000:g} ms") from None
+        raise
     finally:
-        timer.cancel()
+        if timer:
+            timer.cancel()

@@ -48,27 +48,32 @@ class Mirror:
         host.pace, host.admitted, self._offset = shared.pace, shared.number, shared.at - own.at
         return shared._replace(lease=lease)
 
-    async def release(self, permit: Permit, outcome: Outcome) -> Tally | None:
-        """Ends a permit on both sides."""
-        flight, tally = self._flights.pop(permit.lease), None
-        own, shared, health = flight.own, flight.shared, self._health
+    async def release(self, permit: Permit, outcome: Outcome) -> tuple[Tally | None, Coroutine[Any, Any, Tally | None]]:
+        """Ends a permit here. Gives the counters to use in an outage, and the call that ends it in the backend."""
+        flight = self._flights.pop(permit.lease)
+        for limit in flight.own.limits:
+            self.replies[limit.budget].released(self._now() - flight.own.at)
+        tally = await self.own.release(flight.own, outcome)
+        if tally and not self._health.reachable:
+            return tally._replace(now=tally.now + self._offset, since=tally.since + self._offset), self._tell(
+                flight, outcome
+            )
+        return None, self._tell(flight, outcome)
+
+    async def _tell(self, flight: _Flight, outcome: Outcome) -> Tally | None:
+        shared, health, name = flight.shared, self._health, flight.own.limits[0].budget
         with suppress(Unreachable):
             if shared and health.reachable:
                 late = outcome._replace(late=outcome.late + flight.overdue)
-                tally = await health.call(self._backend.release(shared, late))
-            elif shared:
+                if tally := await health.call(self._backend.release(shared, late)):
+                    host = self.own.budgets[name]
+                    host.served, host.refused = tally.served, tally.refused
+                return tally
+            if shared:
                 self._owed.append(partial(self._backend.release, shared, outcome._replace(hold=0.0, allowance=None)))
             elif outcome.hold and health.reachable:
-                await health.call(self._backend.hold(own.limits[0].budget, outcome.hold))
-        for limit in own.limits:
-            self.replies[limit.budget].released(self._now() - own.at)
-        own_tally = await self.own.release(own, outcome)
-        if tally:
-            host = self.own.budgets[own.limits[0].budget]
-            host.served, host.refused = tally.served, tally.refused
-        elif own_tally and not health.reachable:
-            return own_tally._replace(now=own_tally.now + self._offset, since=own_tally.since + self._offset)
-        return tally
+                await health.call(self._backend.hold(name, outcome.hold))
+        return None
 
     async def restore(self, *, drain: bool) -> None:
         """Tells the backend what it has missed or lost. Raises `Unreachable`."""

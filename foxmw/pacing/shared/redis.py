@@ -3,7 +3,9 @@
 import asyncio
 import json
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import count
+from operator import attrgetter
 from secrets import token_hex
 from typing import Any
 
@@ -25,6 +27,11 @@ LEASE_TIME = 10.0
 # Booking a little ahead keeps late timers from eating into a rate.
 LEAD = 0.02
 _FOREVER = 1e9
+_COUNTS, _TIMES = (
+    ("cost", "concurrency", "rate", "burst", "quota"),
+    ("delay", "delay_max", "rest", "rest_max", "window"),
+)
+_values = attrgetter(*_COUNTS, *_TIMES)
 
 
 class RedisBackend:
@@ -146,18 +153,20 @@ class RedisBackend:
         keys = [f"{self._prefix}:workers", f"{self._prefix}:alive"]
         for limit in limits:
             keys += [f"{self._prefix}:{kind}:{limit.budget}" for kind in ("budget", "leases", "sends")]
-        call.update(worker=self._worker, lease_time=_micros(LEASE_TIME), limits=[*map(_terms, limits)])
-        return await self._scripts.run(script, keys, json.dumps(call))
+        call.update(worker=self._worker, lease_time=_micros(LEASE_TIME))
+        terms = ",".join(_terms(_values(limit)) for limit in limits)
+        return await self._scripts.run(script, keys, f'{json.dumps(call)[:-1]}, "limits": [{terms}]}}')
 
 
 def _micros(seconds: float) -> int:
     return round(min(seconds, _FOREVER) * 1e6)
 
 
-def _terms(limit: Limit) -> dict[str, float]:
-    counts = {name: getattr(limit, name) for name in ("cost", "concurrency", "rate", "burst", "quota")}
-    times = ("delay", "delay_max", "rest", "rest_max", "window")
-    return counts | {name: _micros(getattr(limit, name)) for name in times}
+@lru_cache(maxsize=1024)
+def _terms(values: tuple[float, ...]) -> str:
+    """A limit as JSON. Most requests have the same, so it is cached."""
+    terms = dict(zip((*_COUNTS, *_TIMES), values, strict=True))
+    return json.dumps(terms | {name: _micros(terms[name]) for name in _TIMES})
 
 
 def _pace(text: bytes) -> Pace:

@@ -12,11 +12,14 @@ MEMORY, CONTENDED = 60.0, 5.0
 POLL = 0.05
 # Seconds that another worker's download is taken to last, until this worker has timed one.
 UNKNOWN_DOWNLOAD = 5.0
+# Requests that may be on their way to ask about a budget that is not expected to refuse them.
+MOST_ASKING = 8
 
 
 class Replies:
     __slots__ = (
-        "_refusal", "_refused_at", "asked_at", "busy", "limit", "lock", "places", "places_since", "room", "room_at",
+        "_last_term", "_refusal", "_refused_at", "asked_at", "busy", "limit", "lock", "places", "places_since",
+        "room", "room_at",
     )  # fmt: skip
 
     def __init__(self, budget: str) -> None:
@@ -31,7 +34,7 @@ class Replies:
         self.busy = 0.0
         """About the longest of the recent downloads, in seconds."""
         self._refusal: Wait | None = None
-        self._refused_at = -inf
+        self._refused_at, self._last_term = -inf, "limiter"
 
     def binds(self, now: float) -> bool:
         limit = self.limit
@@ -42,6 +45,7 @@ class Replies:
 
     def refused(self, wait: Wait, now: float) -> Wait:
         self._refusal, self._refused_at = wait if wait.ask_in < inf else wait._replace(ask_in=POLL), now
+        self._last_term = wait.term
         if wait.term == "quota":
             self.room = 0
         elif wait.term == "concurrency":
@@ -60,8 +64,11 @@ class Replies:
             return None
         return Wait(wait.budget, wait.term, max(wait.seconds - age, 0), wait.ask_in - age)
 
+    def is_contended(self, now: float) -> bool:
+        return now < self._refused_at + CONTENDED
+
     def backlog(self, ahead: int, now: float) -> Wait | None:
-        """Keeps requests in the queue while one or two are already on their way to ask the backend."""
-        if ahead < (1 if now < self._refused_at + CONTENDED else 2):
+        """Keeps requests in the queue while enough are on their way to ask. Only the backend knows if they may go."""
+        if ahead < (1 if self.is_contended(now) else MOST_ASKING):
             return None
-        return Wait(self.limit.budget, self._refusal.term if self._refusal else "limiter", 0.0, inf)
+        return Wait(self.limit.budget, self._last_term, 0.0, inf)

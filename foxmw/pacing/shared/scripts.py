@@ -9,10 +9,10 @@ from importlib.resources import files
 from typing import Any
 
 from redis.asyncio import Redis
-from redis.exceptions import NoScriptError
+from redis.exceptions import NoScriptError, ResponseError
 
 _PARTS = {"admit": ("budget", "queue"), "restore": ("budget",)}
-_Call = tuple[tuple[object, ...], "asyncio.Future[Any]"]
+_Call = tuple[bytes, "asyncio.Future[Any]"]
 
 
 @cache
@@ -28,7 +28,8 @@ class Scripts:
     """Calls that come together share a round trip, so a thousand hosts need no more connections than one."""
 
     def __init__(self, client: Redis) -> None:
-        self._client = client
+        # The client's pool and pipelines cost more CPU time than all the rest of a call.
+        self._connection: Any = client.connection_pool.make_connection()  # type: ignore[no-untyped-call]
         self._queued: list[_Call] = []
         self._sender: asyncio.Task[None] | None = None
 
@@ -37,18 +38,19 @@ class Scripts:
         # A second try would come after later calls, and a late restore brings back leases that they released.
         if name != "restore":
             with suppress(NoScriptError):  # The script did not run, so what follows is no repeat.
-                return await self._send("EVALSHA", digest, len(keys), *keys, argument)
-        return await self._send("EVAL", source, len(keys), *keys, argument)
+                return await self._send("EVALSHA", digest, str(len(keys)), *keys, argument)
+        return await self._send("EVAL", source, str(len(keys)), *keys, argument)
 
     async def close(self) -> None:
         if self._sender:
             self._sender.cancel()
             await asyncio.wait([self._sender])
-        await self._client.aclose()
+        await self._connection.disconnect()
 
-    def _send(self, *command: object) -> "asyncio.Future[Any]":
+    def _send(self, *command: str) -> "asyncio.Future[Any]":
         reply = asyncio.get_running_loop().create_future()
-        self._queued.append((command, reply))
+        parts = [b"$%d\r\n%b\r\n" % (len(part), part) for part in map(str.encode, command)]
+        self._queued.append((b"*%d\r\n%b" % (len(parts), b"".join(parts)), reply))
         if self._sender is None:
             self._send_queued()
         return reply
@@ -70,11 +72,14 @@ class Scripts:
             reply.add_done_callback(hang_up)
 
     async def _round_trip(self, calls: list[_Call]) -> None:
-        pipeline = self._client.pipeline(transaction=False)
-        for command, _ in calls:
-            pipeline.execute_command(*command)
+        answers: list[Any] = []
         try:
-            answers = await pipeline.execute(raise_on_error=False)
+            await self._connection.send_packed_command(b"".join(command for command, _ in calls))
+            for _ in calls:
+                try:
+                    answers.append(await self._connection.read_response())
+                except ResponseError as error:
+                    answers.append(error)
         except Exception as error:
             answers = [error] * len(calls)
         for (_, reply), answer in zip(calls, answers, strict=True):

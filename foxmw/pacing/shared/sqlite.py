@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import sqlite3
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -46,10 +47,17 @@ class SqliteBackend:
         self._replies = IdleMap(Replies, clock)
         self._down_since, self._gave_up = inf, False
         self._heart: asyncio.Task[None] | None = None
-        self._closing = asyncio.Event()
+        self._closing, self._beats, self._was_used = asyncio.Event(), count(), False
 
     def peek(self, limit: Limit, ahead: int) -> Wait | None:
-        replies, now = self._replies[limit.budget], self._clock.now()
+        replies, now, wall = self._replies[limit.budget], self._clock.now(), self._clock.wall()
+        # What other processes have done since can only make a known wait longer.
+        if (budget := self._file.last_seen(limit.budget)) and budget.saved_at <= wall:
+            with suppress(sqlite3.Error):  # The admit will report it.
+                if (wait := budget.wait(limit, wall, ahead)) and wait.seconds > LEAD:
+                    return wait._replace(ask_in=wait.seconds - LEAD * (wait.term == "rate"))
+        if 0 < limit.concurrency <= self._in_flight[limit.budget] + ahead:
+            return Wait(limit.budget, "concurrency", 0.0, inf)
         return replies.refusal(limit, now) or replies.backlog(ahead, now)
 
     async def admit(self, limits: Sequence[Limit], generation: int, draw: float) -> Permit | Wait:
@@ -173,7 +181,7 @@ class SqliteBackend:
         self._file.save(budget, now, max(now, budget.expires, budget.held_until, budget.reset_at) + memory)
 
     async def _transact(self, work: Callable[[float], T]) -> T:
-        self._heart = self._heart or asyncio.create_task(self._beat())
+        self._heart, self._was_used = self._heart or asyncio.create_task(self._beat()), True
         result = await self._file.transact(lambda: work(self._clock.wall()))
         if self._down_since < inf:
             self._events.emit(Event("degraded", reason="recovered", seconds=self._clock.now() - self._down_since))
@@ -194,12 +202,16 @@ class SqliteBackend:
         raise LimiterUnavailable(str(error))
 
     async def _beat(self) -> None:
-        for beat in count():
+        """Renews the leases and tidies the file, for as long as there is traffic."""
+        while self._was_used or self._in_flight:
+            self._was_used = False
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._closing.wait(), HEARTBEAT)
             if self._in_flight:
                 with suppress(StateError):
                     await self._file.transact(lambda: self._renew(self._clock.wall()))
-            await asyncio.to_thread(self._file.tidy, None if beat % _HEARTBEATS_A_PURGE else self._clock.wall())
+            purges = next(self._beats) % _HEARTBEATS_A_PURGE == 0
+            await asyncio.to_thread(self._file.tidy, self._clock.wall() if purges else None)
             if self._closing.is_set():
-                return
+                break
+        self._heart = None

@@ -36,6 +36,7 @@ _FIELDS = (*_FLOATS, *_INTEGERS)
 _STATE, _LEASE, _values = Struct(f"<{len(_FLOATS)}d{len(_INTEGERS)}qqdq"), Struct("<qqd"), attrgetter(*_FIELDS)
 # Seconds: between tries while another process writes, and before that counts as a failure.
 RETRY, LONGEST_LOCK = 0.001, 5.0
+_MOST_CACHED = 10_000
 
 
 class StoredBudget(Budget):
@@ -60,7 +61,11 @@ class _StoredSends(Sends):
 
     def nth_last(self, n: int) -> float:
         key = self._budget, self.counted + 1 - n
-        row = self._execute("SELECT at FROM sends WHERE budget = ? AND number = ?", key).fetchone()
+        row = (
+            self._execute("SELECT at FROM sends WHERE budget = ? AND number = ?", key).fetchone()
+            if key[1] > 0
+            else None
+        )
         return float(row[0]) if row else -inf
 
     def add(self, at: float, window: float) -> None:
@@ -79,16 +84,11 @@ class BudgetFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._damage: Exception | None = None
+        self._saved: dict[str, tuple[tuple[bytes, str], StoredBudget]] = {}
         try:
-            # The second connection does the slow work, in a thread.
+            self._connection = sqlite_client.connect(path, APPLICATION_ID, VERSION, _TABLES, verify=True)
+            # This one does the slow work, in a thread.
             self._upkeep = sqlite_client.connect(path, APPLICATION_ID, VERSION, ())
-            try:
-                if (verdict := self._upkeep.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-                    raise sqlite3.DatabaseError(f"it is damaged ({verdict})")
-                self._connection = sqlite_client.connect(path, APPLICATION_ID, VERSION, _TABLES)
-            except BaseException:
-                self._upkeep.close()
-                raise
         except (sqlite3.Error, OSError) as error:
             raise self._error(error) from error
         self._execute = self._connection.execute
@@ -114,20 +114,36 @@ class BudgetFile:
         raise self._error("another process keeps it locked")
 
     def load(self, name: str, now: float) -> StoredBudget:
+        row = self._execute("SELECT state, memo FROM budgets WHERE name = ?", (name,)).fetchone()
+        # Most often no other process has changed it since this one saved it.
+        saved, budget = self._saved.pop(name, (None, None))
+        if budget is None or row != saved:
+            budget = self._decode(name, row)
+        if (step := min(now - budget.saved_at, 0.0)) < 0:
+            self._shift(budget, step)
+        budget.leases = {
+            worker: (count, until + step) for worker, (count, until) in budget.leases.items() if until + step > now
+        }
+        return budget
+
+    def last_seen(self, name: str) -> StoredBudget | None:
+        """A budget as this process last saved it."""
+        return self._saved[name][1] if name in self._saved else None
+
+    def _decode(self, name: str, row: tuple[bytes, str] | None) -> StoredBudget:
         budget = StoredBudget(name)
-        if row := self._execute("SELECT state, memo FROM budgets WHERE name = ?", (name,)).fetchone():
+        if row:
             try:
                 *values, version, gap, concurrency = _STATE.unpack_from(row[0])
-                leases = [*_LEASE.iter_unpack(row[0][_STATE.size :])]
+                budget.leases = {
+                    worker: (count, until) for worker, count, until in _LEASE.iter_unpack(row[0][_STATE.size :])
+                }
             except (StructError, TypeError):
                 self._damage = sqlite3.DatabaseError(f"the record of {name} is damaged")
                 raise self._damage from None
             for field, value in zip(_FIELDS, values, strict=True):
                 setattr(budget, field, value)
             budget.pace = Pace(version, gap, concurrency, row[1]) if version else NO_PACE
-            if (step := min(now - budget.saved_at, 0.0)) < 0:
-                self._shift(budget, step)
-            budget.leases = {worker: (count, until + step) for worker, count, until in leases if until + step > now}
         budget.sends = _StoredSends(self._execute, name, budget.counted)
         return budget
 
@@ -138,6 +154,9 @@ class BudgetFile:
         for worker, lease in budget.leases.items():
             state += _LEASE.pack(worker, *lease)
         self._execute("REPLACE INTO budgets VALUES (?, ?, ?, ?)", (budget.name, state, budget.pace.memo, expires))
+        self._saved[budget.name] = (state, budget.pace.memo), budget
+        if len(self._saved) > _MOST_CACHED:
+            del self._saved[next(iter(self._saved))]
 
     def tidy(self, expired_by: float | None) -> None:
         """Writes the log back to the file, and may drop what has expired. It blocks."""
