@@ -1,12 +1,14 @@
-"""Worker processes on one shared rate, and the admits a second that one Redis gives.
+"""Worker processes on one shared limit, and the admits a second that one Redis gives.
 
-python -m benchmarks.fleet [--workers 8] [--rate 50] [--seconds 20] [--admits 50000]
+python -m benchmarks.fleet [--backend redis|sqlite] [--limit rate|cap|budget] [--workers 8] [--seconds 20] [--kills 0]
 """
 
 import argparse
 import asyncio
 import tempfile
+import time
 from collections import Counter
+from math import ceil
 from pathlib import Path
 
 from redis import Redis
@@ -17,7 +19,7 @@ from foxmw.pacing.backend import Outcome
 from foxmw.pacing.shared.redis import RedisBackend
 from tests.support.crawl import Crawl
 from tests.support.fleet import redis_config, script_calls
-from tests.support.origin import Origin, busiest, site, wait_until
+from tests.support.origin import Origin, Reply, busiest, page, peak_in_flight, site, wait_until
 from tests.support.redis_server import RedisServer
 
 HOSTS, PAGES_A_WORKER = 50, 100
@@ -27,12 +29,34 @@ def worker_of(hit):
     return hit.path.split("/")[1]
 
 
-def shared_rate(server, control, folder, workers, rate, seconds):
+def publishing(size, seconds):
+    """A site with a fixed window, which it publishes."""
+    used = Counter()
+
+    def answer(hit):
+        window, passed = divmod(time.time(), seconds)
+        used[window] += 1
+        headers = [("RateLimit", f"remaining={max(size - used[window], 0)}, reset={ceil(seconds - passed)}")]
+        return Reply(200 if used[window] <= size else 429, "<p>A page.</p>", headers, 0.02)
+
+    return answer
+
+
+# Each limit allows RATE requests a second.
+RATE, DOWNLOAD = 40, 0.1
+LIMITS = {
+    "rate": (f"ratelimit: {{requests_per_sec: {RATE}}}", lambda: site({})),
+    "cap": (f"concurrency: {{per_domain: {RATE * DOWNLOAD:.0f}}}", lambda: lambda hit: page(delay=DOWNLOAD)),
+    "budget": ("", lambda: publishing(4 * RATE, 4)),
+}
+
+
+def shared_limit(server, control, folder, args):
     """Measures while all workers run, so that starting them does not count."""
-    yaml = f"middleware: {{ratelimit: {{requests_per_sec: {rate}}}}}\nlimiter: {{backend: redis}}\n"
-    yaml += f"redis: {{url: '{server.url}'}}"
-    pages = int(rate * (seconds + 30))
-    with Origin(site({})) as origin:
+    (middleware, handler), workers = LIMITS[args.limit], args.workers
+    yaml = f"middleware: {{{middleware}}}\nlimiter: {{backend: {args.backend}}}\nredis: {{url: '{server.url}'}}"
+    pages = RATE * (args.seconds + 60)
+    with Origin(handler()) as origin:
         fleet = [Crawl("addon", folder, [origin.url(f"/{w}/{n}") for n in range(pages)], yaml) for w in range(workers)]
 
         def all_sending():
@@ -42,22 +66,24 @@ def shared_rate(server, control, folder, workers, rate, seconds):
 
         try:
             wait_until(all_sending, 120)
-            settled = len(origin.hits) + 2 * rate
-            wait_until(lambda: len(origin.hits) >= settled, 120)
-            first, calls = len(origin.hits), script_calls(control)
-            wait_until(lambda: origin.hits[-1].time > origin.hits[first - 1].time + seconds, seconds + 60)
-            hits, calls = origin.hits[first:], script_calls(control) - calls
+            time.sleep(4)
+            started, calls = time.monotonic(), script_calls(control)
+            for killed in range(args.kills + 1):
+                time.sleep(args.seconds / (args.kills + 1))
+                if killed < args.kills:
+                    fleet[killed].process.kill()
+            calls = script_calls(control) - calls
         finally:
             for crawl in fleet:
                 crawl.process.kill()
                 crawl.process.wait()
-    reached = (len(hits) - 1) / (hits[-1].time - hits[0].time)
+    hits = [hit for hit in origin.hits if started <= hit.time < started + args.seconds]
     counts = Counter(map(worker_of, hits))
     shares = [counts[str(w)] * workers / len(hits) for w in range(workers)]
-    print(f"{workers} workers, {rate:g} requests a second, {len(hits)} pages")
-    print(f"  reached: {reached / rate:.1%} of the rate")
-    for window in 1, 5:
-        print(f"  busiest {window} s: {busiest(hits, window)} (the bucket allows {window * rate + 1:g})")
+    print(f"{workers} workers on {args.backend}, one {args.limit}, {len(hits)} pages")
+    print(f"  reached: {len(hits) / args.seconds / RATE:.1%} of the limit")
+    print(f"  busiest 1 s: {busiest(hits, 1)}; most in flight: {peak_in_flight(hits)}")
+    print(f"  refused: {sum(hit.status == 429 for hit in origin.hits)}")
     print(f"  of an equal share: {min(shares):.2f} to {max(shares):.2f}")
     print(f"  script calls a page: {calls / len(hits):.2f}")
     print(f"  outages: {sum(crawl.log.count('shared limiter failed') for crawl in fleet)}")
@@ -91,16 +117,19 @@ def capacity(server, control, admits):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in {"workers": 8, "rate": 50, "seconds": 20, "admits": 50_000}.items():
+    for name, default in {"workers": 8, "seconds": 20, "kills": 0, "admits": 50_000}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--backend", choices=["redis", "sqlite"], default="redis")
+    parser.add_argument("--limit", choices=LIMITS, default="rate")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         server = RedisServer(folder)
         server.start()
         try:
             with Redis.from_url(server.url) as control:
-                shared_rate(server, control, Path(folder), args.workers, args.rate, args.seconds)
-                capacity(server, control, args.admits)
+                shared_limit(server, control, Path(folder), args)
+                if args.backend == "redis" and args.admits:
+                    capacity(server, control, args.admits)
         finally:
             server.stop()
 

@@ -1,6 +1,7 @@
 """Opens foxmw's SQLite files."""
 
 import sqlite3
+import time
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -29,3 +30,22 @@ def connect(path: Path, tag: bytes, version: int, tables: Iterable[str], *, lock
         connection.close()
         raise
     return connection
+
+
+def use_wal(connection: sqlite3.Connection, lock_wait: float) -> None:
+    """Lets readers go on beside a writer. SQLite does not wait for this lock as it does for others."""
+    deadline = time.monotonic() + lock_wait
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+        except sqlite3.OperationalError as error:
+            if code_of(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+        else:
+            return
+
+
+def code_of(error: sqlite3.Error) -> int:
+    """The primary result code; 0 for errors that Python raises itself."""
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF

@@ -9,12 +9,15 @@ from foxmw.events import Event
 from foxmw.monitor.host_stats import StatsByHost
 from foxmw.monitor.text import duration, per_second, plural, shown
 
+_PACED = ("rate", "delay", "quota", "learned", "autothrottle", "its limits")
+
 
 class Progress:
     """The speed is averaged over the last `window` readings. Waits count since the previous reading."""
 
     def __init__(self, context: Context, stats: StatsByHost, queued: Callable[[], int], window: int) -> None:
         self._now, self._hosts, self._queued = context.clock.now, stats, queued
+        self._context = context
         self._readings = deque([(self._now(), 0)], maxlen=window)
         self._waited: dict[str, float] = defaultdict(float)
         self._longest: dict[str, Event] = {}
@@ -73,7 +76,10 @@ class Progress:
             yield "the shared limiter is down"
         if held_until > now:
             yield f"{shown(held)} is held for {duration(held_until - now)} more"
-        if self._bottleneck and self._bottleneck.detail not in ("hold", "backoff"):
+        until, host, limit = self._context.known_wait
+        if until > now and not in_flight and limit not in ("hold", "backoff"):
+            yield self._waiting_on(host, limit)
+        elif self._bottleneck and self._bottleneck.detail not in ("hold", "backoff"):
             yield self._waiting_on(self._bottleneck.host, self._bottleneck.detail)
         elif in_flight:
             yield f"waiting on {plural(in_flight, 'response')}"
@@ -85,7 +91,8 @@ class Progress:
             yield self._waiting_on(self._hosts.last_host, "its limits")
 
     def _waiting_on(self, host: str, limit: str) -> str:
-        rate = self._hosts[host].rate
+        # A rate beside a limit of another kind would seem to be the cause.
+        rate = self._hosts[host].rate if limit in _PACED and host in self._hosts else 0.0
         return (
             f"waiting on {shown(host)} ({limit}, {per_second(rate)})" if rate else f"waiting on {shown(host)} ({limit})"
         )

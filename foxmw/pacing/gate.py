@@ -40,7 +40,7 @@ class Gate:
     def __init__(self, limiter: Limiter, context: Context) -> None:
         self.limiter, self._context, clock = limiter, context, context.clock
         self._clock, self._random, self._events = clock, context.random, context.events
-        self.reservations, self.long_waits = Reservations(limiter, clock), LongWaits(clock)
+        self.reservations, self.long_waits = Reservations(limiter, clock), LongWaits(context)
         self.hosts = IdleMap(Host, clock)
         self.identities = Identities(self.hosts, limiter, clock)
         self.terms: list[Terms] = []
@@ -54,6 +54,7 @@ class Gate:
     async def reconfigure(self) -> None:
         """Applies edited limits, also to requests that already wait. Counters are not reset."""
         self._generation += 1
+        self._context.known_wait = -inf, "", ""
         self._waiters.wake_all()
         await self.limiter.retire(self._generation - 1)
 

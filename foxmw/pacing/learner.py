@@ -82,9 +82,6 @@ def _refused(state: LearnerState, permit: Permit, hold: float, tally: Tally) -> 
     is_alarm = state.score >= ALARM + (state.lifted_at > 0 and not state.confirmed)
     if paced and state.horizon and not is_alarm:
         _weigh_doubts(state, permit, run)
-        if state.doubts >= DOUBTS and hold:
-            # The holds of strays have dragged the estimate down, so the rate climbs steeply from here.
-            state.horizon = min(state.horizon, max(permit.number - state.cut, SOON))
         if state.doubts >= DOUBTS and not state.confirmed:
             # Slowing down has not helped. If there is a limit after all, an alarm will soon confirm it.
             state.marks, state.lifted_at = [Checkpoint(permit.at + hold, accepted)], tally.admitted
@@ -147,10 +144,8 @@ def _settle(state: LearnerState, permit: Permit, hold: float, tally: Tally, *, m
     rate, before = shown * (1 - MARGIN), state.rate
     if gap := tally.pace.gap:
         # A short sample can be far too low, so the firmer the last estimate, the less of it one cut takes.
-        if not state.horizon:
-            kept = 0.5 if may_be_stray else 0.125
-        else:
-            kept = 0.85 if state.score < ALARM else 0.5
+        is_firm = state.horizon and state.score < ALARM
+        kept = 0.85 if is_firm else 0.5 if state.horizon or may_be_stray else 0.125
         state.rate = max(min(rate, (1 - 3 * MARGIN) / gap), before * kept, 1 / LONGEST_GAP)
     else:
         state.rate = max(rate, before)

@@ -3,7 +3,7 @@
 import logging
 from math import inf
 
-from foxmw.clock import Clock
+from foxmw.context import Context
 from foxmw.limits import Host
 
 logger = logging.getLogger(__name__)
@@ -31,11 +31,13 @@ _KEYS = {
 
 
 class LongWaits:
-    def __init__(self, clock: Clock) -> None:
-        self._now = clock.now
+    def __init__(self, context: Context) -> None:
+        self._context, self._now = context, context.clock.now
         self._logged: set[str] = set()
 
     def log(self, host: Host, term: str, seconds: float) -> None:
+        if seconds >= 1:
+            self._context.known_wait = self._now() + seconds, host.name, term
         if seconds < LONG or term in self._logged:
             return
         # Many requests meet the same wait, so nothing more is logged for the host until it is nearly over.

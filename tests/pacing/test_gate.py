@@ -140,6 +140,16 @@ def test_a_request_on_a_dead_connection_goes_again_through_the_gate_unseen():
     assert len(times([], [StaleConnection()], [A])) == 1 + MOST_RESENDS
 
 
+def test_requests_in_another_slot_do_not_count_against_scrapys_delay_for_the_host():
+    async def slotted(job, fetch):
+        job.lane = job.lane._replace(slot=job.request.meta.get("slot"))
+        job.limits.append(lambda limits: limits.on_slot().space(1 if limits.lane.slot else 3))
+        return await fetch(job)
+
+    requests = [Request(A, meta={"slot": slot}) for slot in ("fast", None, "fast", "fast", None)]
+    assert times(slotted, [reply()], requests) == approx([0, 0, 1, 2, 3])
+
+
 def test_two_quotas_on_one_host_are_kept_apart():
     minute, day = RateLimit(quota={"requests": 2, "window": 60}), RateLimit(quota={"requests": 5, "window": 86400})
     for chain in [minute, day], [day, minute]:

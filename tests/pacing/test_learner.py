@@ -42,7 +42,8 @@ def test_four_hidden_buckets_are_crawled_near_their_limits(seed):
 def test_the_rate_settles_just_under_the_limit(kind, terms, rate, retry_after):
     result = simulate(kind(*terms), 1000, retry_after=retry_after)
     assert not result.lost and result.refused < 0.08 * result.sent
-    assert 1000 / result.seconds > 0.75 * rate and 0.75 < 1 / result.pace.gap / rate < 1.2
+    last_cut = [event.rate for event in result.rates if event.reason == "refused"][-1]
+    assert 1000 / result.seconds > 0.75 * rate and 0.75 < last_cut / rate < 1.2
 
 
 @with_and_without_holds

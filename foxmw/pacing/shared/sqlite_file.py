@@ -3,7 +3,7 @@
 import asyncio
 import sqlite3
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from math import inf
 from operator import attrgetter
 from pathlib import Path
@@ -11,19 +11,17 @@ from struct import Struct
 from struct import error as StructError
 from typing import TypeVar
 
-from foxmw import sqlite_client
+from foxmw.database import code_of, connect, use_wal
 from foxmw.errors import StateError
 from foxmw.pacing.backend import NO_PACE, Pace
 from foxmw.pacing.memory import Budget, Sends
 
 T = TypeVar("T")
 
-VERSION = 1
-APPLICATION_ID = int.from_bytes(b"fxlm")
+TAG, VERSION = b"fxlm", 1
 _TABLES = (
-    "CREATE TABLE IF NOT EXISTS budgets (name TEXT PRIMARY KEY, state BLOB, memo TEXT, expires REAL) WITHOUT ROWID",
-    "CREATE TABLE IF NOT EXISTS sends (budget TEXT, number INTEGER, at REAL, window REAL, "
-    "PRIMARY KEY (budget, number)) WITHOUT ROWID",
+    "TABLE budgets (name TEXT PRIMARY KEY, state BLOB, memo TEXT, expires REAL) WITHOUT ROWID",
+    "TABLE sends (budget TEXT, number INTEGER, at REAL, window REAL, PRIMARY KEY (budget, number)) WITHOUT ROWID",
 )
 # The column `state` holds these fields, the pace, and then the leases.
 _TIMES = (
@@ -34,8 +32,8 @@ _FLOATS = (*_TIMES, "tokens", "rate", "burst", "draw", "mean_gap")
 _INTEGERS = ("admitted", "served", "refused", "remaining", "counted", "wanted_by")
 _FIELDS = (*_FLOATS, *_INTEGERS)
 _STATE, _LEASE, _values = Struct(f"<{len(_FLOATS)}d{len(_INTEGERS)}qqdq"), Struct("<qqd"), attrgetter(*_FIELDS)
-# Seconds: between tries while another process writes, and before that counts as a failure.
-RETRY, LONGEST_LOCK = 0.001, 5.0
+# Seconds: between tries while another process writes, and before that counts as a failure, in a run and at its start.
+RETRY, LONGEST_LOCK, START_WAIT = 0.001, 5.0, 30.0
 _MOST_CACHED = 10_000
 
 
@@ -86,9 +84,16 @@ class BudgetFile:
         self._damage: Exception | None = None
         self._saved: dict[str, tuple[tuple[bytes, str], StoredBudget]] = {}
         try:
-            self._connection = sqlite_client.connect(path, APPLICATION_ID, VERSION, _TABLES, verify=True)
-            # This one does the slow work, in a thread.
-            self._upkeep = sqlite_client.connect(path, APPLICATION_ID, VERSION, ())
+            with ExitStack() as opened:
+                # The second connection does the slow work, in a thread.
+                self._connection, self._upkeep = (
+                    opened.enter_context(closing(connect(path, TAG, VERSION, _TABLES, lock_wait=START_WAIT)))
+                    for _ in range(2)
+                )
+                if self._connection.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
+                    raise sqlite3.DatabaseError("it is damaged")
+                use_wal(self._connection, START_WAIT)
+                opened.pop_all()
         except (sqlite3.Error, OSError) as error:
             raise self._error(error) from error
         self._execute = self._connection.execute
@@ -106,7 +111,7 @@ class BudgetFile:
                     self._execute("BEGIN IMMEDIATE")
                     return work()
             except sqlite3.Error as error:
-                if (code := sqlite_client.code_of(error)) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                if (code := code_of(error)) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
                     self._damage = error  # Writing on could destroy what can still be recovered.
                 if code != sqlite3.SQLITE_BUSY:
                     raise self._error(error) from error
