@@ -29,9 +29,10 @@ def python(cwd, *arguments):
 def test_the_demo_gets_every_product_and_sets_stock_beside_it(project):
     done = python(project.parent, project / "demo.py", "--products", "30")
     rows = {title: cells for title, *cells in (re.split(r"\s{2,}", line) for line in done.stdout.splitlines())}
-    assert rows["products scraped, of 30"][::2] == ["30", "29"]
-    assert rows["challenge pages parsed as items"][::2] == ["0", "1"]
-    items = json.loads((project / "output" / "foxmw.json").read_text())
+    assert rows["products scraped, of 30"][:2] == ["30", "30"] and rows["products scraped, of 30"][3] == "29"
+    assert rows["challenge pages parsed as items"][::3] == ["0", "1"]
+    assert "Resuming crawl" in (project / "output" / "foxmw-killed.log").read_text()
+    items = map(json.loads, (project / "output" / "foxmw.jsonl").read_text().splitlines())
     assert {item["price"].split()[1] for item in items} == {"EUR"}
     assert "/product/7 took" in done.stderr
     assert "/cart" in (project / "output" / "report.html").read_text()

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import sys
 import threading
 import time
 from collections import Counter
@@ -34,6 +35,11 @@ class Shop(ThreadingHTTPServer):
             self.statuses[status] += 1
         time.sleep(0.8 if status == 200 and path == f"/product/{SLOW_PRODUCT}" else LATENCY)
         return status, headers, body
+
+    def handle_error(self, request, address):
+        """A killed crawler resets its connections, which is no news."""
+        if not isinstance(sys.exception(), ConnectionError):
+            super().handle_error(request, address)
 
     def _take_token(self):
         now = time.monotonic()
