@@ -101,6 +101,12 @@ class _OlderQueue(ScrapyPriorityQueue):
         return self.curprio if self else None
 
 
+async def close_as_failed(engine: Any, reason: str) -> None:
+    """Closes the spider, unless it has closed, and tells the receivers of an error where Scrapy can."""
+    if engine.spider:
+        await engine.close_spider_async(reason=reason, **({} if BEFORE_2_20 else {"error": True}))
+
+
 def fail_command(crawler: Any, receivers: Callable[[Any, object], list[Any]]) -> None:
     """Makes `scrapy crawl` exit with status 1. A program that embeds the crawl keeps its own, and can read the stat."""
     crawler.stats.set_value("finish_reason_error", True)

@@ -26,7 +26,7 @@ KINDS = {
     "skip": "`count` requests were skipped. `reason` is the kind of skip, such as duplicate.",
     "done": "A request ended with a response of `status`. `reason` is set if it is a block or out of retries.",
     "failed": "A request ended with an error. `reason` is its kind and `detail` its message.",
-    "lost": "`count` scheduled requests are lost, for `reason`. `detail` says more, and `status` is any response's.",
+    "lost": "`count` scheduled requests are lost, for `reason`. `status` is set if their response had no fault.",
     "degraded": "The shared limiter changed state. `reason` is closed, local, open, recovered or gave_up.",
 }
 

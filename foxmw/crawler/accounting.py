@@ -2,13 +2,14 @@
 
 import asyncio
 import logging
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from scrapy.crawler import Crawler
 from scrapy.extensions.feedexport import FeedExporter
 
-from foxmw.compat import fail_command
+from foxmw.compat import close_as_failed, fail_command
 from foxmw.crawler.accounts.ledger import Ledger
 from foxmw.crawler.accounts.lost import LostRequests, list_path
 from foxmw.crawler.accounts.start import Start
@@ -16,6 +17,7 @@ from foxmw.crawler.callbacks import OutputFilter
 from foxmw.crawler.checkpoints import Checkpoints
 from foxmw.crawler.jobdir.database import JobDatabase
 from foxmw.crawler.jobdir.feeds import JobFeeds
+from foxmw.crawler.jobdir.files import write_files_atomically
 from foxmw.crawler.jobdir.migration import import_keys
 from foxmw.crawler.jobdir.requests import StoredRequests
 from foxmw.crawler.seams import Engine, receivers, wrap
@@ -45,6 +47,8 @@ class Accounting:
             job.in_use, job.commits_each = own_queue, not own_dupefilter
             context.key_set = job.database.key_set
         self._lost = LostRequests(list_path(context.config.state_dir, context.name), context.clock.wall())
+        self.counts: Counter[str] = Counter()
+        """The requests that have ended, by outcome."""
         self._problems: list[str] = []
         self._gave_up, self._left, self._left_in_memory = "", 0, 0
         context.events.on("degraded", self._degraded)
@@ -69,8 +73,10 @@ class Accounting:
         crawler, chain, context = self._crawler, self._driver.chain, self._driver.context
         self._engine, self._storage = engine, Storage(crawler, on_closed)
         self._checkpoints = Checkpoints(engine, chain, self._storage, self._lost, self.job, self._items_failed)
-        self.ledger = Ledger(crawler, context, self._lost, self.job, self._checkpoints)
+        self.ledger = Ledger(crawler, context, self.counts, self._lost, self.job, self._checkpoints)
         visits = Visits(crawler, chain, output_filters, self.ledger, self._checkpoints.idle, self._items_failed)
+        if self.job:
+            write_files_atomically(self._storage.pipelines, self._items_failed)
         engine.before_closing(visits.note_closing)
         self._start = Start(context, self._lost, self.job, engine.queued)
         engine.replace_start(self._start.outputs)
@@ -101,11 +107,7 @@ class Accounting:
         self._gave_up = reason
         self._problems.append(problem[:1].lower() + problem[1:].rstrip("."))
         self._driver.gate.interrupt()
-        self._closing = asyncio.get_event_loop().create_task(self._close_spider(reason))
-
-    async def _close_spider(self, reason: str) -> None:
-        if self._crawler.engine.spider:
-            await self._crawler.engine.close_spider_async(reason=reason)
+        self._closing = asyncio.get_event_loop().create_task(close_as_failed(self._crawler.engine, reason))
 
     async def _close_pipelines(self, close: Callable[[], Awaitable[None]]) -> None:
         if self._gave_up == LimiterUnavailable.kind:
@@ -126,7 +128,7 @@ class Accounting:
         return await self._checkpoints.close(self._feeds, safe=stored, memory_is_empty=is_empty)
 
     async def close(self) -> Verdict:
-        counts, crawler = self.ledger.counts, self._crawler
+        counts, crawler = self.counts, self._crawler
         left = self._left + len(self.ledger.under_way) + self._start.unsent + (self.job.unreadable if self.job else 0)
         if self._gave_up and left:
             counts["lost"] += left

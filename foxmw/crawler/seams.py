@@ -31,6 +31,7 @@ SEAMS = {
     "scrapy.core.downloader.middleware:DownloaderMiddlewareManager": "download_async",
     "scrapy.core.downloader.handlers:DownloadHandlers": "download_request_async _get_handler",
     "scrapy.downloadermiddlewares.httpcache:HttpCacheMiddleware": "_cache_response",
+    "scrapy.extensions.feedexport:FeedExporter": "_get_storage",
     "scrapy.pqueues:DownloaderAwarePriorityQueue": "pqueues _start_queue_cls",
     "scrapy.utils.reactor:CallLaterOnce": "schedule",
 }

@@ -34,7 +34,7 @@ class Storage:
         """`on_closed(reason, safe)` is called after every receiver of `spider_closed`."""
         self._crawler, self._on_closed = crawler, on_closed
         self._exporter: Any = crawler.get_extension(FeedExporter)
-        self._pipelines = getattr(crawler.engine.scraper.itemproc, "middlewares", ())
+        self.pipelines = getattr(crawler.engine.scraper.itemproc, "middlewares", ())
         self._pipelines_closed = self._is_abandoned = False
         self._closed_slots: WeakSet[FeedSlot] = WeakSet()
         self.problems: list[str] = []
@@ -49,7 +49,7 @@ class Storage:
         if not self._exporter and self._crawler.settings.getdict("FEEDS"):
             names.append("FEEDS")
         closing = [getattr(each, "__self__", None) for each in receivers(self._crawler, signals.spider_closed)]
-        for pipeline in self._pipelines:
+        for pipeline in self.pipelines:
             close = getattr(pipeline, "close_spider", None)
             has_own_close = close and not getattr(close, "__module__", "").startswith("scrapy.")
             listens = any(each is pipeline for each in closing) and not is_stock(pipeline)
@@ -61,7 +61,7 @@ class Storage:
         """Writes out what can be, and says whether every feed is working. It raises what a pipeline or a file does."""
         if self._is_abandoned:
             return False
-        for pipeline in self._pipelines:
+        for pipeline in self.pipelines:
             if flush := getattr(pipeline, FLUSH, None):
                 await ensure_awaitable(flush())
         if exporter := self._exporter:

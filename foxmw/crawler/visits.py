@@ -53,7 +53,7 @@ class Visits:
         PARENT.set(parent := Parent(self._crawler, request, self._item_filters))
         try:
             await scrape(result, request)
-        except Exception as error:
+        except BaseException as error:
             parent.fail("callback_error", error)
             raise
         finally:
@@ -72,7 +72,7 @@ class Visits:
             parent.begin(is_callback=response is not None)
         try:
             outputs = await call(result, request)
-        except Exception as error:
+        except BaseException as error:
             if parent:
                 parent.finish(error)
             raise

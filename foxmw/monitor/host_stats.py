@@ -131,7 +131,7 @@ class StatsByHost(dict[str, HostStats]):
     def _lost(self, event: Event) -> None:
         host = self[event.host]
         host.lost[self._reasons[event.reason]] += event.count
-        if 0 < event.status < 400 and event.reason != Blocked.kind:
+        if 0 < event.status < 400:
             host.pages -= 1  # It counted as one when its response came.
 
     def _retry(self, event: Event) -> None:

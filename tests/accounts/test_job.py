@@ -12,10 +12,12 @@ import threading
 import time
 from collections import Counter
 from contextlib import closing
+from pathlib import Path
 from random import Random
 
 import pytest
 import scrapy
+from scrapy.exceptions import CloseSpider
 
 from foxmw.crawler import checkpoints
 from foxmw.crawler.jobdir.feeds import _end_of_rows
@@ -27,6 +29,7 @@ from tests.support.paths import FIXTURES
 
 JOB = {"JOBDIR": "job", "FEED_MODE": "create"}
 LINES = {"FEEDS": {"items.jsonl": {"format": "jsonlines"}}}
+FILES = {"ITEM_PIPELINES": {"scrapy.pipelines.files.FilesPipeline": 1}, "FILES_STORE": "files"}
 PATHS = [f"/{n}" for n in range(40)]
 
 
@@ -173,17 +176,55 @@ def test_a_resumed_job_does_not_repeat_its_start_urls(serve, begin, run):
     assert run("addon", urls, JOB).paths == sorted(PATHS), "a finished job starts as in Scrapy"
 
 
+@needs_2_20
+def test_start_requests_that_waited_in_memory_are_made_again(serve, run):
+    origin = serve(site({}), hosts=8)
+    urls = [{"url": origin.url("/", host), "dont_filter": True} for host in range(8)]
+    assert run("addon", urls, JOB, spider=InMemory, stops=True).stats["foxmw/unfetched"] == 8
+    assert (
+        len(run("addon", [{"url": origin.url("/x"), "dont_filter": True}, *urls[1:]], JOB, spider=InMemory).paths) == 9
+    )
+
+
+class InMemory(Walker):
+    stops = False
+
+    async def start(self):
+        self.crawler.engine.paused = self.stops
+        async for request in super().start():
+            yield (
+                request.replace(callback=lambda response: self.parse(response))
+                if "0.1:" not in request.url
+                else request
+            )
+        if self.stops:
+            raise CloseSpider
+
+
 class WithFiles(Walker):
     def parse(self, response):
         yield {"path": path_of(response.url), "file_urls": [response.urljoin("/files" + path_of(response.url))]}
         yield from response.follow_all(css="a")
 
 
+class DyingInAFile(WithFiles):
+    def __init__(self, **arguments):
+        super().__init__(**arguments)
+        Path.write_bytes = lambda path, data: (path.touch(), os.kill(os.getpid(), signal.SIGKILL))
+
+
+def test_a_file_that_a_kill_cuts_short_is_fetched_again(serve, begin, run, tmp_path):
+    origin = serve(tree(1))
+    assert begin("addon", [origin.url("/0")], JOB | FILES, spider=DyingInAFile).wait().code == -signal.SIGKILL
+    (item,) = run("addon", [], JOB | FILES, spider=WithFiles).items
+    assert (tmp_path / "files" / item["files"][0]["path"]).read_text() == "/files/0"
+
+
 def test_kills_at_random_moments_lose_no_item_or_file(serve, begin, feed, tmp_path):
     """KILLS=100 makes a longer run."""
     kills, random = int(os.environ.get("KILLS", "3")), Random(1)
     origin = serve(tree(pages := 60 * kills, delay=0.2))
-    settings = JOB | LINES | {"ITEM_PIPELINES": {"scrapy.pipelines.files.FilesPipeline": 1}, "FILES_STORE": "files"}
+    settings = JOB | LINES | FILES
     settings["CONCURRENT_REQUESTS_PER_DOMAIN"], times = 8, []
     for _ in range(kills):
         sent, child = len(origin.hits), begin("addon", [origin.url("/0")], settings, spider=WithFiles)
@@ -201,6 +242,7 @@ def test_kills_at_random_moments_lose_no_item_or_file(serve, begin, feed, tmp_pa
     for hit in origin.hits:
         if hit is not last[hit.path] and "files" in hit.path:
             ages.append(min(each for each in [*times, float("inf")] if each > hit.time - 0.5) - hit.time)
+    assert len(feed()) - pages < 30 * kills
     print(f"{len(feed()) - pages} items twice; the oldest work that was repeated: {max(ages):.1f} s")
 
 

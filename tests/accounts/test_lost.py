@@ -72,6 +72,7 @@ def test_each_way_to_end_has_one_outcome(serve, run, listed, speedups):
         "/members": redirect("/login?next=/members"),
         "/login": SIGN_IN,
         "/sso": redirect("http://127.1.0.2:9/"),
+        "/vip": redirect("/no/login"),
         "/club": redirect("http://127.1.0.2:9/signin"),
     }
     links = {*pages, "/raises", "/bad-item", "/rejected", "/rejected-once", "/ignored", "/no", "http://127.1.0.2:9/"}
@@ -87,11 +88,12 @@ def test_each_way_to_end_has_one_outcome(serve, run, listed, speedups):
         "/moved-down": "http_500",
         "/members": "sign_in",
         "/club": "sign_in",
+        "/vip": "sign_in",
         "/raises": "callback_error",
         "/bad-item": "item_error",
         "/rejected": "rejected",
     }
-    assert outcomes(report) == {"scraped": 6, "answered": 2, "skipped": 2, "refused": 4, "lost": 9}
+    assert outcomes(report) == {"scraped": 6, "answered": 2, "skipped": 2, "refused": 4, "lost": 10}
 
 
 class Posting(Walker):
@@ -133,6 +135,26 @@ def test_an_ordinary_run_takes_a_request_off_the_list_only_if_its_feed_is_stored
     assert "a feed was not stored" in broken.log and "/old" in listed()
     run("addon", [origin.url()])
     assert listed() == {}
+
+
+def test_a_lost_start_url_is_sent_once_by_a_resumed_job(serve, run):
+    origin = serve(site({"/": [Reply(500), page()]}))
+    runs = [run("addon", [{"url": origin.url(), "dont_filter": True}], NO_RETRY | {"JOBDIR": "job"}) for _ in range(2)]
+    assert [each.paths for each in runs] == [[], ["/"]]
+
+
+def test_looking_at_a_lost_page_leaves_it_on_the_list(serve, run, spawn, listed):
+    origin = serve(site({"/a": [Reply(500), page()], "/b": Reply(500)}))
+    run("addon", [origin.url("/a")], NO_RETRY)
+    settings = settings_for("addon", NO_RETRY)
+    options = [
+        f"--set={name}={value if isinstance(value, str) else json.dumps(value)}" for name, value in settings.items()
+    ]
+    options.append("--set=SPIDER_MODULES=tests.compat.spiders")
+    env = {"SCRAPY_SETTINGS_MODULE": "tests.accounts"}
+    for path in "/a", "/b":
+        spawn(command, "parse", "--spider=walker", origin.url(path), *options, env=env).wait()
+    assert len(origin.seen()) == 3 and list(listed()) == ["/a"]
 
 
 class SigningIn(Walker):

@@ -29,7 +29,7 @@ from foxmw.crawler.seams import wrap
 from foxmw.crawler.serialization import dump_request
 from foxmw.events import Event
 from foxmw.job import Job
-from foxmw.meta import RESENT, lenient_options_of
+from foxmw.meta import RESENT, SOURCE, lenient_options_of, source_of
 from foxmw.monitor.text import shown
 from foxmw.urls import origin_of
 
@@ -47,12 +47,13 @@ class Ledger:
         self,
         crawler: Crawler,
         context: Context,
+        counts: Counter[str],
         lost: LostRequests,
         job: StoredRequests | None,
         checkpoints: Checkpoints,
     ) -> None:
         self._context, self._lost, self._job, self._checkpoints = context, lost, job, checkpoints
-        self.counts: Counter[str] = Counter()
+        self._counts = counts
         self.under_way: dict[Request, Job | None] = {}
         """Requests whose download has ended and whose callback has not."""
         self._follow_ups: dict[Request, Job] = {}
@@ -78,17 +79,18 @@ class Ledger:
         request = parent.visit.request
         job = self.under_way.pop(request, None)
         if isinstance(result, Failure):
-            outcome = outcome_of_error(result.value, parent)  # type: ignore[arg-type]
+            outcome = outcome_of_error(result.value, parent, self._sign_in)  # type: ignore[arg-type]
         else:
             outcome = outcome_of_response(result, parent, job, self._context, self._sign_in)
         parent.visit.failed |= outcome.name == "lost"
-        self._end(request, job, _QUEUED if parent.is_retried else outcome, parent, getattr(result, "status", 0))
+        status = 0 if job and job.fault else getattr(result, "status", 0)
+        self._end(request, job, _QUEUED if parent.is_retried else outcome, parent, status)
 
     def _crawl(self, crawl: Crawl, request: Request) -> None:
         if job := self._follow_ups.pop(request, None):
             self._follow(crawl, request, job)
         elif (fate := self._offer(crawl, request)) in (SKIPPED, REFUSED):
-            self.counts[fate.name] += 1
+            self._counts[fate.name] += 1
         elif fate is not _SKIP_COUNTED and (parent := PARENT.get()):
             parent.note_queued(request, is_stored=fate is _QUEUED)
 
@@ -126,7 +128,7 @@ class Ledger:
         return is_queued
 
     def _skipped(self, event: Event) -> None:
-        self.counts[SKIPPED.name] += event.count
+        self._counts[SKIPPED.name] += event.count
         self._fate = _SKIP_COUNTED
 
     def _end(
@@ -141,14 +143,16 @@ class Ledger:
         """Ends an attempt. Unless another is queued, that ends the request."""
         goes_on, is_lost = outcome is _QUEUED or outcome is _IN_MEMORY, outcome.name == "lost"
         if not goes_on and outcome is not _SKIP_COUNTED:
-            self.counts[outcome.name] += 1
+            self._counts[outcome.name] += 1
         if is_lost:
             # The job's copy has none of the headers that layers added for one attempt, such as credentials.
-            if not self._list(hop or (job.copy() if job else request), outcome, status):
+            last = hop or (job.copy() if job else request)
+            last.meta.setdefault(SOURCE, source_of(request))
+            if not self._list(last, outcome, status):
                 if self._job:
                     self._job.taken.pop(request, None)  # Its row stays, so the job can send it again.
                 return
-        elif not goes_on and self._lost.has_entries:
+        elif not goes_on and self._lost.has_entries and not _is_a_commands(request):
             self._lost.recover(list_key(request, self._context))
         in_memory = outcome is _IN_MEMORY or bool(parent and parent.links_unstored)
         self._checkpoints.ended(
@@ -158,6 +162,11 @@ class Ledger:
     def _list(self, last: Request, outcome: Outcome, status: int) -> bool:
         """Says whether the list has the request whole."""
         context, request, data = self._context, original_of(last), None
+        url, reason, detail = request.url, outcome.reason, shown(outcome.detail)
+        host, label = origin_of(last.url).host, lenient_options_of(request).label
+        context.events.emit(Event("lost", host, url, label, status, reason=reason, detail=detail))
+        if _is_a_commands(request):
+            return False
         key, hops = list_key(last, context), hops_of(last)
         request.meta[RESENT] = {"key": key.hex(), "hops": [*hops[1:], last.url] if hops else []}
         try:
@@ -167,9 +176,13 @@ class Ledger:
                 self._named_unstorable = True
                 message = "The lost request for %s is listed, but cannot be stored to be sent again (logged once): %s"
                 logger.warning(message, shown(request.url), shown(str(error)))
-        url, reason, detail = request.url, outcome.reason, shown(outcome.detail)
         job = self._job.database.id if self._job else None
         self._lost.add(Entry(context.clock.wall(), key, request.method, url, reason, detail, job, data))
-        host, label = origin_of(last.url).host, lenient_options_of(request).label
-        context.events.emit(Event("lost", host, url, label, status, reason=reason, detail=detail))
         return data is not None
+
+
+def _is_a_commands(request: Request) -> bool:
+    """Whether `scrapy parse`, `fetch` or `shell` made it. Looking at a page must not change the list."""
+    if "_depth" in request.meta and "_callback" in request.meta:
+        return True
+    return str(getattr(request.callback, "__module__", "")).startswith(("scrapy.commands.", "scrapy.http.", "twisted."))

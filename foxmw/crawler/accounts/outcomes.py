@@ -50,9 +50,11 @@ def sent_to_sign_in(url: str) -> Outcome:
     return Outcome("lost", "sign_in", f"Redirected to {redact(url)}")
 
 
-def outcome_of_error(error: BaseException, parent: Parent) -> Outcome:
+def outcome_of_error(error: BaseException, parent: Parent, sign_in: SignInPages) -> Outcome:
+    request = parent.visit.request
     if isinstance(error, _RULES) or (isinstance(error, IgnoreRequest) and not isinstance(error, FoxmwError)):
-        return REFUSED
+        # A site's robots.txt often forbids its sign-in page.
+        return sent_to_sign_in(request.url) if sign_in.is_address(request) and not parent.links else REFUSED
     if parent.links and not parent.loss:
         return ANSWERED
     if isinstance(error, CloseSpider) and error.reason.startswith(BLOCKED):

@@ -26,7 +26,8 @@ class SignInPages:
 
     def is_address(self, hop: Request) -> bool:
         """For a hop that is not sent. A request that asked for a sign-in page got what it wanted."""
-        return (_names_one(hop.url) or hop.url in self._known) and not _names_one(hops_of(hop)[0])
+        hops = hops_of(hop)
+        return bool(hops) and (_names_one(hop.url) or hop.url in self._known) and not _names_one(hops[0])
 
     def is_page(self, request: Request, response: Response) -> bool:
         """It takes two signs, since many pages have a password field, and a manual may have a page on logging in."""

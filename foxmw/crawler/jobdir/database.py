@@ -38,8 +38,8 @@ class JobDatabase:
         self.path = folder / FILE_NAME
         self.error: StateError | None = None
         self.on_error: Callable[[StateError], None] = _raise
-        self.last_key: tuple[StoredKeys, bytes] | None = None
-        """The key that was added last, with its set."""
+        self.new_keys: list[tuple[StoredKeys, bytes]] = []
+        """Those added since the last commit or queued request, each with its set."""
         try:
             self._connection = connect(self.path, b"fxjb", VERSION, _TABLES, lock_wait=0.5)
         except (sqlite3.Error, OSError) as error:
@@ -89,6 +89,7 @@ class JobDatabase:
         return self._cursor.rowcount > 0
 
     def commit(self) -> None:
+        self.new_keys.clear()
         self.run("COMMIT")
         # At once, since the lock keeps a second crawl out of the job.
         self.run("BEGIN IMMEDIATE")
@@ -147,7 +148,7 @@ class StoredKeys:
         if self._database.error:
             return self._unsaved.add(key)
         if is_new := self._database.changed():
-            self._database.last_key = self, key
+            self._database.new_keys.append((self, key))
             if self._at_once:
                 self._database.commit()
         return is_new

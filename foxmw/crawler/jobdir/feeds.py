@@ -68,6 +68,8 @@ class JobFeeds:
                 os.truncate(path, earlier["size"])
             logger.info("The job goes on with its feed %s", path)
             storage.write_mode = "ab"
+        elif earlier:
+            logger.warning("The feed %s is overwritten, and with it the items of the job's earlier runs.", path)
         elif path.exists() and (storage.write_mode == "xb" or not path.is_file()):
             return open_file(spider)  # It is not the job's, or is a device.
         size = path.stat().st_size if path.exists() and storage.write_mode == "ab" else 0

@@ -59,13 +59,13 @@ class StoredRequests:
     def insert(self, lane: str, request: Request) -> int:
         """Gives the priority, of which the least goes first. Raises ValueError if the request cannot be stored."""
         database = self.database
-        key, database.last_key = database.last_key, None
+        new_keys, database.new_keys = database.new_keys, []
         try:
             data = dump_request(request, self._crawler.spider)
         except ValueError as error:
-            if key:
-                # The dupefilter has just seen the request, and must let it pass in the next run.
-                key[0].keep_for_this_run(key[1])
+            # The request has just been noted as seen, and the next run must let it pass.
+            for keys, key in new_keys:
+                keys.keep_for_this_run(key)
             self._note_unstorable(request, error)
             raise
         self._last_id = row = self._last_id + 1

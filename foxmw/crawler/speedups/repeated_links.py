@@ -3,6 +3,7 @@
 They are dropped as they leave the callback, or after the spider middlewares if one of those could tell.
 """
 
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -83,14 +84,16 @@ def counters(runtime: Any) -> Callable[[Response | None], "Repeats"]:
     """Makes the `Repeats` of a crawl's pages, which share what they know until the config is edited."""
     duplicates: dict[str, str] = {}
     runtime.driver.on_edit.append(duplicates.clear)
-    return partial(Repeats, runtime.crawler, runtime.screens, _Offsite(runtime.crawler), duplicates)
+    return partial(
+        Repeats, runtime.crawler, runtime.screens, _Offsite(runtime.crawler, runtime.accounting.counts), duplicates
+    )
 
 
 class _Offsite:
     """Asks OffsiteMiddleware about plain GETs without its signal, which builds a Failure for each refusal."""
 
-    def __init__(self, crawler: Crawler) -> None:
-        self._crawler = crawler
+    def __init__(self, crawler: Crawler, outcomes: Counter[str]) -> None:
+        self._crawler, self._outcomes = crawler, outcomes
         self._middleware: Any = crawler.get_downloader_middleware(OffsiteMiddleware)
         self._longest = crawler.settings.getint("URLLENGTH_LIMIT") or inf
         self._hostname = lru_cache(1024)(lambda origin: urlparse(origin).hostname)
@@ -107,6 +110,7 @@ class _Offsite:
         return None if middleware.host_regex.search(host or "") else host
 
     def refuse(self, request: Request) -> None:
+        self._outcomes["refused"] += 1
         with suppress(IgnoreRequest):
             self._middleware.process_request(request)
 
@@ -114,6 +118,7 @@ class _Offsite:
         """Counts a link without its request, if the middleware has already logged its host."""
         if is_known := self.foreign_host(url) in self._middleware.domains_seen:
             self._crawler.stats.inc_value("offsite/filtered")
+            self._outcomes["refused"] += 1
         return is_known
 
 
