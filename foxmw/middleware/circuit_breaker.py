@@ -12,6 +12,7 @@ from pydantic import Field
 from scrapy.http import Response
 from scrapy.settings import BaseSettings
 
+from foxmw.compat import BodyFileResponse
 from foxmw.config.entries import Entry, Tree, places
 from foxmw.config.options import LayerOptions
 from foxmw.config.values import Duration, Share, written_duration
@@ -180,7 +181,8 @@ class CircuitBreaker(Layer[CircuitBreakerOptions]):
         if response.status >= 300:
             return
         circuit.served_at, worked, name = self.context.clock.now(), self._worked, job.lane.host
-        if job.request.method == "GET" and len(response.body) <= (SMALL if name in worked else LARGE):
+        is_in_memory = not isinstance(response, BodyFileResponse)
+        if job.request.method == "GET" and is_in_memory and len(response.body) <= (SMALL if name in worked else LARGE):
             worked.pop(name, None)
             worked[name] = job
             if len(worked) > MOST_HOSTS:
