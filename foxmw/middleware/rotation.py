@@ -40,7 +40,7 @@ class Health:
 
     def send_to_rest(self, now: float, at_least: float = 1.0) -> None:
         # Requests that were in flight together count as one failure.
-        if now >= self.rests_until:
+        if now + EPSILON >= self.rests_until:
             longest = max(PROMPTLY, OUTAGE_SHARE * (now - self.failing_since))
             self.rest = max(min(2 * self.rest, longest), SLOW_FAILURE * self.failure_took, at_least)
             self.rests_until = now + self.rest
