@@ -186,7 +186,9 @@ class Pool(Generic[M]):
         entry, job, now = attempt.entry, attempt.job, self._now()
         self.report(attempt, "failed" if at_any_host else "refused")
         is_witness = entry is attempt.rotation.last_served or (entry.health.has_served and not entry.health.failures)
-        for health in (entry.health, entry.member.health)[: 1 + at_any_host]:
+        # One that has served and now meets a rate limit is not failing. The gate slows it down.
+        is_paced = entry.health.has_served and job.verdict is not None and job.verdict.refused
+        for health in () if is_paced else (entry.health, entry.member.health)[: 1 + at_any_host]:
             health.failed(now, job.latency or 0.0)
             if health.rest:
                 health.send_to_rest(now)

@@ -6,6 +6,7 @@ from foxmw.context import Context
 from foxmw.events import Event
 from foxmw.monitor.failures import Failures
 from foxmw.monitor.host_stats import StatsByHost
+from foxmw.monitor.identities import IdentityStats
 from foxmw.monitor.report_html import render
 from foxmw.monitor.text import duration
 from foxmw.monitor.timeline import Slice, Timeline
@@ -13,7 +14,8 @@ from foxmw.monitor.verdict import Verdict
 
 
 class Report:
-    def __init__(self, context: Context, stats: StatsByHost) -> None:
+    def __init__(self, context: Context, stats: StatsByHost, identities: IdentityStats) -> None:
+        self._identities = identities
         self._name, self._hosts, self._failures, self._lost = context.name, stats, Failures(), Failures()
         self._now, self._started, self._wall = context.clock.now, context.clock.now(), context.clock.wall()
         context.events.on("attempt", self._attempt)
@@ -48,4 +50,4 @@ class Report:
         summary = f"Started {started}, ran for {duration(seconds)} and ended as: {reason}."
         if verdict:
             summary += f" Requests: {verdict.totals()}. {verdict.failure()}"
-        return render(self._name, summary, seconds, self._hosts, self._failures, self._lost)
+        return render(self._name, summary, seconds, self._hosts, self._failures, self._lost, self._identities)

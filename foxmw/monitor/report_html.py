@@ -4,7 +4,7 @@ from html import escape
 from importlib.resources import files
 from string import Template
 
-from foxmw.monitor import table
+from foxmw.monitor import identities, table
 from foxmw.monitor.failures import Failure, Failures
 from foxmw.monitor.host_stats import HostStats, StatsByHost
 from foxmw.monitor.plot import plot
@@ -16,13 +16,14 @@ PLOTTED_HOSTS = 24
 OPEN_LIST = 20
 
 
-def render(name: str, summary: str, seconds: float, stats: StatsByHost, failures: Failures, lost: Failures) -> str:
+def render(name: str, summary: str, seconds: float, stats: StatsByHost, failures: Failures, lost: Failures, used: identities.IdentityStats) -> str:
     template = Template(files("foxmw.monitor").joinpath("report.html").read_text("utf-8"))
     return template.substitute(
         name=escape(shown(name)),
         summary=escape(shown(summary, 1000)),
         figures=_figures(stats.total(), seconds),
-        table=_table(stats),
+        table=_table(table.COLUMNS, table.rows(stats, TABLE_HOSTS)),
+        identities=_identities(used),
         plots="".join(_figure(host, seconds) for host in stats.busiest(PLOTTED_HOSTS))
         or "<p>No request went on the wire.</p>",
         lost=_by_reason(lost),
@@ -49,16 +50,21 @@ def _figures(total: HostStats, seconds: float) -> str:
     return "".join(f"<div><dt>{title}</dt><dd>{value}</dd></div>" for title, value in figures.items())
 
 
-def _table(stats: StatsByHost) -> str:
-    titles = [[column.title] for column in table.COLUMNS]
-    body = "".join(_row("td", row) for row in table.rows(stats, TABLE_HOSTS))
-    return f"<table><thead>{_row('th', titles)}</thead><tbody>{body}</tbody></table>"
+def _identities(used: identities.IdentityStats) -> str:
+    rows = used.rows(TABLE_HOSTS)
+    return f'<h2>Proxies and keys</h2><div class="hosts">{_table(identities.COLUMNS, rows)}</div>' if rows else ""
 
 
-def _row(tag: str, row: list[table.Cell]) -> str:
+def _table(columns: tuple[table.Column, ...], rows: list[list[table.Cell]]) -> str:
+    titles = [[column.title] for column in columns]
+    body = "".join(_row("td", columns, row) for row in rows)
+    return f"<table><thead>{_row('th', columns, titles)}</thead><tbody>{body}</tbody></table>"
+
+
+def _row(tag: str, columns: tuple[table.Column, ...], row: list[table.Cell]) -> str:
     cells = (
         f'<{tag} class="{"number" if column.numeric else "text"}">{"<br>".join(map(escape, cell))}</{tag}>'
-        for column, cell in zip(table.COLUMNS, row, strict=True)
+        for column, cell in zip(columns, row, strict=True)
     )
     return f"<tr>{''.join(cells)}</tr>\n"
 

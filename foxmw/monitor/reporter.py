@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 from foxmw.context import Context
-from foxmw.monitor import summary, table
+from foxmw.monitor import identities, summary, table
 from foxmw.monitor.host_stats import StatsByHost
 from foxmw.monitor.output_file import OutputFile
 from foxmw.monitor.progress import Progress
@@ -34,15 +34,16 @@ class Reporter:
         self._context, self._queued = context, queued or (lambda: 0)
         self._hosts, self._running = StatsByHost(context.clock), ExitStack()
         self._started, self._wall = context.clock.now(), context.clock.wall()
-        options = context.config.monitor
+        self._identities, options = identities.IdentityStats(), context.config.monitor
         self._summary_file = options.summary and OutputFile("summary", options.summary, context)
         self._report_file = options.report and OutputFile("report", options.report, context)
         if self._report_file:
             from foxmw.monitor.report import Report  # Most crawls never need it.
 
-            self._report = Report(context, self._hosts)
+            self._report = Report(context, self._hosts, self._identities)
         if self._report_file or self._summary_file or context.in_crawl:
             self._hosts.listen(context.events)
+            context.events.on("identity", self._identities.add)
 
     def start(self) -> None:
         settings = self._context.settings
@@ -75,6 +76,8 @@ class Reporter:
         self._running.close()
         if self._context.in_crawl and (rows := table.rows(self._hosts, TABLE_HOSTS)):
             logger.info("Requests by host:\n%s", table.as_text(rows))
+        if self._context.in_crawl and (rows := self._identities.rows(TABLE_HOSTS)):
+            logger.info("Requests by proxy and key:\n%s", table.as_text(rows, identities.COLUMNS))
         name, seconds = self._context.name, self._context.clock.now() - self._started
         # Rendered in the event loop so that no event changes the figures meanwhile. It is quick: they are bounded.
         if self._report_file:

@@ -17,6 +17,7 @@ from foxmw.urls import DomainMap
 
 MAX_DOMAINS = 100
 MAX_VALUES = 50
+MAX_IDENTITIES = 200
 BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, inf)
 
 # Each name gives its help and its labels. A name that ends in _total is a counter, and any other a gauge.
@@ -33,6 +34,7 @@ SERIES: dict[str, tuple[str, tuple[str, ...]]] = {
     "blocks_total": ("Responses that matched a block pattern.", ("domain", "pattern")),
     "failures_total": ("Requests that ended in an error or a refusal.", ("domain", "reason")),
     "lost_total": ("Requests of a crawl that were lost.", ("domain", "reason")),
+    "identity_requests_total": ("Requests by proxy or key.", ("identity", "outcome")),
     "limiter_degraded": ("1 while the shared limiter is down.", ()),
     "limiter_transitions_total": ("The shared limiter's changes of state.", ("state",)),
 }
@@ -63,6 +65,7 @@ class Series(Collector):
             "error": partial(self._error, Labels(MAX_VALUES)),
             "wait": partial(self._wait, Labels(MAX_VALUES)),
             "retry-after": self._hold,
+            "identity": partial(self._identity, Labels(MAX_IDENTITIES)),
             "degraded": self._degraded,
             **{kind: partial(self._count, name, Labels(MAX_VALUES)) for kind, name in _BY_REASON.items()},
         }
@@ -98,6 +101,9 @@ class Series(Collector):
 
     def _hold(self, event: Event) -> None:
         self._values["holds_total"][self._domain(event),] += 1
+
+    def _identity(self, labels: Labels, event: Event) -> None:
+        self._values["identity_requests_total"][labels[event.detail], event.reason] += 1
 
     def _degraded(self, event: Event) -> None:
         self._values["limiter_degraded"][()] = event.reason != "recovered"

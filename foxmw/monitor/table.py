@@ -59,8 +59,8 @@ def _reasons(counts: Counter[str]) -> Cell:
     return [f"{count:,} {reason}" for reason, count in ranked] or ["-"]
 
 
-def as_text(table: list[list[Cell]]) -> str:
-    lines = [tuple(column.title for column in COLUMNS)]
+def as_text(table: list[list[Cell]], columns: tuple[Column, ...] = COLUMNS) -> str:
+    lines = [tuple(column.title for column in columns)]
     for row in table:
         lines += zip_longest(*row, fillvalue="")
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
@@ -68,7 +68,7 @@ def as_text(table: list[list[Cell]]) -> str:
     return "\n".join(
         "  ".join(
             text.rjust(width) if column.numeric else text.ljust(width)
-            for text, width, column in zip(line, widths, COLUMNS, strict=True)
+            for text, width, column in zip(line, widths, columns, strict=True)
         ).rstrip()
         for line in lines
     )

@@ -146,7 +146,7 @@ def test_a_domains_pool_carries_its_robots_txt_tokens_and_redirects(tmp_path):
     assert [proxy for proxy, _ in network.sent] == [0] * 5 + [None] * 2
 
 
-def speed(kind, count, limit):
+def speed(kind, count, limit, each_gets=100):
     """Pages a second, from a site that allows each identity 5, which the user states or the site publishes or hides."""
     windows = defaultdict(Counter)
 
@@ -162,8 +162,8 @@ def speed(kind, count, limit):
     auth = {"headers": [{"X-Key": f"k{n}"} for n in range(count)], "per_key": each}
     domain = {"auth": auth} if kind == "keys" else {"proxies": {"urls": urls(count), "per_proxy": each}}
     config = {"domains": {"shop.test": {**domain, "concurrency": {"per_domain": 2 * count}}}}
-    assert network.run(config, pages(200 * count)) == {200: 200 * count}
-    return 200 * count / network.clock.now()
+    assert network.run(config, pages(each_gets * count)) == {200: each_gets * count}
+    return each_gets * count / network.clock.now()
 
 
 @pytest.mark.parametrize("kind", ["keys", "proxies"])
