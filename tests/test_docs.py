@@ -110,6 +110,9 @@ def test_a_yaml_block_is_a_valid_config(text, tmp_path, monkeypatch):
     # `myproject` stands for the reader's own code.
     for module in re.findall(r"\b(myproject(?:\.\w+)*)\.\w+", text):
         monkeypatch.setitem(sys.modules, module, Mock())
+    for secret in re.findall(r"\$\{(\w+)\}", text):
+        monkeypatch.setenv(secret, secret)
+    (tmp_path / "proxies.txt").write_text("proxy.test:8080")
     file = tmp_path / "foxmw.yaml"
     file.write_text(text, encoding="utf-8")
     assert load_config(file).file == file

@@ -16,7 +16,15 @@ PLOTTED_HOSTS = 24
 OPEN_LIST = 20
 
 
-def render(name: str, summary: str, seconds: float, stats: StatsByHost, failures: Failures, lost: Failures, used: identities.IdentityStats) -> str:
+def render(
+    name: str,
+    summary: str,
+    seconds: float,
+    stats: StatsByHost,
+    failures: Failures,
+    lost: Failures,
+    used: identities.IdentityStats,
+) -> str:
     template = Template(files("foxmw.monitor").joinpath("report.html").read_text("utf-8"))
     return template.substitute(
         name=escape(shown(name)),

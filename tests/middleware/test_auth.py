@@ -38,7 +38,14 @@ class OAuthServer:
     """Its tokens last for `life` seconds or `uses` requests. Refresh tokens rotate."""
 
     def __init__(self, *, life=3600, uses=10**9, basic=True, refresh="r0", bad=()):
-        self.clock, self.life, self.uses, self.basic, self.refresh, self.bad = FakeClock(), life, uses, basic, refresh, bad
+        self.clock, self.life, self.uses, self.basic, self.refresh, self.bad = (
+            FakeClock(),
+            life,
+            uses,
+            basic,
+            refresh,
+            bad,
+        )
         self.tokens, self.asked, self.used, self.refused = {}, [], Counter(), 0
         self.down = lambda now: False
         self.fetcher = ScriptedFetcher({"/token": self.issue}, self.serve)
@@ -98,7 +105,9 @@ def test_a_redirect_of_the_token_request_is_not_followed():
     assert "answered 307" in str(error) and set(fetcher.urls) == {TOKEN_URL}
 
 
-@pytest.mark.parametrize("body", ["", "[]", "<p>Hi", '{"access_token": 1}', '{"access_token": "a\\r\\nb", "error": []}'])
+@pytest.mark.parametrize(
+    "body", ["", "[]", "<p>Hi", '{"access_token": 1}', '{"access_token": "a\\r\\nb", "error": []}']
+)
 def test_an_answer_with_no_usable_token_fails_clearly(body):
     (error,) = fetch_all(config({"oauth2": CLIENT}), ScriptedFetcher({TOKEN_URL: reply(200, body)}), [API])
     assert isinstance(error, AuthFailed) and "200 with no token" in str(error)
@@ -235,7 +244,10 @@ class Shop:
     """Its sessions last for 10 pages. An expired one gets a new anonymous cookie, as real shops give."""
 
     def __init__(self):
-        self.left, self.fetcher = {}, ScriptedFetcher({"/session": self.log_in, "/login": reply()}, self.serve)
+        self.left, self.fetcher = (
+            {},
+            ScriptedFetcher({"/session": self.log_in, "/login": reply(), "/": reply()}, self.serve),
+        )
 
     def log_in(self, request):
         if request.body != b"hunter2":
@@ -284,6 +296,26 @@ def test_a_wrong_password_is_sent_three_times():
     shop = Shop()
     assert {*map(type, shop.run(log_in_wrongly, pages(50)))} == {AuthFailed}
     assert shop.fetcher.urls.count(f"{API}/session") == 3
+
+
+def test_a_public_page_does_not_make_a_wrong_password_go_for_every_page(caplog):
+    shop = Shop()
+    home, *_ = shop.run(log_in_wrongly, [f"{API}/", *pages(50)])
+    assert home.status == 200 and shop.fetcher.urls.count(f"{API}/session") <= 4 and "Is it right?" in caplog.text
+
+
+def test_a_login_outlasts_an_outage_of_its_host():
+    shop, clock = Shop(), FakeClock()
+
+    async def flaky(job):
+        if 0.5 < clock.now() < 100:
+            shop.left = dict.fromkeys(shop.left, 0)
+            return await ScriptedFetcher(default=reply(503))(job)
+        return await shop.fetcher(job)
+
+    auth = {"login": f"{__name__}.log_in", "expired": {"redirects_to": "/login"}}
+    assert [each.url for each in fetch_all(config(auth), flaky, pages(30), together=True, clock=clock)] == pages(30)
+    assert clock.now() < 120
 
 
 def test_an_error_in_the_login_is_placed_and_not_quoted(caplog):

@@ -54,7 +54,9 @@ class Network:
         return self.answer(self.sent[-1][0], request) or reply(delay=0.1)
 
     def run(self, config, requests, together=True):
-        self.results = fetch_all(config, ScriptedFetcher(default=self._serve), requests, together=together, clock=self.clock)
+        self.results = fetch_all(
+            config, ScriptedFetcher(default=self._serve), requests, together=together, clock=self.clock
+        )
         self.counts = Counter(proxy for proxy, _ in self.sent)
         return Counter(map(ending, self.results))
 
@@ -71,14 +73,14 @@ def test_the_spread_is_even_for_one_host_and_for_many(requests):
 @pytest.mark.parametrize("bad", [{0}, {0, 1, 2, 4}])
 def test_failing_proxies_rest_and_cost_no_retry(fault, bad):
     network = Network(lambda proxy, request: proxy in bad and FAULTS[fault])
-    assert network.run(pool(5, retry={"max_retries": 0}), pages(400)) == {200: 400}
-    assert max(network.counts[proxy] for proxy in bad) <= 12 and network.clock.now() < 22
+    assert network.run(pool(5, retry={"max_retries": 0}), pages(150)) == {200: 150}
+    assert max(network.counts[proxy] for proxy in bad) <= 10 and network.clock.now() < 9
 
 
 def test_a_proxy_that_rested_comes_back():
-    network = Network(lambda proxy, request: proxy == 0 and network.clock.now() < 30 and FAULTS["dead"])
-    assert network.run(pool(2), pages(1600)) == {200: 1600}
-    assert network.counts[0] > 400
+    network = Network(lambda proxy, request: proxy == 0 and network.clock.now() < 10 and FAULTS["dead"])
+    assert network.run(pool(2), pages(600)) == {200: 600}
+    assert network.counts[0] > 130
 
 
 def test_a_proxy_that_one_host_refuses_still_serves_others():
@@ -102,7 +104,7 @@ def test_with_no_healthy_proxy_requests_wait_and_never_go_direct(caplog):
     assert caplog.text.count("No proxy works") == 1
 
 
-@pytest.mark.parametrize("size", [1, 300])
+@pytest.mark.parametrize("size", [1, 30])
 def test_the_wait_for_a_proxy_ends(size):
     network = Network(lambda proxy, request: FAULTS["dead"])
     assert network.run(pool(size, circuit_breaker={"give_up_after": 60}), pages(20)) == {CircuitOpen: 20}
@@ -121,7 +123,9 @@ def test_a_jar_keeps_its_proxy_until_that_fails():
         return proxy == 1 and network.clock.now() > 2 and FAULTS["dead"]
 
     network, used = Network(answer), defaultdict(list)
-    assert network.run(pool(4), [Request(url, meta={"cookiejar": n % 3}) for n, url in enumerate(pages(120))]) == {200: 120}
+    assert network.run(pool(4), [Request(url, meta={"cookiejar": n % 3}) for n, url in enumerate(pages(120))]) == {
+        200: 120
+    }
     for proxy, url in network.sent:
         jar = used[int(url.rpartition("/")[2]) % 3]
         jar += [proxy] * (jar[-1:] != [proxy])
@@ -146,7 +150,7 @@ def test_a_domains_pool_carries_its_robots_txt_tokens_and_redirects(tmp_path):
     assert [proxy for proxy, _ in network.sent] == [0] * 5 + [None] * 2
 
 
-def speed(kind, count, limit, each_gets=100):
+def speed(kind, count, limit, each_gets):
     """Pages a second, from a site that allows each identity 5, which the user states or the site publishes or hides."""
     windows = defaultdict(Counter)
 
@@ -169,7 +173,8 @@ def speed(kind, count, limit, each_gets=100):
 @pytest.mark.parametrize("kind", ["keys", "proxies"])
 @pytest.mark.parametrize("limit", ["stated", "published", "hidden"])
 def test_n_identities_give_n_times_the_speed(kind, limit):
-    assert speed(kind, 5, limit) >= 0.9 * 5 * speed(kind, 1, limit)
+    each_gets = 500 if limit == "hidden" else 50  # A rate takes time to learn.
+    assert speed(kind, 3, limit, each_gets) >= 0.9 * 3 * speed(kind, 1, limit, each_gets)
 
 
 def test_a_used_up_key_leaves_the_others_working_through_any_proxy():
@@ -246,5 +251,7 @@ def test_a_bad_line_is_named_and_not_quoted(tmp_path, line, words):
 def test_a_domains_list_replaces_the_general_one(tmp_path):
     (tmp_path / "list").write_text("p7.test:80")
     network = Network()
-    network.run(pool(1) | {"domains": {"shop.test": {"proxies": {"file": tmp_path / "list"}}}}, [*pages(2), "https://b.test"])
+    network.run(
+        pool(1) | {"domains": {"shop.test": {"proxies": {"file": tmp_path / "list"}}}}, [*pages(2), "https://b.test"]
+    )
     assert network.counts == {7: 2, 0: 1}

@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 TRIES = 3
 # Seconds for which credentials that failed are left alone, since a site may lock an account that keeps trying.
 REST = 300.0
-FIRST_BACKOFF, LONGEST_BACKOFF = 0.5, 10.0
+FIRST_BACKOFF, LONGEST_BACKOFF, BRIEFLY = 0.5, 10.0, 1.0
 _ROUTE_KEYS = ("cookiejar", "proxy", "_scheme_proxy", "_auth_proxy", "bindaddress")
 
 
@@ -49,6 +49,8 @@ class Credential(Member):
         """Renewals that failed and sessions that were refused, since it was last accepted."""
         self.needless_renewals = 0
         """In a row."""
+        self.renewals_help = False
+        """Whether a page that was refused has ever been served after one."""
         self.longest_session = 0
         """The most requests that a session was good for."""
         self.worked = ""
@@ -67,7 +69,7 @@ class Credentials(Pool[Credential]):
             headers = revealed(options.headers[index % len(options.headers)]) if options.headers else {}
             client = options.oauth2[index % len(clients)].model_dump() if clients else {}
             login = partial(log_in, options.login) if options.login else None
-            name = f"key#{digest(headers, revealed(client))}"
+            name = f"key#{digest(headers, revealed(client), login and domain)}"
             label = f"key {index + 1} of {domain}" if total > 1 else f"{'login' if login else 'key'} of {domain}"
             start = clients[index % len(clients)] if clients else login
             members.setdefault(name, Credential(name, label, Headers(headers), start))
@@ -91,7 +93,7 @@ class Credentials(Pool[Credential]):
         return Identity("", member.name)
 
     def budget(self, member: Credential, host: Host) -> str:
-        return f"{member.name}:{self.domain}"
+        return member.name
 
     def pause_of(self, limits: Limits, entry: Entry[Credential]) -> Pause:
         pause = Pause(POLL, "check") if entry.member in self.checks else super().pause_of(limits, entry)
@@ -160,11 +162,11 @@ class Credentials(Pool[Credential]):
             )
 
     async def wait_for_renewal(self, attempt: Attempt[Credential]) -> None:
-        """For a request that has no queue to wait in."""
-        job = attempt.job
+        """A scheduled request soon returns to the queue, where it does not hold up a close."""
+        job, max_wait = attempt.job, attempt.job.meta.max_wait
         if hasattr(attempt, "entry") and (task := self.renewals.get((attempt.entry.member.start, self._jar_of(job)))):
-            await asyncio.wait([task], timeout=job.meta.max_wait)
-            if not task.done():
+            await asyncio.wait([task], timeout=BRIEFLY if job.scheduled and max_wait is None else max_wait)
+            if not task.done() and max_wait is not None:
                 raise WaitBudgetExceeded(f"A request to {job.lane.host} must wait for its session, past max_wait")
 
     def sender(self, credential: Credential, job: Job) -> Send:

@@ -1,6 +1,7 @@
 """Puts a domain's credentials on its requests, and renews a session that has expired."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Hashable
 from contextlib import suppress
 from math import inf
@@ -8,6 +9,7 @@ from math import inf
 from scrapy import Request
 from scrapy.http import Response
 
+from foxmw.compat import body_file
 from foxmw.context import Context, Shared
 from foxmw.errors import Postponed, StatusError, WaitBudgetExceeded
 from foxmw.job import Fetcher, Job
@@ -19,7 +21,9 @@ from foxmw.middleware.auth.options import AuthOptions
 from foxmw.middleware.auth.session import Session
 from foxmw.middleware.pool import Attempt, resend
 from foxmw.middleware.rotation import POLL
-from foxmw.urls import WEB_SCHEMES, origin_of
+from foxmw.urls import WEB_SCHEMES, origin_of, redact
+
+logger = logging.getLogger(__name__)
 
 # However old its sessions were, a page that is refused this many times is to blame itself.
 MOST_EXPIRIES = 6
@@ -99,7 +103,7 @@ class Auth(Layer[AuthOptions]):
                 raise pool.error() from None
             raise
         except Postponed:
-            if not (job.scheduled or attempt.sent):
+            if not attempt.sent:
                 await pool.wait_for_renewal(attempt)
             raise
         finally:
@@ -123,8 +127,13 @@ class Auth(Layer[AuthOptions]):
         pool.served(attempt)
         session.served, credential.tries = max(session.served, number), 0
         if request.meta.pop(EXPIRIES, 0):
-            credential.needless_renewals = 0
-        if response.status == 200 and request.method == "GET" and len(response.body) <= LARGE:
+            credential.needless_renewals, credential.renewals_help = 0, True
+        if (
+            response.status == 200
+            and request.method == "GET"
+            and not body_file(request)
+            and len(response.body) <= LARGE
+        ):
             credential.worked = request.url
 
     def _refused(
@@ -154,9 +163,15 @@ class Auth(Layer[AuthOptions]):
         credential.longest_session = max(credential.longest_session, session.served)
         # A page that waited long for its second try may have met the next expiry.
         was_fresh = number <= max(1, credential.longest_session // 2) or session.served > number
-        if expiries and (was_fresh or expiries >= MOST_EXPIRIES):
-            credential.needless_renewals += not session.failed_to_help
-            session.failed_to_help = True
+        is_futile = credential.needless_renewals > 1 and not credential.renewals_help
+        if expiries and (was_fresh or is_futile or expiries >= MOST_EXPIRIES):
+            del job.original.meta[EXPIRIES]
+            if not session.failed_to_help:
+                session.failed_to_help = True
+                credential.needless_renewals += 1
+                if credential.needless_renewals == 2 and not credential.renewals_help and credential.worked:
+                    message = "Some pages, such as %s, are refused even with a fresh %s. Is it right?"
+                    logger.warning(message, redact(job.request.url), credential.label)
             return
         put_off = min(2 ** min(credential.needless_renewals, 10) // 2, LONGEST_DELAY)
         session.expires = min(session.expires, max(now, session.started + put_off))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
-from inspect import iscoroutinefunction
+from inspect import iscoroutinefunction, isfunction, unwrap
 from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
@@ -46,7 +46,7 @@ def _check_place(place: str) -> str:
 
 
 def _check_login(target: Any) -> Any:
-    if not iscoroutinefunction(load_object(target)):
+    if isfunction(found := load_object(target)) and not iscoroutinefunction(unwrap(found)):
         raise ValueError("expected the import path of an `async def log_in(fetch)`")
     return target
 
