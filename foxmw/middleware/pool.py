@@ -177,11 +177,13 @@ class Pool(Generic[M]):
             self._sessions[attempt.session] = entry.member
         for other in filter(None, map(attempt.rotation.entries.get, attempt.tried)):
             if _is_failing(other.member.health):
-                self.rest(other.member, "requests fail through it, and not through others")
+                self.rest(other.member, f"requests fail through it ({other.member.health.how}), not through others")
             elif _is_failing(other.health):
-                self._rest(other.member, other.health, f"{job.lane.host} refuses it, and serves others")
+                self._rest(
+                    other.member, other.health, f"{job.lane.host} refuses it ({other.health.how}), and serves others"
+                )
 
-    def failed(self, attempt: Attempt[M], *, at_any_host: bool = False) -> bool:
+    def failed(self, attempt: Attempt[M], how: object, *, at_any_host: bool = False) -> bool:
         """Counts a failure that may be the member's fault. Returns whether another member should be tried."""
         entry, job, now = attempt.entry, attempt.job, self._now()
         self.report(attempt, "failed" if at_any_host else "refused")
@@ -189,7 +191,7 @@ class Pool(Generic[M]):
         # One that has served and now meets a rate limit is not failing. The gate slows it down.
         is_paced = entry.health.has_served and job.verdict is not None and job.verdict.refused
         for health in () if is_paced else (entry.health, entry.member.health)[: 1 + at_any_host]:
-            health.failed(now, job.latency or 0.0)
+            health.failed(now, job.latency or 0.0, how)
             if health.rest:
                 health.send_to_rest(now)
         name = entry.member.name
@@ -246,10 +248,11 @@ def _is_failing(health: Health) -> bool:
     return health.failures > health.has_served
 
 
-def resend(job: Job, delay: float = 0.0, *, priority: int = 0) -> NoReturn:
+def resend(job: Job, delay: float = 0.0) -> NoReturn:
     """Ends the attempt, and has the request go again at no cost in retries. No outer layer sees the answer."""
     request = job.again()
-    request.priority += priority
+    # It goes first: its outcome shows who is to blame, and a session is fresh only for a while.
+    request.priority += 1
     job.follow_up = FollowUp(request, Cause.WAIT, delay, error=Postponed)
     raise Postponed
 

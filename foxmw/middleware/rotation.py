@@ -27,6 +27,8 @@ class Health:
     """In a row."""
     failing_since: float = inf
     failure_took: float = 0.0
+    how: object = None
+    """The status or the type of error of the last failure."""
     rest: float = 0.0
     """Seconds of the last rest; 0 while it is healthy."""
     rests_until: float = -inf
@@ -35,7 +37,8 @@ class Health:
     def served(self) -> None:
         self.has_served, self.failures, self.failing_since, self.rest, self.rests_until = True, 0, inf, 0.0, -inf
 
-    def failed(self, now: float, took: float) -> None:
+    def failed(self, now: float, took: float, how: object = None) -> None:
+        self.how = how
         self.failures, self.failing_since, self.failure_took = self.failures + 1, min(self.failing_since, now), took
 
     def send_to_rest(self, now: float, at_least: float = 1.0) -> None:

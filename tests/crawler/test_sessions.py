@@ -73,6 +73,13 @@ def test_the_recipe_for_a_shop_gets_every_page_through_one_good_proxy(serve, cra
         assert len(crawl(urls, yaml, {"HTTPCACHE_ENABLED": True}).pages) == 60 and len(proxies.hits) == sent
 
 
+def test_a_refused_proxy_rests_long_before_the_queue_is_through(serve, crawl):
+    proxies = serve(lambda hit: page(status=403 if hit.host.endswith(".1") else 200), hosts=2)
+    yaml = json.dumps({"middleware": {"proxies": {"urls": [proxies.url("", n) for n in range(2)]}}})
+    result = crawl([f"http://shop.test/{n}" for n in range(60)], yaml, {"CONCURRENT_REQUESTS_PER_DOMAIN": 1})
+    assert len(result.pages) == 60 and len(proxies.seen(host=0)) <= 4 and "refuses it (403)" in result.log
+
+
 def test_socks5_works_with_the_add_on_and_stops_the_start_without(crawl, route):
     with Socks(b"ann:hunter2") as socks, Wire({"/": ok()}) as site:
         yaml = f"middleware: {{proxies: {{urls: 'socks5://{socks.url('')[7:]}:ann:hunter2'}}}}"

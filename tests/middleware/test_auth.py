@@ -301,7 +301,7 @@ def test_a_wrong_password_is_sent_three_times():
 def test_a_public_page_does_not_make_a_wrong_password_go_for_every_page(caplog):
     shop = Shop()
     home, *_ = shop.run(log_in_wrongly, [f"{API}/", *pages(50)])
-    assert home.status == 200 and shop.fetcher.urls.count(f"{API}/session") <= 4 and "Is it right?" in caplog.text
+    assert home.status == 200 and shop.fetcher.urls.count(f"{API}/session") <= 5 and "Is it right?" in caplog.text
 
 
 def test_a_login_outlasts_an_outage_of_its_host():

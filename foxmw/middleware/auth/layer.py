@@ -114,7 +114,7 @@ class Auth(Layer[AuthOptions]):
         if options.expired.is_shown_by(response):
             self._refused(pool, attempt, response, *sent_with)
         elif response.status in (403, 429):
-            if pool.failed(attempt) and pool.may_resend(job, response):
+            if pool.failed(attempt, response.status) and pool.may_resend(job, response):
                 resend(job)
         elif response.status < 500:
             self._accepted(pool, attempt, response, *sent_with)
@@ -148,7 +148,7 @@ class Auth(Layer[AuthOptions]):
         if credential.start:
             self._renew_unless_fresh(pool, attempt, session, number)
         is_proven = credential.health.has_served
-        if (pool.failed(attempt) and not (credential.start and is_proven)) or credential.health.rest:
+        if (pool.failed(attempt, response.status) and not (credential.start and is_proven)) or credential.health.rest:
             resend(job)
         if not (is_proven or self.context.retry_policy(job.lane.host).spider_handles(job.request, response.status)):
             raise pool.error(f"they were answered {response.status}, and have never been accepted")
@@ -177,8 +177,7 @@ class Auth(Layer[AuthOptions]):
         session.expires = min(session.expires, max(now, session.started + put_off))
         job.original.meta[EXPIRIES] = expiries + 1
         pool.report(attempt, "refused")
-        # It goes first, while the next session is fresh.
-        resend(job, max(session.expires - now, 0.0), priority=1)
+        resend(job, max(session.expires - now, 0.0))
 
     def _doubt(self, pool: Credentials, credential: Credential, job: Job, session: Session, status: int) -> None:
         """Gives the credentials up, unless a page that worked still does. The refused pages are then to blame."""

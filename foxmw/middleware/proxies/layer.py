@@ -190,7 +190,7 @@ class Proxies(Layer[ProxiesOptions]):
             if attempt.sent and isinstance(error, UNREACHABLE):
                 self._unreachable(pool, attempt, failures)
             elif attempt.sent and job.verdict:
-                may_move = pool.failed(attempt, at_any_host=True)
+                may_move = pool.failed(attempt, type(error).__name__, at_any_host=True)
                 if may_move and not job.follow_up and pool.may_resend(job, None, was_sent=was_sent(error)):
                     resend(job)
             raise
@@ -203,11 +203,12 @@ class Proxies(Layer[ProxiesOptions]):
     def _judge(self, pool: ProxyPool, attempt: Attempt[Proxy], response: Response) -> None:
         job, status, health = attempt.job, response.status, attempt.entry.health
         is_refusal = status in REFUSALS or self.context.is_block(job, response)
+        how = status if status >= 400 else "a block page"
         if not (is_refusal or status in GATEWAY_ERRORS):
             pool.served(attempt)
         elif not (is_refusal or attempt.session is None or health.failures + 1 >= MOST_GATEWAY_ERRORS):
             health.failed(self.context.clock.now(), 0.0)
-        elif pool.failed(attempt, at_any_host=status == 407) and pool.may_resend(job, response):
+        elif pool.failed(attempt, how, at_any_host=status == 407) and pool.may_resend(job, response):
             resend(job)
 
     def _unreachable(self, pool: ProxyPool, attempt: Attempt[Proxy], failures: object) -> None:
