@@ -20,6 +20,7 @@ from foxmw.crawler.jobdir.feeds import JobFeeds
 from foxmw.crawler.jobdir.files import write_files_atomically
 from foxmw.crawler.jobdir.migration import import_keys
 from foxmw.crawler.jobdir.requests import StoredRequests
+from foxmw.crawler.jobdir.spider_state import protect_spider_state
 from foxmw.crawler.seams import Engine, receivers, wrap
 from foxmw.crawler.storage import Storage
 from foxmw.crawler.visits import Visits
@@ -56,6 +57,7 @@ class Accounting:
     def _open_job(self, folder: Path, own_queue: bool) -> StoredRequests:
         database = JobDatabase(folder)
         import_keys(database)
+        protect_spider_state(folder)
         job = StoredRequests(database, self._crawler)
         if job.had_requests and not own_queue:
             raise StateError(f"The job in {folder.parent} was begun with Scrapy's default scheduler and queues")

@@ -23,6 +23,7 @@ from foxmw.crawler import checkpoints
 from foxmw.crawler.jobdir.feeds import _end_of_rows
 from tests.accounts.offline import URLS, Offline
 from tests.compat.spiders import Walker, path_of
+from tests.compat.test_stopping import Counting
 from tests.support.crawl import needs_2_20
 from tests.support.origin import page, site, text, wait_until
 from tests.support.paths import FIXTURES
@@ -273,7 +274,7 @@ def test_a_full_disk_ends_the_crawl_and_what_was_stored_resumes(serve, run, feed
     assert {item["path"] for item in feed()} == {f"/{n}" for n in range(60)}
 
 
-@pytest.mark.parametrize("name", ["job-scrapy", "job-v0", "job-v1"])
+@pytest.mark.parametrize("name", [pytest.param("job-scrapy", marks=needs_2_20), "job-v0", "job-v1"])
 def test_jobs_of_scrapy_and_of_each_release_resume_whole(run, tmp_path, name):
     shutil.copytree(FIXTURES / name, tmp_path / "job")
     earlier = [json.loads(line) for line in (tmp_path / "job" / "items.jsonl").read_text().splitlines()]
@@ -298,6 +299,13 @@ def test_requests_whose_callback_is_gone_stay_in_the_job(begin, run, tmp_path, n
     shutil.copytree(FIXTURES / name, tmp_path / "job")
     assert "Method 'leaf' not found" in begin("addon", [], {"JOBDIR": "job"}, spider=Renamed).wait().log
     assert len(resume(run, name).items) + len((tmp_path / "job" / "items.jsonl").read_text().splitlines()) == len(URLS)
+
+
+def test_a_spider_state_that_was_cut_short_falls_back_to_the_one_before(serve, run, tmp_path):
+    origin, state = serve(site({})), tmp_path / "job" / "spider.state"
+    counts = [run("addon", [origin.url(f"/{n}")], JOB, spider=Counting).notes for n in range(2)]
+    state.write_bytes(state.read_bytes()[:9])
+    assert [*counts, run("addon", [origin.url("/2")], JOB, spider=Counting).notes] == [[1], [2], [2]]
 
 
 def test_scrapy_does_not_take_a_converted_job_for_finished(begin, tmp_path):

@@ -94,6 +94,10 @@ class JobDatabase:
         # At once, since the lock keeps a second crawl out of the job.
         self.run("BEGIN IMMEDIATE")
 
+    def roll_back(self) -> None:
+        self.run("ROLLBACK")
+        self.run("BEGIN IMMEDIATE")
+
     async def sync(self) -> None:
         """Copies the commits from the log into the file, so that little is left when SQLite does so on the loop."""
 

@@ -67,6 +67,7 @@ def import_queues(
         for lane in filter(Path.is_dir, folder.iterdir()):
             shutil.rmtree(lane)
     except (OSError, ValueError) as error:
+        database.roll_back()
         raise StateError(f"Cannot resume the queue in {folder}: {error}") from error
     finally:
         shutil.rmtree(copy, ignore_errors=True)
