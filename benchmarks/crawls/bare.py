@@ -54,7 +54,7 @@ class TrackingTree(Tree):
 
 def tree(bench):
     """20 KB pages on four hosts, each with a cookie."""
-    return Tree(bench, 2000).contest(rounds=2)
+    return Tree(bench, 3000).contest()
 
 
 def menus(bench):

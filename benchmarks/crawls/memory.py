@@ -1,5 +1,7 @@
 """The peak memory of a crawler's process."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 from benchmarks.crawls.bench import ENTRANTS, ROBOTS, Table, Web
 from tests.support.origin import Reply, page
 
@@ -8,8 +10,10 @@ CLOSE = ("Connection", "close")
 
 
 def peaks(bench, web, start, **plan):
-    with web:
-        return {name: bench.crawl(name, start, **plan) for name in bench.entrants("stock", "all")}
+    """The entrants run at once, which does not change their memory."""
+    names = bench.entrants("stock", "all")
+    with web, ThreadPoolExecutor() as pool:
+        return dict(zip(names, pool.map(lambda name: bench.crawl(name, start, **plan), names), strict=True))
 
 
 def row(what, crawls):
