@@ -20,6 +20,7 @@ from foxmw.crawler import speedups
 from foxmw.crawler.seams import check_seams
 from tests.compat.runner import crawl_all, settings_for
 from tests.compat.spiders import Walker, path_of
+from tests.support.crawl import needs_2_20
 from tests.support.origin import Reply, address, page, redirect, site
 
 PAGES = {"/": page("/a", "/a", "/old", "/gone"), "/a": page("/", "/b"), "/old": redirect("/b"), "/gone": Reply(404)}
@@ -145,6 +146,24 @@ def test_link_rules_give_the_same_pages_and_stats_and_the_project_sees_the_same(
     counts = [{key: value for key, value in each.stats.items() if key.startswith(COUNTED)} for each in (fast, plain)]
     assert counts[0] == counts[1] and counts[0]["dupefilter/filtered"] > 10 and counts[0]["offsite/filtered"] > 10
     assert ("rule_links (Noting must see every link)" in fast.log) == (settings is OWN_MIDDLEWARES)
+
+
+class Counting(CrawlSpider, Walker):
+    rules = (Rule(),)
+
+    async def start(self):
+        yield (first := scrapy.Request(self.urls[0]))
+        self.first_id = first.id
+
+    def closed(self, reason):
+        self.notes.append(scrapy.Request("data:,").id - self.first_id)
+
+
+@needs_2_20
+def test_a_rule_builds_no_request_for_a_known_duplicate(serve, run):
+    origin = serve(lambda hit: page(*(f"/{each}" for each in range(30))))
+    report = run("addon", [origin.url()], with_speedups(True), spider=Counting)
+    assert report.stats["dupefilter/filtered"] == 900 and report.notes[0] < 300
 
 
 class Batch(Walker):

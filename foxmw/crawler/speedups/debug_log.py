@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from scrapy.exceptions import NotConfigured
 from scrapy.logformatter import LogFormatter
 
 from foxmw.crawler.seams import wrap
@@ -16,9 +17,14 @@ TESTED = {
 
 
 def apply(runtime: Any) -> None:
-    if type(formatter := runtime.crawler.logformatter) is LogFormatter:
-        wrap(formatter, "crawled", partial(_if_read, logging.getLogger("scrapy.core.engine")))
-        wrap(formatter, "scraped", partial(_if_read, logging.getLogger("scrapy.core.scraper")))
+    formatter, loggers = (
+        runtime.crawler.logformatter,
+        {"crawled": "scrapy.core.engine", "scraped": "scrapy.core.scraper"},
+    )
+    if any(getattr(type(formatter), name) is not getattr(LogFormatter, name) for name in loggers):
+        raise NotConfigured(f"{type(formatter).__name__} writes these records itself")
+    for name, logger in loggers.items():
+        wrap(formatter, name, partial(_if_read, logging.getLogger(logger)))
 
 
 def _if_read(logger: logging.Logger | None, format_entry: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

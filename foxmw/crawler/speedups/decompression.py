@@ -19,7 +19,7 @@ Decoded = tuple[bytes, list[bytes]]
 
 def apply(runtime: Any) -> None:
     middleware = runtime.crawler.get_downloader_middleware(HttpCompressionMiddleware)
-    if type(middleware) is HttpCompressionMiddleware and runtime.crawler.settings.getint("COMPRESSION_MAX_ENCODINGS"):
+    if middleware and runtime.crawler.settings.getint("COMPRESSION_MAX_ENCODINGS"):
         wrap(middleware, "_handle_encoding", decode)
 
 
