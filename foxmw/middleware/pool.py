@@ -64,7 +64,7 @@ class Pool(Generic[M]):
         self.in_flight = 0
         self.down_since = inf
         """Since when no member works."""
-        self._down: set[M] = set()
+        self._down: set[Health] = set()
         self._sessions: dict[Hashable, M] = {}
         self._hosts, self._warnings = count(), count()
 
@@ -167,9 +167,10 @@ class Pool(Generic[M]):
         self.report(attempt, "served")
         if entry.health.rest or entry.member.health.rest:
             logger.info("%s works again", entry.member.label)
-        entry.health.served()
-        self.revive(entry.member)
-        attempt.rotation.last_served = entry
+        for health, resting in self._healths(attempt):
+            health.served()
+            resting.discard(health)
+        attempt.rotation.last_served, self.down_since = entry, inf
         if not attempt.tried:
             return
         self._note(job, (), settled=False)
@@ -179,9 +180,13 @@ class Pool(Generic[M]):
             if _is_failing(other.member.health):
                 self.rest(other.member, f"requests fail through it ({other.member.health.how}), not through others")
             elif _is_failing(other.health):
-                self._rest(
-                    other.member, other.health, f"{job.lane.host} refuses it ({other.health.how}), and serves others"
-                )
+                why = f"{job.lane.host} refuses it ({other.health.how}), and serves others"
+                self._log_rest(other.member, other.health, why)
+                other.health.send_to_rest(self._now(), attempt.rotation.resting)
+
+    def _healths(self, attempt: Attempt[M]) -> list[tuple[Health, set[Health]]]:
+        """The member's health at this host and at any, each with the set of those that rest."""
+        return [(attempt.entry.health, attempt.rotation.resting), (attempt.entry.member.health, self._down)]
 
     def failed(self, attempt: Attempt[M], how: object, *, at_any_host: bool = False) -> bool:
         """Counts a failure that may be the member's fault. Returns whether another member should be tried."""
@@ -190,10 +195,10 @@ class Pool(Generic[M]):
         is_witness = entry is attempt.rotation.last_served or (entry.health.has_served and not entry.health.failures)
         # One that has served and now meets a rate limit is not failing. The gate slows it down.
         is_paced = entry.health.has_served and job.verdict is not None and job.verdict.refused
-        for health in () if is_paced else (entry.health, entry.member.health)[: 1 + at_any_host]:
+        for health, resting in () if is_paced else self._healths(attempt)[: 1 + at_any_host]:
             health.failed(now, job.latency or 0.0, how)
             if health.rest:
-                health.send_to_rest(now)
+                health.send_to_rest(now, resting)
         name = entry.member.name
         tried = tuple(dict.fromkeys([*attempt.tried, name]))[-MOST_TRIED:]
         enough = name in attempt.tried or len(tried) >= min(len(self.members), MOST_TRIED)
@@ -215,22 +220,16 @@ class Pool(Generic[M]):
         is_handled = job.scheduled and status not in (0, 200, 407) and policy.spider_handles(job.request, status)
         return not is_handled and policy.may_repeat(job.request, status)
 
-    def rest(self, member: M, why: str, at_least: float = 1.0) -> None:
-        self._rest(member, member.health, why, at_least)
-        self._down.add(member)
+    def rest(self, member: M, why: str, at_least: float = 0.0) -> None:
+        self._log_rest(member, member.health, why)
+        member.health.send_to_rest(self._now(), self._down, at_least)
         if len(self._down) == len(self.members):
             self.down_since = min(self.down_since, self._now())
 
-    def revive(self, member: M) -> None:
-        member.health.served()
-        self._down.discard(member)
-        self.down_since = inf
-
-    def _rest(self, member: M, health: Health, why: str, at_least: float = 1.0) -> None:
+    def _log_rest(self, member: M, health: Health, why: str) -> None:
         if not health.rest:
             level = logging.WARNING if next(self._warnings) < MOST_WARNINGS else logging.DEBUG
             logger.log(level, "%s rests, and is tried again now and then: %s", member.label, why)
-        health.send_to_rest(self._now(), at_least)
 
     def _note(self, job: Job, tried: tuple[str, ...], *, settled: bool) -> None:
         meta = job.original.meta

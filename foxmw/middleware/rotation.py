@@ -18,7 +18,7 @@ SLOW_FAILURE = 3
 POLL = 0.05
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Health:
     """Times are `Clock.now()`."""
 
@@ -41,11 +41,13 @@ class Health:
         self.how = how
         self.failures, self.failing_since, self.failure_took = self.failures + 1, min(self.failing_since, now), took
 
-    def send_to_rest(self, now: float, at_least: float = 1.0) -> None:
+    def send_to_rest(self, now: float, resting: set["Health"], at_least: float = 0.0) -> None:
+        """It rests a second for each that is `resting`, so a long dead list costs one probe a second."""
+        resting.add(self)
         # Requests that were in flight together count as one failure.
         if now + EPSILON >= self.rests_until:
             longest = max(PROMPTLY, OUTAGE_SHARE * (now - self.failing_since))
-            self.rest = max(min(2 * self.rest, longest), SLOW_FAILURE * self.failure_took, at_least)
+            self.rest = max(min(2 * self.rest, longest), SLOW_FAILURE * self.failure_took, len(resting), at_least)
             self.rests_until = now + self.rest
 
     def wait(self, now: float) -> float:
@@ -90,6 +92,7 @@ class Rotation(Generic[M]):
         self._newcomers = (members[(first + index) % len(members)] for index in range(len(members)))
         self.entries: dict[str, Entry[M]] = {}
         self.last_served: Entry[M] | None = None
+        self.resting: set[Health] = set()
         self._ready: list[tuple[int, int, int, Entry[M]]] = []
         self._waiting: list[tuple[float, str, int, Entry[M]]] = []
         self._counter = count(1)

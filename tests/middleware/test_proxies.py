@@ -83,6 +83,13 @@ def test_a_proxy_that_rested_comes_back():
     assert network.counts[0] > 130
 
 
+@pytest.mark.parametrize("fault", ["dead", "403"])
+def test_probes_of_a_mostly_dead_list_leave_the_hosts_rate_to_the_pages(fault):
+    network = Network(lambda proxy, request: proxy % 5 and FAULTS[fault])
+    assert network.run(pool(100, ratelimit={"requests_per_sec": 10}), pages(500)) == {200: 500}
+    assert len(network.sent) <= 500 + 80 + 1.5 * network.clock.now()
+
+
 def test_a_proxy_that_one_host_refuses_still_serves_others():
     network = Network(lambda proxy, request: proxy == 0 and SHOP in request.url and FAULTS["403"])
     assert network.run(pool(2), [*pages(100), *(f"https://other.test/{n}" for n in range(100))]) == {200: 200}
