@@ -19,7 +19,7 @@ from scrapy.spidermiddlewares.httperror import HttpError
 from scrapy.spiders import CrawlSpider, Rule, SitemapSpider
 from scrapy.utils.request import request_from_dict
 
-from tests.compat.hostile_site import NAMES, WANTED
+from tests.compat.hostile_site import HOSTS, NAMES, WANTED
 from tests.compat.runner import crawl_all
 
 AGENTS = ["Mozilla/5.0 (X11; Linux x86_64; rv:128.0) Gecko/20100101 Firefox/128.0", "civicbot (+http://bot.test)"]
@@ -142,7 +142,9 @@ class RotatesProxies(Middleware):
     def process_request(self, request):
         spider = self.crawler.spider
         self.tries[request.url] += 1
-        request.meta["proxy"] = pick(request, spider.proxies + [spider.dead_proxy] * (self.tries[request.url] == 1))
+        # In an outage, a try lost to the proxy would let the order of requests decide which pages outlast it.
+        may_fail = self.tries[request.url] == 1 and urlsplit(request.url).hostname in HOSTS
+        request.meta["proxy"] = pick(request, spider.proxies + [spider.dead_proxy] * may_fail)
 
 
 class Sleeps:
