@@ -241,7 +241,7 @@ def test_kills_at_random_moments_lose_no_item_or_file(serve, begin, feed, tmp_pa
     assert stored == {(f"/{n}", f"/files/{n}") for n in range(pages)}
     last, ages = {hit.path: hit for hit in origin.hits}, [0.0]
     for hit in origin.hits:
-        if hit is not last[hit.path] and "files" in hit.path:
+        if hit is not last[hit.path]:
             ages.append(min(each for each in [*times, float("inf")] if each > hit.time - 0.5) - hit.time)
     assert len(feed()) - pages < 30 * kills
     print(f"{len(feed()) - pages} items twice; the oldest work that was repeated: {max(ages):.1f} s")

@@ -7,6 +7,7 @@ from urllib.parse import unquote, urlsplit
 from scrapy import Request
 from scrapy.http import Response
 
+from foxmw.compat import BodyFileResponse
 from foxmw.crawler.accounts.originals import hops_of
 from foxmw.errors import BLOCKED
 from foxmw.sign_in import PASSWORD, READ, TITLE, WORDS
@@ -36,7 +37,8 @@ class SignInPages:
         wanted, url = urlsplit(hops[0]).path.rstrip("/"), urlsplit(request.url)
         if wanted == url.path.rstrip("/"):
             return False
-        body, is_named = response.body[:READ], _names_one(request.url)
+        body = b"" if isinstance(response, BodyFileResponse) else response.body[:READ]
+        is_named = _names_one(request.url)
         says_so = bool(TITLE.search(body)) or f"{BLOCKED}login-wall" in response.flags
         leads_back = bool(wanted) and wanted in unquote(url.query)
         signs = is_named + says_so + leads_back
