@@ -47,7 +47,7 @@ class Shared:
     patience: Callable[[str], float] = lambda host: 600.0
     """Seconds for which a host's requests wait for an outage to end."""
     is_block: Callable[[Job, Response], bool] = lambda job, response: False
-    session_of: Callable[[Job], Hashable] = lambda job: None
+    session_of: Callable[[Request], Hashable] = lambda request: None
     """Equal for requests that a site sees as one visitor, and None for a request that belongs to no session."""
 
     def page_key(self, request: Request) -> bytes:

@@ -54,6 +54,8 @@ RESENT = "_foxmw_resent"
 """Of a request from the list of lost ones: its `key` there, and the `hops` that it had been redirected to."""
 REDIRECT_COUNTERS = ("redirect_times", "redirect_ttl", "redirect_urls", "redirect_reasons")
 """Scrapy's own keys."""
+SESSION_PROXY = "_foxmw_session_proxy"
+"""The name of the proxy that the request's session had when the request was queued."""
 ATTEMPT_KEYS = (
     NOT_BEFORE, REVISIT, FAILURES, REROUTES, BLOCK_RETRIES, REDIRECT_POLICY, COOKIES_GIVEN, TRIED, EXPIRIES,
     BEFORE_REDIRECT, RESENT,

@@ -65,7 +65,9 @@ class Pool(Generic[M]):
         self.down_since = inf
         """Since when no member works."""
         self._down: set[Health] = set()
-        self._sessions: dict[Hashable, M] = {}
+        self.sessions: dict[Hashable, M] = {}
+        """The member that each session keeps."""
+        self.by_name = {member.name: member for member in members}
         self._hosts, self._warnings = count(), count()
 
     def identity(self, member: M, limits: Limits) -> Identity:
@@ -132,7 +134,7 @@ class Pool(Generic[M]):
 
     def _choose_for(self, attempt: Attempt[M], limits: Limits) -> tuple[Entry[M], Pause]:
         rotation, avoid = attempt.rotation, () if attempt.settled else attempt.tried
-        kept = self._sessions.get(attempt.session)
+        kept = self.sessions.get(attempt.session)
         may_stay = kept is not None and kept.name not in avoid
         if kept and may_stay and self.pause_of(limits, rotation.entry(kept)).term not in ("hold", self.section):
             return rotation.entry(kept), Pause()
@@ -142,7 +144,7 @@ class Pool(Generic[M]):
             entry, pause = rotation.choose(self._now(), partial(self.pause_of, limits), avoid)
         is_usable = pause.term not in ("hold", self.section)
         if attempt.session is not None and (kept is None or may_stay) and is_usable:
-            self._sessions[attempt.session] = entry.member
+            self.sessions[attempt.session] = entry.member
             rotation.use(entry)
         return entry, pause
 
@@ -174,8 +176,8 @@ class Pool(Generic[M]):
         if not attempt.tried:
             return
         self._note(job, (), settled=False)
-        if (kept := self._sessions.get(attempt.session)) and kept.name in attempt.tried:
-            self._sessions[attempt.session] = entry.member
+        if (kept := self.sessions.get(attempt.session)) and kept.name in attempt.tried:
+            self.sessions[attempt.session] = entry.member
         for other in filter(None, map(attempt.rotation.entries.get, attempt.tried)):
             if _is_failing(other.member.health):
                 self.rest(other.member, f"requests fail through it ({other.member.health.how}), not through others")

@@ -80,6 +80,17 @@ def test_a_refused_proxy_rests_long_before_the_queue_is_through(serve, crawl):
     assert len(result.pages) == 60 and len(proxies.seen(host=0)) <= 4 and "refuses it (403)" in result.log
 
 
+def test_a_jar_keeps_its_proxy_in_a_resumed_job(serve, crawl):
+    proxies = serve(lambda hit: page(*[f"/{(n := int(hit.path[17:])) + 1}"][: n < 12]), hosts=3)
+    urls, start = [proxies.url("", n) for n in range(3)], [{"url": "http://shop.test/0", "meta": {"cookiejar": 1}}]
+    for listed, most in (urls, 4), (urls[::-1], 0):
+        settings = {"JOBDIR": "job", "CLOSESPIDER_PAGECOUNT": most}
+        result = crawl(
+            start, json.dumps({"middleware": {"proxies": {"urls": listed}}}), settings, link_meta={"cookiejar": 1}
+        )
+    assert "/12" in result.paths and len({hit.host for hit in proxies.hits}) == 1
+
+
 def test_socks5_works_with_the_add_on_and_stops_the_start_without(crawl, route):
     with Socks(b"ann:hunter2") as socks, Wire({"/": ok()}) as site:
         yaml = f"middleware: {{proxies: {{urls: 'socks5://{socks.url('')[7:]}:ann:hunter2'}}}}"

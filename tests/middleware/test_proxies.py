@@ -2,12 +2,13 @@
 
 from base64 import b64decode
 from collections import Counter, defaultdict
+from random import Random
 
 import pytest
 from scrapy import Request
 from scrapy.exceptions import DownloadFailedError
 
-from foxmw import CircuitOpen, ConfigError, HostRefused, StatusError
+from foxmw import CircuitOpen, ConfigError, FoxmwError, HostRefused, StatusError
 from foxmw.builder import load_config
 from foxmw.limits import Pause
 from foxmw.middleware.proxies.address import read_proxies
@@ -196,6 +197,42 @@ def test_a_used_up_key_leaves_the_others_working_through_any_proxy():
     network = Network(answer)
     config = pool(10) | {"domains": {"shop.test": {"auth": {"headers": [{"X-Key": "a"}, {"X-Key": "b"}]}}}}
     assert network.run(config, pages(100)) == {200: 100} and network.clock.now() < 6 and used[b"a"] <= 5
+
+
+async def log_in(fetch):
+    await fetch(f"{SHOP}/login")
+    return {"X-Secret": "s3cr3t"}
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_whatever_the_answers_requests_end_with_no_leak_and_never_go_direct(seed, caplog):
+    random, leaks = Random(seed), []
+    client = {"token_url": "https://id.test/token", "client_id": "ann", "client_secret": "s3cr3t"}
+    auths = [
+        {"oauth2": client},
+        {"login": f"{__name__}.log_in"},
+        {"headers": [{"X-Secret": f"s3cr3t{n}"} for n in "ab"]},
+    ]
+    hops = [to(url, 307) for url in ("https://other.test/", "http://shop.test/", f"{SHOP}/moved")]
+    odd, share = random.sample([*FAULTS.values(), *hops, reply(401), reply(401), reply(503)], 4), random.random() ** 2
+
+    def answer(proxy, request):
+        if not request.url.startswith((SHOP, client["token_url"])):
+            leaks.extend(name for name in ("Authorization", "X-Secret") if name in request.headers)
+            leaks.extend(request.body)
+        if random.random() < share:
+            return random.choice(odd)
+        return reply(200, '{"access_token": "s3cr3t", "expires_in": 5}', delay=0.1)
+
+    caplog.set_level("DEBUG", "foxmw")
+    network, config = Network(answer), pool(random.choice([1, 4]), robots_txt={"enabled": seed % 2})
+    requests = [Request(url, meta={"cookiejar": random.choice([None, 1])}) for url in pages(20)]
+    network.run(config | {"domains": {"shop.test": {"auth": auths[seed % 3]}}}, requests)
+    assert not leaks and None not in network.counts and len(network.sent) < 1500
+    errors = [each for each in network.results if isinstance(each, Exception)]
+    assert all(isinstance(each, FoxmwError | DownloadFailedError) for each in errors)
+    seen = [str(each) if each in errors else repr(each.request.to_dict()) for each in network.results]
+    assert "s3cr3t" not in "".join(seen) + caplog.text
 
 
 @pytest.mark.parametrize("resting", [0, 9_990])

@@ -86,9 +86,6 @@ class Credentials(Pool[Credential]):
         self._is_secure = self._is_plain = False
         """Whether the domain has had a request by https, and whether the user has named it with http."""
 
-    def named(self, name: str) -> Credential | None:
-        return next((each for each in self.members if each.name == name), None)
-
     def identity(self, member: Credential, limits: Limits) -> Identity:
         return Identity("", member.name)
 

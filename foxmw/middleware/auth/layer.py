@@ -42,11 +42,11 @@ class Auth(Layer[AuthOptions]):
     def share(self, shared: Shared) -> None:
         shared.session_of = self._session_of
 
-    def _session_of(self, job: Job) -> Hashable:
-        meta = job.request.meta
+    def _session_of(self, request: Request) -> Hashable:
+        meta = request.meta
         if (jar := meta.get("cookiejar")) is not None:
             return "cookiejar", jar
-        options = self.options_at(meta[SENT_FOR] if FOR_AUTH in meta else job.lane.host)
+        options = self.options_at(meta[SENT_FOR] if FOR_AUTH in meta else origin_of(request.url).host)
         return options.pool_name if options.login else None
 
     def open(self, context: Context) -> None:
@@ -87,7 +87,7 @@ class Auth(Layer[AuthOptions]):
             if FOR_AUTH not in job.request.meta:
                 return self.handle(job, fetch, options)
             # A request that gets a session cannot wait for one, but may need the key.
-            if credential := pool.named(job.request.meta[FOR_AUTH]):
+            if credential := pool.by_name.get(job.request.meta[FOR_AUTH]):
                 job.before_send.append(lambda job: put_headers(job, credential.headers))
             return fetch(job)
 

@@ -8,6 +8,7 @@ from math import inf
 from typing import Annotated
 
 from pydantic import Field, PlainSerializer, PlainValidator, WithJsonSchema
+from scrapy import Request
 from scrapy.exceptions import CannotResolveHostError, DownloadConnectionRefusedError
 from scrapy.http import Response
 from scrapy.settings import BaseSettings, default_settings
@@ -22,7 +23,7 @@ from foxmw.errors import CircuitOpen, ConfigError, HostRefused, WaitBudgetExceed
 from foxmw.job import Fetcher, Job
 from foxmw.layer import Layer
 from foxmw.limits import Host, Identity, Limits
-from foxmw.meta import FAILURES, SENT_FOR
+from foxmw.meta import FAILURES, SENT_FOR, SESSION_PROXY
 from foxmw.middleware.pool import Attempt, Pool, digest, on_the_wire, resend
 from foxmw.middleware.proxies.address import Address, parse_proxy, read_proxies
 from foxmw.middleware.rotation import Member
@@ -152,6 +153,13 @@ class Proxies(Layer[ProxiesOptions]):
             self._pools[options.pool_name] = ProxyPool(options, self.context)
         return self._pools[options.pool_name]
 
+    def screen(self, request: Request) -> None:
+        """Skips nothing. A session's proxy goes into the queue with it, for a resumed job or another worker."""
+        request.meta.pop(SESSION_PROXY, None)
+        options = self.options_of(request)
+        if options and options.runs and (kept := self._pool(options).sessions.get(self.context.session_of(request))):
+            request.meta[SESSION_PROXY] = kept.name
+
     def wrap(self, fetch: Fetcher) -> Fetcher:
         # A job gets terms of its own from its pool, so `limit` is for the queue alone.
         return lambda job: self.handle(job, fetch, options) if (options := self._options_of(job)) else fetch(job)
@@ -180,7 +188,10 @@ class Proxies(Layer[ProxiesOptions]):
             )
         job.vet = None  # The proxy looks the name up, and this machine must not.
         pool, failures = self._pool(options), job.original.meta.get(FAILURES)
-        attempt = pool.begin(job, self.context.session_of(job))
+        session = self.context.session_of(job.request)
+        if session is not None and (earlier := pool.by_name.get(job.request.meta.get(SESSION_PROXY, ""))):
+            pool.sessions.setdefault(session, earlier)
+        attempt = pool.begin(job, session)
         try:
             response = await fetch(job)
         except WaitBudgetExceeded:
