@@ -101,9 +101,7 @@ class Noting:
     async def process_spider_output(self, response, result):
         async for output in result:
             if isinstance(output, scrapy.Request):
-                self.notes.append(
-                    (output.url, repr(output.headers), output.meta.get("depth"), output.meta["link_text"])
-                )
+                self.notes.append((output.url, repr(output.headers), output.meta.get("depth"), output.priority))
             yield output
 
     def process_spider_exception(self, response, exception):
@@ -190,6 +188,33 @@ def test_items_that_wait_overlap_up_to_the_limit(serve, run):
     items = run("addon", [serve(site(PAGES)).url()], settings, spider=Batch).items
     assert sorted(item["number"] for item in items) == list(range(12))
     assert max(item.get("overlap", 0) for item in items) == 4
+
+
+class Varied(Walker):
+    """Its links differ in all that the default spider middlewares look at."""
+
+    keep_meta = ("depth",)
+
+    def parse(self, response):
+        request = response.request
+        yield {**self.describe(response), "referer": request.headers.get("Referer"), "priority": request.priority}
+        if response.url == self.urls[0]:
+            metas = [{"depth_reset": True}, {"referrer_policy": "no-referrer"}, {"depth": 7}, {"retry_times": 0}]
+            options = [{}, {}, {"priority": 3}, {"headers": {"referer": "own"}}, *({"meta": each} for each in metas)]
+            yield from (response.follow(f"/{number}", **each) for number, each in enumerate(options))
+            yield response.follow(self.urls[1] + "x")
+            response.meta["depth"] = 4
+            yield response.follow("/deeper")
+
+
+def test_the_default_spider_middlewares_adjust_each_link_alike(serve, run):
+    origin, settings = serve(lambda hit: page(), hosts=2), {"DEPTH_PRIORITY": 2, "REFERRER_POLICY": "same-origin"}
+    fast, plain = (
+        run("addon", [origin.url(), origin.url("/other", 1)], {**settings, **with_speedups(on)}, spider=Varied)
+        for on in (True, False)
+    )
+    assert len(fast.paths) == 12 and [*map(fast.page, fast.paths)] == [*map(plain.page, plain.paths)]
+    assert "internal meta keys" in fast.log
 
 
 def crawl_on_a_changed_scrapy(settings, url):
