@@ -1,7 +1,7 @@
 """A middleware with a section of its own in the config. foxmw's layers and a user's have this one base."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, ClassVar, Generic, Self, TypeVar, get_args
+from typing import Any, ClassVar, Generic, Self, TypeVar, cast, get_args
 
 from scrapy import Request
 from scrapy.http import Response
@@ -54,7 +54,7 @@ class Layer(Middleware, Generic[Options]):
             raise TypeError(f"{type(self).__name__} takes its options from `domains` in a config, which names the host")
         written = {"enabled": True, **dict(zip(names, values, strict=False)), **options}
         given = Document(type(self).__name__, written).read(self._model)
-        self.options: Options = self._model.from_tree(merge(given, self._model.implied(given, None)))  # type: ignore[assignment]
+        self.options = cast(Options, self._model.from_tree(merge(given, self._model.implied(given, None))))
         self.domains: DomainMap[Options] = DomainMap({})
         self.rebuild: Callable[[Config], Self] | None = None
         """Gives a layer with the options of an edited config. A layer that was built in code keeps its own."""
@@ -63,8 +63,8 @@ class Layer(Middleware, Generic[Options]):
     def from_config(cls, config: Config) -> Self:
         """A layer that follows its section of the config."""
         layer, section = cls(), cls.config_section
-        layer.options, layer.rebuild = config.options(section), cls.from_config
-        by_domain = ((domain, config.options(section, domain)) for domain in config.domains)
+        layer.options, layer.rebuild = cast(Options, config.options(section)), cls.from_config
+        by_domain = ((domain, cast(Options, config.options(section, domain))) for domain in config.domains)
         layer.domains = DomainMap({domain: options for domain, options in by_domain if options is not layer.options})
         return layer
 
@@ -78,11 +78,11 @@ class Layer(Middleware, Generic[Options]):
         return any(options.runs for options in (self.options, *self.domains.entries.values()))
 
     def options_at(self, host: str) -> Options:
-        return self.domains.get(host, self.options) if self.domains.entries else self.options
+        return self.domains.get(host, self.options)
 
     def options_for(self, host: str, skip: tuple[str, ...] = ()) -> Options | None:
         """The options for a host, or None if the layer is off there or is among those to `skip`."""
-        options = self.options_at(host)
+        options = self.options_at(host) if self.domains.entries else self.options
         return options if options.enabled and self.section not in skip else None
 
     def options_of(self, request: Request) -> Options | None:
@@ -105,15 +105,16 @@ class Layer(Middleware, Generic[Options]):
         return False
 
     def wrap(self, fetch: Fetcher) -> Fetcher:
-        terms = self.terms if self.has_terms else None
-
-        def run(job: Job) -> Awaitable[Response]:
-            if terms:
-                job.limits.append(terms)
+        def handled(job: Job) -> Awaitable[Response]:
             options = self.options_for(job.lane.host, job.lane.skip)
             return fetch(job) if options is None else self.handle(job, fetch, options)
 
-        return run
+        def limited(job: Job) -> Awaitable[Response]:
+            job.limits.append(self.terms)
+            return inner(job)
+
+        inner = fetch if type(self).handle is Layer.handle else handled
+        return limited if self.has_terms else inner
 
     def handle(self, job: Job, fetch: Fetcher, options: Options) -> Awaitable[Response]:
         """Does the layer's work around one attempt. It neither loops nor sleeps."""

@@ -8,8 +8,8 @@ from scrapy import Request
 from scrapy.settings import Settings
 
 from foxmw import Client, ConfigError
-from foxmw.builder import load_config
-from foxmw.middleware import BlockDetector, Dedup, RateLimit, Redirect, Retry
+from foxmw.builder import differences, load_config
+from foxmw.middleware import AutoThrottle, BlockDetector, Dedup, RateLimit, Redirect, Retry
 from foxmw.testing import FakeClock, ScriptedFetcher, reply
 from tests.crawler.test_queue import Rig
 from tests.own_layer import Courtesy
@@ -112,3 +112,29 @@ def test_two_quotas_stay_apart():
     chain = [RateLimit(quota={"requests": 2, "window": "1m"}), RateLimit(quota={"requests": 5, "window": "1d"})]
     fetch_all(chain, fetcher, [A] * 6)
     assert fetcher.times == approx([0, 0, 60, 60, 120, 86400])
+
+
+def test_its_entry_ranks_as_its_source_does_among_scrapys_settings():
+    def contact(priority):
+        settings = Settings({"CONTACT": "eve"}, priority)
+        return load_config(config(options={"contact": "bob"}), settings=settings).middleware.courtesy.contact
+
+    assert (contact("project"), contact("cmdline")) == ("bob", "eve")
+
+
+def test_a_spider_knows_nothing_of_another_spiders_layer():
+    def names_courtesy(spider):
+        loaded = load_config({"spiders": {"polite": config()}}, spider=spider)
+        return "courtesy: requests name nobody" in differences(loaded, Settings())
+
+    assert names_courtesy("polite") and not names_courtesy("other")
+
+
+class SecondThrottle(AutoThrottle):
+    section = "second_throttle"
+
+
+@pytest.mark.parametrize(("section", "enabled"), [({}, True), ({"enabled": False}, False)])
+def test_its_entry_switches_on_a_layer_that_is_off_by_default(section, enabled):
+    loaded = load_config({"middleware": {"custom": [{"class": SecondThrottle}], "second_throttle": section}})
+    assert SecondThrottle.from_config(loaded).enabled is enabled

@@ -73,9 +73,9 @@ def _tables(setup: Setup, host: str, domain: str | None, chain: list[str], every
             limits.append(row if value == row.value else row._replace(value=value, text=yaml_line(value)))
         names = public_fields(section.options) if runs else ["enabled"]
         options += [_row(section.name, values, name, sources) for name in names if name not in limiting]
-    for scope, values in config.limiter.scopes.items():
+    for scope, pacing in config.limiter.scopes.items():
         sources = branch(tree, "limiter", "scopes", scope)
-        options += [_row(f"limiter.scopes.{scope}", values, name, sources) for name in public_fields(type(values))]
+        options += [_row(f"limiter.scopes.{scope}", pacing, name, sources) for name in public_fields(type(pacing))]
     options += [
         _row("limiter", config.limiter, "backend", branch(tree, "limiter")),
         _row("", config, "use_scrapy", tree),

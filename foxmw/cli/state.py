@@ -73,7 +73,7 @@ def _names(project: Project) -> list[str]:
 
 
 def _cookie_file(config: Config, spider: str) -> CookieFile:
-    return CookieFile(config.options(Cookies.config_section).path or default_path(config.state_dir, spider))
+    return CookieFile(Cookies.from_config(config).options.path or default_path(config.state_dir, spider))
 
 
 def _show(spiders: dict[str, dict[str, Any]], as_json: bool) -> None:
@@ -91,7 +91,7 @@ def _show(spiders: dict[str, dict[str, Any]], as_json: bool) -> None:
 def _forget(project: Project, arguments: Namespace, marks: bool, cookies: bool) -> None:
     spider, known = arguments.spider, _names(project)
     config, gone = project.setup(spider).config, {"marks": 0, "cookies": 0}
-    if spider not in known and not config.options(Cookies.config_section).path:
+    if spider not in known and not Cookies.from_config(config).options.path:
         raise StateError(f"No state is stored for {spider!r}{suggestion(spider, known)}")
     if marks:
         gone["marks"] = asyncio.run(forget_marks(config, shared_by(config), spider, arguments.page))

@@ -12,7 +12,7 @@ _NUMBER = r"^[-+0-9.eE_]+$"
 
 def json_schema(config: Config) -> JsonSchemaValue:
     """It has the sections of all the layers that the config knows."""
-    schema = schema_for(config.loaded.sections).document.model_json_schema(schema_generator=_AsWritten)
+    schema = schema_for(config.loaded.known_sections).document.model_json_schema(schema_generator=_AsWritten)
     return {"$schema": _AsWritten.schema_dialect, **schema, "title": "foxmw.yaml"}
 
 

@@ -76,9 +76,25 @@ def load(
         *_between(own, CMDLINE),
         *for_spider(_between(own, CMDLINE)),
     ]
+    # Only the last `custom` list counts. Its entries rank just below the other keys of its source.
+    last = max((place for place, tree in enumerate(trees) if "custom" in branch(tree, "middleware")), default=0)
+    custom = _custom_entries(trees[last], [each for each in sections if each not in built_in])
+    trees[last:last] = custom.values()
+    in_use = tuple(each for each in sections if each in (*built_in, *listed, *custom))
     file_tree = merge({**written, "spiders": {}}, *for_spider([written]))
-    config = resolve(trees, settings, Loaded(sections, file_tree=file_tree, stamp=stamp), built_in)
+    config = resolve(trees, settings, Loaded(in_use, sections, file_tree=file_tree, stamp=stamp))
     return config.model_copy(update={"file": file})
+
+
+def _custom_entries(tree: Tree, sections: list[LayerSection]) -> dict[LayerSection, Tree]:
+    """An entry of `custom` switches a user's layer on, and its `options` count as written in the layer's section."""
+    listed, found = branch(tree, "middleware").get("custom", Entry((), "")), {}
+    for entry in listed.value:
+        # A second entry for one section keeps its options to itself.
+        if (section := section_of(entry.target)) and section in sections and section not in found:
+            options = Document(listed.where, {"enabled": True, **entry.options}).read(section.options)
+            found[section] = _under(section, options)
+    return found
 
 
 def _custom_sections(values: Any) -> Iterator[LayerSection]:

@@ -1,28 +1,24 @@
 """Merges the sources into a Config, in which each domain has all its options."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 from scrapy.settings import BaseSettings
 
-from foxmw.config.components import in_charge, section_of
-from foxmw.config.document import Document
+from foxmw.config.components import in_charge
 from foxmw.config.entries import Entry, Tree, branch, merge
 from foxmw.config.options import LayerSection
 from foxmw.config.schema import Config, Loaded, schema_for
 
 
-def resolve(
-    trees: list[Tree], settings: BaseSettings | None, loaded: Loaded, built_in: Container[LayerSection]
-) -> Config:
+def resolve(trees: list[Tree], settings: BaseSettings | None, loaded: Loaded) -> Config:
     """Later trees win. `settings` is None outside a crawl."""
-    sections, schema = loaded.sections, schema_for(loaded.sections)
+    sections, schema = loaded.known_sections, schema_for(loaded.known_sections)
     tree = merge({"state_dir": Entry(Config.model_fields["state_dir"].default, "default")}, *trees)
-    tree = merge(*_custom_options(tree, [each for each in sections if each not in built_in]), tree)
 
     theirs = {
         each.name: component
-        for each in sections
+        for each in loaded.sections
         if settings and each.options.replaces and (component := in_charge(each.options.replaces, settings))
     }
     chosen = tree.get("use_scrapy", Entry((), ""))
@@ -55,15 +51,6 @@ def resolve(
         domains[domain] = inherited.model_copy(update=changes)
     loaded = replace(loaded, tree=tree, in_charge=theirs, keeps_slots=keeps_slots)
     return base.model_copy(update={"domains": domains, "loaded": loaded})
-
-
-def _custom_options(tree: Tree, sections: list[LayerSection]) -> Iterator[Tree]:
-    """The `options` of a user's layer under `custom` count as written in its section."""
-    listed = branch(tree, "middleware").get("custom", Entry((), ""))
-    for custom in listed.value:
-        if (section := section_of(custom.target)) and section in sections:
-            sections.remove(section)  # A second one keeps its options to itself.
-            yield {section.parent: {section.name: Document(listed.where, custom.options).read(section.options)}}
 
 
 def _given(section: LayerSection, tree: Tree, trees: list[Tree], keeps_slots: bool) -> Tree | None:

@@ -170,7 +170,9 @@ class Loaded:
     """How a config came about."""
 
     sections: tuple[LayerSection, ...] = ()
-    """Those of all known layers, the user's too."""
+    """Those of the built-in layers, and of the user's layers that this spider has."""
+    known_sections: tuple[LayerSection, ...] = ()
+    """The same, with those of layers that only other spiders have."""
     tree: Tree = field(default_factory=dict)
     """Each key that is not at its default, with its place. A domain also has those that it inherits."""
     file_tree: Tree = field(default_factory=dict)
@@ -203,7 +205,7 @@ class Config(Section):
     def by_domain(self) -> DomainMap[Domain]:
         return DomainMap(self.domains)
 
-    def options(self, section: LayerSection, domain: str | None = None) -> Any:
+    def options(self, section: LayerSection, domain: str | None = None) -> LayerOptions:
         """A layer's options: those of an entry of `domains`, or else those for all hosts."""
         holder = self.domains[domain] if domain and section.parent == "middleware" else getattr(self, section.parent)
         return getattr(holder, section.name, None) or section.options()

@@ -44,8 +44,9 @@ async def watch(config: Config, load: Callable[[], Config], apply: Callable[[Con
                 if not await stays_still(STILL_SECONDS):
                     continue
             await apply(edited)
-        except ConfigError as error:
-            logger.warning("The edit was not applied, and the old config stays. %s", error)
+        except Exception as error:  # A user's layer can raise anything, and later edits must still apply.
+            unexpected = not isinstance(error, ConfigError)
+            logger.warning("The edit was not applied, and the old config stays. %s", error, exc_info=unexpected)
         else:
             config = edited
             logger.info("Applied the edit of %s: %s", file, abridged(changes, _NAMED_CHANGES) or "no change")

@@ -13,7 +13,7 @@ from foxmw.testing import FakeClock
 LIMITED = "middleware:\n  guard: {deny_hosts: [a.test, b.test]}\n  ratelimit:\n    requests_per_sec: 4\n"
 
 
-def applied_at(file, edits):
+def applied_at(file, edits, load=load_config):
     """When edits are applied, given the text that is written at each time."""
     clock, times = FakeClock(), []
     file.write_text(LIMITED)
@@ -23,7 +23,7 @@ def applied_at(file, edits):
         times.append(clock.now())
 
     async def main():
-        watcher = asyncio.create_task(watch(config, partial(load_config, file), apply))
+        watcher = asyncio.create_task(watch(config, partial(load, file), apply))
         for time, text in edits.items():
             if time:
                 await asyncio.sleep(time - clock.now())
@@ -68,3 +68,13 @@ def test_the_log_names_each_change_and_no_text(tmp_path, caplog):
     assert "middleware.guard.deny_hosts is removed" in caplog.text
     assert "middleware.ratelimit.requests_per_sec is 2.0" in caplog.text
     assert "redis.prefix is changed" in caplog.text and "hush" not in caplog.text
+
+
+def test_edits_still_apply_after_one_that_made_a_users_layer_raise(tmp_path, caplog):
+    def load(file):
+        if "40" in file.read_text():
+            raise KeyError("the layer's own")
+        return load_config(file)
+
+    (time,) = applied_at(tmp_path / "foxmw.yaml", {0: LIMITED.replace("4", "40"), 5: LIMITED.replace("4", "2")}, load)
+    assert 5 < time < 7 and "KeyError" in caplog.text

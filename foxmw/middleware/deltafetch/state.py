@@ -41,7 +41,7 @@ async def forget_marks(config: Config, shared: Shared, spider: str, page: str | 
 
 @asynccontextmanager
 async def _opened(config: Config) -> AsyncIterator[Store]:
-    options = config.options(DeltaFetch.config_section)
+    options = DeltaFetch.from_config(config).options
     kind, folder = options.store, options.dir or config.state_dir
     if kind == "sqlite" and not (folder / FILE_NAME).exists():
         kind = "memory"  # It is as empty, and looking creates no file.
