@@ -5,6 +5,9 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
+DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+"""After one of these result codes, writing on could destroy what can still be recovered."""
+
 
 def connect(path: Path, tag: bytes, version: int, tables: Iterable[str], *, lock_wait: float) -> sqlite3.Connection:
     """Creates a file that only its owner can read, or checks one. The four bytes of `tag` name its format.
@@ -17,14 +20,19 @@ def connect(path: Path, tag: bytes, version: int, tables: Iterable[str], *, lock
     connection = sqlite3.connect(path, timeout=lock_wait, isolation_level=None, check_same_thread=False)
     try:
         connection.execute("BEGIN IMMEDIATE")
-        found = connection.execute("SELECT * FROM pragma_application_id, pragma_user_version").fetchone()
-        if found == (0, 0) and not connection.execute("SELECT 1 FROM sqlite_master").fetchall():
+        found_tag, found_version, has_tables = connection.execute(
+            "SELECT *, EXISTS (SELECT 1 FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+        ).fetchone()
+        # SQLite takes a file of one byte for an empty one.
+        if not (found_tag or found_version or has_tables or path.stat().st_size == 1):
             for table in tables:
                 connection.execute(f"CREATE {table}")
             connection.execute(f"PRAGMA application_id = {int.from_bytes(tag)}")
             connection.execute(f"PRAGMA user_version = {version}")
-        elif found != (int.from_bytes(tag), version):
-            raise sqlite3.DatabaseError("it is damaged, or was written by a newer foxmw")
+        elif found_tag != int.from_bytes(tag) or found_version < version:
+            raise sqlite3.DatabaseError("it is damaged, or holds other data")
+        elif found_version > version:
+            raise sqlite3.DatabaseError(f"a newer foxmw wrote it (format {found_version}; this one reads {version})")
         connection.execute("COMMIT")
     except BaseException:
         connection.close()

@@ -15,8 +15,7 @@ from random import Random
 import pytest
 
 from foxmw.errors import StateError
-from foxmw.middleware.deltafetch.stores.database import VERSION
-from foxmw.middleware.deltafetch.stores.sqlite import FILE_NAME, SqliteStore
+from foxmw.middleware.deltafetch.stores.sqlite import FILE_NAME, VERSION, SqliteStore
 
 PRELUDE = """
 import asyncio, os, resource, sys
@@ -70,8 +69,8 @@ def cut_short(file):
     ("spoil", "reason"),
     [
         (lambda file: file.write_text("my notes\n" * 500), "not a database"),
-        (lambda file: file.write_text("x"), "not a file of foxmw's marks"),
-        (lambda file: execute(file, "CREATE TABLE marks (pupil, grade)"), "not a file of foxmw's marks"),
+        (lambda file: file.write_text("x"), "holds other data"),
+        (lambda file: execute(file, "CREATE TABLE marks (pupil, grade)"), "holds other data"),
         (newer, "a newer foxmw wrote it"),
         (cut_short, "malformed"),
     ],
@@ -103,7 +102,7 @@ def test_a_run_does_the_same_work_however_many_marks_there_are(tmp_path):
     def steps(count):
         keys, taken = fill(tmp_path / str(count), count), []
         store = SqliteStore(tmp_path / str(count))
-        store._database._connection.set_progress_handler(lambda: taken.append(1), 1)
+        store._connection.set_progress_handler(lambda: taken.append(1), 1)
         for call in (store.summary("s"), store.get("s", keys[:9]), store.stage("s", {b"k": b"m"}), store.commit("s")):
             asyncio.run(call)
         asyncio.run(store.close())

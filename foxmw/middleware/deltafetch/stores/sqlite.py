@@ -1,28 +1,60 @@
 """Marks in one SQLite file, which any number of processes may share."""
 
+import asyncio
+import sqlite3
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from itertools import chain, islice
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from foxmw.middleware.deltafetch.stores.database import Database
+from foxmw.database import DAMAGE, code_of, connect, use_wal
+from foxmw.errors import StateError
 from foxmw.middleware.deltafetch.stores.store import Summary
 
 T = TypeVar("T")
 
-FILE_NAME = "marks.sqlite3"
+FILE_NAME, TAG, VERSION = "marks.sqlite3", b"fxmw", 1
+LOCK_WAIT = 30.0
 # Many rows go in one statement, since the thread waits for the GIL after each. Old SQLites take 999 values.
 ROWS_A_STATEMENT = 450
 # Other processes wait for the write lock no longer than this many rows take.
 ROWS_A_COMMIT = 10_000
 _SPIDER = "(SELECT id FROM spiders WHERE name = ?1)"
 _NEXT_PENDING = f"FROM pending WHERE spider = ?1 ORDER BY key LIMIT {ROWS_A_COMMIT}"
+_TABLES = (
+    "TABLE spiders (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE)",
+    "TABLE listings (spider INTEGER, callback TEXT, PRIMARY KEY (spider, callback))",
+    "TABLE marks (spider INTEGER, key BLOB, mark BLOB, PRIMARY KEY (spider, key)) WITHOUT ROWID",
+)
+_SETUP = f"""
+    -- A power cut may cost the last marks, which only means that their pages are fetched again.
+    PRAGMA synchronous = NORMAL;
+    -- 8 MB holds the inner pages of ten million marks, so that a look-up reads only one page.
+    PRAGMA cache_size = -8000;
+    -- Pending marks are in a private file without a name, so a killed run leaves nothing behind.
+    PRAGMA temp_store = FILE;
+    CREATE TEMP TABLE pending (spider TEXT, key BLOB, mark BLOB, PRIMARY KEY (spider, key)) WITHOUT ROWID;
+    -- A write, so that a full disk or a read-only file is known before the first request.
+    PRAGMA user_version = {VERSION};
+"""
 
 
 class SqliteStore:
     def __init__(self, folder: Path) -> None:
-        self._database = Database(folder / FILE_NAME)
-        self._run = self._database.run
+        self._path = folder / FILE_NAME
+        try:
+            with ExitStack() as opened:
+                self._connection = connect(self._path, TAG, VERSION, _TABLES, lock_wait=LOCK_WAIT)
+                opened.callback(self._connection.close)
+                use_wal(self._connection, LOCK_WAIT)
+                self._connection.executescript(_SETUP)
+                opened.pop_all()
+        except (sqlite3.Error, OSError) as error:
+            raise self._error(error) from error
+        self._thread = ThreadPoolExecutor(1, "foxmw-marks")
+        self._damage: sqlite3.Error | None = None
         self._registered: set[str] = set()
 
     async def summary(self, spider: str) -> Summary:
@@ -73,7 +105,23 @@ class SqliteStore:
             await self._run(f"DELETE FROM {table} WHERE spider = {_SPIDER}", spider)
 
     async def close(self) -> None:
-        await self._database.close()
+        await asyncio.wrap_future(self._thread.submit(self._connection.close))
+        self._thread.shutdown(wait=False)
+
+    async def _run(self, statement: str, *values: object) -> list[Any]:
+        """Runs one statement in the store's thread, as its own transaction, and returns its rows."""
+        if self._damage:
+            raise self._error(self._damage)
+        rows = self._thread.submit(lambda: self._connection.execute(statement, values).fetchall())
+        try:
+            return await asyncio.wrap_future(rows)
+        except sqlite3.Error as error:
+            if code_of(error) in DAMAGE:
+                self._damage = error
+            raise self._error(error) from error
+
+    def _error(self, cause: Exception) -> StateError:
+        return StateError(f"Cannot use the marks in {self._path}: {cause}")
 
     async def _insert(self, start: str, spider: str, marks: Mapping[bytes, bytes]) -> None:
         for some in _batches(marks.items()):
