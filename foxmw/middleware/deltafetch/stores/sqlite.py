@@ -105,16 +105,17 @@ class SqliteStore:
             await self._run(f"DELETE FROM {table} WHERE spider = {_SPIDER}", spider)
 
     async def close(self) -> None:
-        await asyncio.wrap_future(self._thread.submit(self._connection.close))
+        await asyncio.get_running_loop().run_in_executor(self._thread, self._connection.close)
         self._thread.shutdown(wait=False)
 
     async def _run(self, statement: str, *values: object) -> list[Any]:
         """Runs one statement in the store's thread, as its own transaction, and returns its rows."""
         if self._damage:
             raise self._error(self._damage)
-        rows = self._thread.submit(lambda: self._connection.execute(statement, values).fetchall())
         try:
-            return await asyncio.wrap_future(rows)
+            return await asyncio.get_running_loop().run_in_executor(
+                self._thread, lambda: self._connection.execute(statement, values).fetchall()
+            )
         except sqlite3.Error as error:
             if code_of(error) in DAMAGE:
                 self._damage = error
