@@ -1,13 +1,13 @@
 """All that differs between the Scrapy versions that foxmw runs on. No other file tests a version."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import scrapy
 from scrapy import Request
-from scrapy.http import Headers
 from scrapy.pqueues import ScrapyPriorityQueue
 from twisted.python.failure import Failure
 
@@ -38,22 +38,18 @@ SETTING_DEFAULTS: dict[str, Any] = {
 }
 """The defaults of settings that older versions lack."""
 
+# Every page needs these two, so the version is tested only once.
+parent_id_of: Callable[[Request], object] = (lambda request: None) if BEFORE_2_20 else attrgetter("parent_id")
+"""The request that Scrapy recorded as leading to this one, or None."""
+header_items: Callable[[dict[bytes, list[bytes]]], Iterable[tuple[bytes, list[bytes]]]] = (
+    (lambda fields: ((name.title(), values) for name, values in fields.items())) if BEFORE_2_20 else dict.items
+)
+"""Headers as Scrapy stores them. An older one finds only names in title case."""
+
 
 def body_file(request: Request) -> str | Path | None:
     """Where the response's body is to be written. To an older Scrapy, the meta key is the project's own."""
     return None if BEFORE_2_20 else request.meta.get("body_file") or None
-
-
-def headers_of(fields: dict[bytes, list[bytes]]) -> Headers:
-    """Builds headers without Scrapy's checks, which are slow. An older Scrapy finds only names in title case."""
-    headers = Headers()
-    dict.update(headers, {name.title(): values for name, values in fields.items()} if BEFORE_2_20 else fields)
-    return headers
-
-
-def has_parent(request: Request) -> bool:
-    """Whether Scrapy recorded that another request led to this one."""
-    return not BEFORE_2_20 and request.parent_id is not None
 
 
 def exact_copy(request: Request) -> Request:
@@ -73,15 +69,23 @@ def take_delay(request: Request) -> float | None:
     return float(meta.pop("_delay_deadline")[1]) if "_delay_deadline" in meta else None
 
 
-def before_queue(request: Request) -> None:
-    """An older scheduler knows only `dont_filter`, so that stands in for SKIP_DUPEFILTER until `after_queue`."""
-    if BEFORE_2_20 and request.meta.pop(SKIP_DUPEFILTER, False) and not request.dont_filter:
-        request.dont_filter = request.meta[_FILTER_AGAIN] = True
+def honour_skip_dupefilter(scheduler: Any) -> None:
+    """An older scheduler knows only `dont_filter`, so that stands in for SKIP_DUPEFILTER while a request is queued."""
+    if not BEFORE_2_20:
+        return
+    push, pop = scheduler.enqueue_request, scheduler.next_request
 
+    def enqueue_request(request: Request) -> Any:
+        if request.meta.pop(SKIP_DUPEFILTER, False) and not request.dont_filter:
+            request.dont_filter = request.meta[_FILTER_AGAIN] = True
+        return push(request)
 
-def after_queue(request: Request) -> None:
-    if request.meta.pop(_FILTER_AGAIN, False):
-        request.dont_filter = False
+    def next_request() -> Any:
+        if (request := pop()) is not None and request.meta.pop(_FILTER_AGAIN, False):
+            request.dont_filter = False
+        return request
+
+    scheduler.enqueue_request, scheduler.next_request = enqueue_request, next_request
 
 
 def jitter_of(slot: Any) -> float:

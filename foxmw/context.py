@@ -15,11 +15,11 @@ from xxhash import xxh3_128_digest
 from foxmw.clock import Clock
 from foxmw.config.schema import Config
 from foxmw.events import Events
-from foxmw.identity import request_key
 from foxmw.job import Job
 from foxmw.keyset import Keys, KeySet
 from foxmw.limits import Host, Identity, Limits, Pause, Terms
 from foxmw.retry_policy import RetryPolicy, RetryRules
+from foxmw.urls import request_key
 
 
 class SeenPages(Protocol):

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 from scrapy import Request
 
-from foxmw.compat import has_parent
+from foxmw.compat import parent_id_of
 from foxmw.config.section import Section
 from foxmw.config.values import Duration, ListOf, Positive
 from foxmw.errors import ConfigError
@@ -84,7 +84,7 @@ _NO_OPTIONS = RequestOptions()
 
 def source_of(request: Request) -> Source:
     source: Source | None = request.meta.get(SOURCE)
-    return source or ("page" if has_parent(request) else "user")
+    return source or ("user" if parent_id_of(request) is None else "page")
 
 
 def options_of(request: Request) -> RequestOptions:

@@ -1,4 +1,4 @@
-"""What a URL means: its origin, its identity, and how it may be shown."""
+"""What a URL means: its origin, which page it names, and how it may be shown."""
 
 import fnmatch
 import re
@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 from urllib.parse import quote, unquote, unquote_plus, unquote_to_bytes
 
 import ada_url
+from scrapy import Request
+from xxhash import xxh3_128_digest
 
 if TYPE_CHECKING:
     from tldextract import TLDExtract
@@ -70,6 +72,12 @@ def split(url: str) -> tuple[Origin, str]:
 
 def origin_of(url: str) -> Origin:
     return split(url)[0]
+
+
+def userinfo_of(url: str) -> str:
+    """The `user:password` as written, or "". Unlike urlsplit, it never raises."""
+    prefix = url.removesuffix(split(url)[1])
+    return prefix.partition("://")[2].rpartition("@")[0]
 
 
 @lru_cache(maxsize=8192)
@@ -145,6 +153,32 @@ def _normalize_parameter(parameter: str) -> str:
 def _normalize_escape(escape: re.Match[str]) -> str:
     character = chr(int(escape[0][1:] or "25", 16))
     return character if _UNRESERVED.match(character) else f"%{ord(character):02X}"
+
+
+def request_key(request: Request, ignore_params: frozenset[str] = frozenset()) -> bytes:
+    """16 bytes for a method, canonical URL, body, cookie jar and download handler.
+
+    Marks and JOBDIR store it, so a change here is a change of their formats.
+    """
+    meta, url = request.meta, request.url
+    key = digest(url) if meta.get("verbatim_url") else url_key(url.partition("#")[0], ignore_params)
+    jar, handler = meta.get("cookiejar"), meta.get("download_handler")
+    if request.method == "GET" and not request.body and jar is None and handler is None:
+        return key
+    return xxh3_128_digest(key + repr((request.method, jar, handler)).encode() + request.body)
+
+
+@lru_cache(maxsize=8192)
+def url_key(url: str, ignore_params: frozenset[str]) -> bytes:
+    """The key of a plain GET. It is cached, since a site repeats its menu on every page."""
+    # Each user sees a page of their own.
+    user = userinfo_of(url).partition(":")[0] if "@" in url else ""
+    return digest((f"{user}@" if user else "") + canonical(url, ignore_params))
+
+
+def digest(text: str) -> bytes:
+    """16 bytes for any text, even one with a lone surrogate."""
+    return xxh3_128_digest(text.encode(errors="surrogatepass"))
 
 
 def redact(url: str) -> str:

@@ -7,8 +7,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scrapy import Request
 
-from foxmw.identity import request_key
-from foxmw.urls import SECRET_NAME, DomainMap, canonical, origin_of, redact, site_of
+from foxmw.urls import SECRET_NAME, DomainMap, canonical, origin_of, redact, request_key, site_of
 
 
 def soup(*pieces, size=8):
@@ -150,3 +149,8 @@ def test_a_site_is_the_registrable_domain(host, site):
 def test_the_longest_domain_that_covers_a_host_wins():
     domains = DomainMap({"Shop.Test.": 1, "api.shop.test": 2})
     assert [domains.get(host, 0) for host in ("shop.test", "v1.api.shop.test", "evilshop.test", "")] == [1, 2, 0, 0]
+
+
+@pytest.mark.parametrize("port", ["81", "0081", "000000000081"])
+def test_a_stored_key_does_not_change(port):
+    assert request_key(Request(f"http://ann:pw@shop.test:{port}/p")).hex() == "ec34c7ba87586f9640eef84d76e6b080"

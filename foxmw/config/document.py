@@ -1,5 +1,7 @@
 """Checks one source of config, such as the file or a FOXMW setting, and gives its values with their places."""
 
+import os
+import re
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -8,10 +10,10 @@ from pydantic import ValidationError
 from foxmw.config.entries import Entry, Tree
 from foxmw.config.problems import Key, dotted, first_problem, problem
 from foxmw.config.section import Section, Stage
-from foxmw.config.variables import UnsetVariable, expand
 from foxmw.config.yaml_file import MAX_DEPTH, Unquoted
 
 _LEFT_OUT: Any = object()
+_VARIABLE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_][A-Za-z0-9_]*)(?::-((?:(?!\$\{)[^}])*))?\})?")
 
 
 class Document:
@@ -46,9 +48,9 @@ class Document:
             listed = [item for item in listed if item is not _LEFT_OUT]
             return tuple(listed) if type(value) is tuple else listed
         try:
-            return expand(value)
+            return _expand(value)
         except ValueError as error:
-            if isinstance(error, UnsetVariable) and key[:1] == ("spiders",) and key[1:2] != (self._spider,):
+            if isinstance(error, _UnsetVariable) and key[:1] == ("spiders",) and key[1:2] != (self._spider,):
                 return _LEFT_OUT
             raise problem(self._where(key), key, str(error)) from None
 
@@ -86,3 +88,29 @@ def _homes(schema: type[Section], name: object) -> list[str]:
     homes = [dotted(key) for key in schema().all_keys() if key[-1] == name]
     layer = getattr(getattr(schema(), "middleware", None), str(name), None)
     return [f"domains.HOST.{name}"] if getattr(layer, "only_by_domain", False) else homes
+
+
+class _UnsetVariable(ValueError):
+    pass
+
+
+def _expand(value: object) -> object:
+    """Fills in `${VAR}` and `${VAR:-default}`, once. `$${` is a literal `${`, and an empty result is null."""
+    if not isinstance(value, str) or "${" not in value:
+        return value
+    text = _VARIABLE.sub(_fill, value)
+    return (Unquoted(text) if isinstance(value, Unquoted) else text) or None
+
+
+def _fill(reference: re.Match[str]) -> str:
+    name, default = reference.groups()
+    if reference[0] == "$${":
+        return "${"
+    if name is None:
+        raise ValueError("expected ${VAR} or ${VAR:-default}. Write $${ for a literal ${")
+    if default is not None:
+        return os.environ.get(name) or default
+    # An empty variable is a mistake too: it would silently lift a limit or empty a list of hosts.
+    if not os.environ.get(name):
+        raise _UnsetVariable(f"the environment variable {name} is not set, or is empty")
+    return os.environ[name]

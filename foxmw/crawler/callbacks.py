@@ -13,7 +13,7 @@ from scrapy.http import Response
 from scrapy.spidermiddlewares.httperror import HttpError
 from twisted.python.failure import Failure
 
-from foxmw.compat import SKIP_DUPEFILTER, has_parent
+from foxmw.compat import SKIP_DUPEFILTER, parent_id_of
 from foxmw.context import Visit
 from foxmw.meta import ATTEMPT_KEYS, REDIRECT_COUNTERS, REVISIT, SOURCE, Source, source_of
 
@@ -117,7 +117,7 @@ def note_source(request: Request) -> None:
     # Outside a task, the context is only that of whoever last set a timer.
     if (parent := PARENT.get()) and asyncio.current_task(asyncio.get_event_loop()):
         parent.adopt(request)
-    elif request.meta.get("is_start_request") and has_parent(request):
+    elif request.meta.get("is_start_request") and parent_id_of(request) is not None:
         request.meta.setdefault(SOURCE, "user")
 
 

@@ -13,7 +13,7 @@ from scrapy.exceptions import DownloadCancelledError
 from scrapy.http import Response
 
 from foxmw.chain import Chain
-from foxmw.compat import after_queue, jitter_of, take_delay
+from foxmw.compat import jitter_of, take_delay
 from foxmw.crawler.hooks import CrawlJob, Folding
 from foxmw.crawler.memory import MemoryLimit, size_counter
 from foxmw.crawler.seams import SLOT_STAMP, DeferredCache, chosen_slot, has_receivers, wrap
@@ -32,8 +32,9 @@ Send = Callable[[Request], Awaitable[Response]]
 
 def adopt_delay(request: Request) -> None:
     """Turns Scrapy's `delay` meta key into a not-before time."""
-    if (due := take_delay(request)) is not None:
-        request.meta[NOT_BEFORE] = (None, max(due, request.meta.get(NOT_BEFORE, (None, 0))[1]))
+    meta = request.meta
+    if ("delay" in meta or "_delay_deadline" in meta) and (due := take_delay(request)) is not None:
+        meta[NOT_BEFORE] = (None, max(due, meta.get(NOT_BEFORE, (None, 0))[1]))
 
 
 class Downloader:
@@ -78,7 +79,6 @@ class Downloader:
 
     async def _attempt(self, download_func: object, request: Request) -> Response | Request:
         """Takes the place of Scrapy's middleware manager. The engine sends a follow-up in again."""
-        after_queue(request)
         job, result, had_slot, is_final = None, None, "download_slot" in request.meta, False
         try:
             job = self._driver.job(request, scheduled=request not in self.unscheduled, cls=CrawlJob)

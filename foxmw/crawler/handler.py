@@ -23,9 +23,9 @@ from foxmw.compat import SETTING_DEFAULTS
 from foxmw.crawler.seams import has_receivers
 from foxmw.job import ON_THE_WIRE
 from foxmw.transport.download import Defaults, Download
+from foxmw.transport.messages import Head
 from foxmw.transport.pool import Pool
 from foxmw.transport.resolver import Resolver
-from foxmw.transport.response import Head
 from foxmw.transport.tls import context_for
 from foxmw.urls import Address, redact
 

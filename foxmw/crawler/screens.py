@@ -8,7 +8,6 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 from scrapy.spidermiddlewares.depth import DepthMiddleware
 
-from foxmw.compat import before_queue
 from foxmw.crawler.callbacks import fail_visit, note_source
 from foxmw.crawler.downloader import adopt_delay
 from foxmw.crawler.seams import wrap
@@ -40,7 +39,6 @@ class Screens:
             if skip := self._screen(request):
                 self.count(skip, request)
                 return
-            before_queue(request)
             crawl(request)
         except Exception:
             fail_visit()

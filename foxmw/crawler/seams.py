@@ -15,12 +15,14 @@ from typing import Any
 
 import scrapy
 from pydispatch import dispatcher
+from pydispatch.dispatcher import connections
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
 from twisted.python.failure import Failure
 
+from foxmw.compat import honour_skip_dupefilter
 from foxmw.errors import ConfigError
 
 SEAMS = {
@@ -41,7 +43,7 @@ SEAMS = {
 ENOUGH_WAITING = 4
 # Scrapy's record that it chose `download_slot` itself, so that a redirect gets the slot of its own host.
 SLOT_STAMP = "_download_slot_stamp"
-_ANY = id(dispatcher.Any)
+_ANY, _ANY_SENDER = dispatcher.Any, id(dispatcher.Any)
 
 
 def check_seams() -> None:
@@ -79,11 +81,8 @@ def prefer(settings: BaseSettings, name: str, value: object) -> None:
 
 def has_receivers(crawler: Crawler, signal: object) -> bool:
     """Whether anyone listens. Sending a signal to nobody costs ten times as much as this."""
-    for sender in (id(crawler), _ANY):
-        connected = dispatcher.connections.get(sender)
-        if connected and (connected.get(signal) or connected.get(dispatcher.Any)):
-            return True
-    return False
+    to_crawler, to_anyone = connections.get(id(crawler), ()), connections.get(_ANY_SENDER, ())
+    return signal in to_crawler or _ANY in to_crawler or signal in to_anyone or _ANY in to_anyone
 
 
 def receivers(crawler: Crawler, signal: object) -> list[Callable[..., Any]]:
@@ -92,7 +91,7 @@ def receivers(crawler: Crawler, signal: object) -> list[Callable[..., Any]]:
 
 def disconnect(crawler: Crawler, component: object) -> None:
     """Stops all signals to a component."""
-    for signal in list(dispatcher.connections.get(id(crawler), ())):
+    for signal in list(connections.get(id(crawler), ())):
         for receiver in receivers(crawler, signal):
             if getattr(receiver, "__self__", None) is component:
                 crawler.signals.disconnect(receiver, signal)
@@ -116,6 +115,7 @@ class Engine:
         wrap(self._slot.nextcall, "schedule", contextvars.copy_context().run)
         self.wake: Callable[[], None] = self._slot.nextcall.schedule
         """Makes the engine look at its queue."""
+        honour_skip_dupefilter(self._scheduler)
         wrap(engine, "needs_backout", self._needs_backout)
         wrap(crawler.signals, "send_catch_log", self._send)
 

@@ -21,7 +21,7 @@ from foxmw.crawler.hooks import CrawlJob
 from foxmw.crawler.seams import is_stock, wrap
 from foxmw.errors import PrivateAddress
 from foxmw.job import ON_THE_WIRE, Job, Vet
-from foxmw.transport.errors import StaleConnection
+from foxmw.transport.errors import SAFE_TO_REPEAT, StaleConnection
 from foxmw.urls import redact
 
 LOOKUP_TTL = 60.0
@@ -35,7 +35,6 @@ _UNANSWERED = {
     "ClientOSError",
     "ServerDisconnectedError",
 }
-_REPEATABLE = {"GET", "HEAD", "OPTIONS", "DELETE", "TRACE"}
 _URL = re.compile(r"https?://[^\s>]+")
 
 
@@ -74,7 +73,7 @@ def raise_if_stale(job: Job, error: Exception) -> None:
     """Names the error of a reused connection that died unanswered, after which the gate sends the request again."""
     assert isinstance(job, CrawlJob)
     unanswered = {type(error).__name__, type(error.__cause__).__name__} & _UNANSWERED
-    if unanswered and job.reused_connection and job.request.method in _REPEATABLE:
+    if unanswered and job.reused_connection and job.request.method in SAFE_TO_REPEAT:
         job.needs_new_connection = True
         raise StaleConnection(f"{job.lane.host} closed a kept-alive connection without an answer") from error
 

@@ -19,13 +19,12 @@ from foxmw.config.options import LayerOptions
 from foxmw.config.values import Count, Line
 from foxmw.context import Context
 from foxmw.errors import PageBudgetExceeded, RepeatedSegment, Skipped
-from foxmw.identity import digest
 from foxmw.job import Fetcher, Job
 from foxmw.keyset import Keys
 from foxmw.layer import Layer
 from foxmw.meta import source_of
 from foxmw.monitor.text import shown
-from foxmw.urls import WEB_SCHEMES, canonical, origin_of, redact, split, wildcards
+from foxmw.urls import WEB_SCHEMES, canonical, digest, origin_of, redact, split, wildcards
 
 logger = logging.getLogger(__name__)
 

@@ -1,17 +1,72 @@
-"""One socket, which carries one request and its response at a time."""
+"""The route to a server, and a socket along it, which carries one request and its response at a time."""
 
 import asyncio
 import math
+import re
 import socket
 from collections.abc import Callable
 from ipaddress import ip_address
-from typing import cast
+from typing import NamedTuple, cast
+
+from scrapy import Request
+from scrapy.exceptions import UnsupportedURLSchemeError
+from scrapy.http import Headers
 
 from foxmw.transport.errors import HandshakeFailed
-from foxmw.transport.request import Route
-from foxmw.transport.response import ResponseParser
+from foxmw.transport.messages import ResponseParser, basic_auth, header_lines, wire_headers
 from foxmw.transport.tls import Context, Tls
-from foxmw.urls import Origin
+from foxmw.urls import WEB_SCHEMES, Origin, origin_of
+
+Bind = tuple[str, int]
+
+_PROXY = re.compile(r"(?:(?:(\w+):)?//)?(?:(.*)@)?(.*)", re.DOTALL)  # A password may hold any character.
+_SOCKS5 = ("socks5", "socks5h")
+
+
+class Route(NamedTuple):
+    """The way to a server. Requests with equal routes share connections."""
+
+    peer: Origin
+    """What the socket connects to: the server, or its proxy."""
+    bind: Bind | None
+    proxied: bool = False
+    tunnel: Origin | None = None
+    """The server behind the proxy, unless the proxy reads and forwards each request."""
+    proxy_headers: bytes = b""
+    """Header lines for the proxy alone."""
+    proxy_auth: bytes | None = None
+    """The Proxy-Authorization among them."""
+
+    @property
+    def is_socks(self) -> bool:
+        return self.peer.scheme in _SOCKS5
+
+
+def route_for(request: Request, origin: Origin, proxy: str | None, bind: str | Bind | None) -> Route:
+    if origin.scheme not in WEB_SCHEMES:
+        raise UnsupportedURLSchemeError(f"Unsupported URL scheme {origin.scheme!r}: use http or https.")
+    local = None if not bind else (bind, 0) if isinstance(bind, str) else (bind[0], bind[1])
+    if not proxy:
+        return Route(origin, local)
+    peer, userinfo = _parse_proxy(proxy)
+    headers = wire_headers(Headers(request.meta.get("proxy_headers")))
+    if auth := basic_auth(userinfo) if userinfo else request.headers.get(b"Proxy-Authorization"):
+        headers.setdefault(b"Proxy-Authorization", [auth])
+    tunnel = origin if origin.scheme == "https" or peer.scheme in _SOCKS5 else None
+    return Route(peer, local, True, tunnel, header_lines(dict(sorted(headers.items()))), auth)
+
+
+def _parse_proxy(url: str) -> tuple[Origin, str | None]:
+    parts = _PROXY.match(url.strip())
+    assert parts
+    scheme, userinfo, address = (parts[1] or "").lower(), parts[2], parts[3]
+    if scheme in _SOCKS5:
+        peer = origin_of(f"{scheme}://{address}")
+        return peer._replace(port=peer.port or 1080), userinfo
+    if scheme.startswith("socks"):
+        raise UnsupportedURLSchemeError(f"Unsupported proxy scheme {scheme!r}: use http, https or socks5.")
+    # Scrapy, too, speaks plain HTTP to a proxy with no scheme or an unknown one.
+    return origin_of(f"{'https' if scheme == 'https' else 'http'}://{address}"), userinfo
 
 
 class Connection(asyncio.Protocol):

@@ -13,15 +13,11 @@ from scrapy.responsetypes import responsetypes
 
 from foxmw.compat import BodyFileResponse, body_file
 from foxmw.job import HeaderValues, Job
-from foxmw.transport.connection import Connection
-from foxmw.transport.errors import StaleConnection
+from foxmw.transport.connection import Bind, Connection, route_for
+from foxmw.transport.errors import SAFE_TO_REPEAT, StaleConnection
+from foxmw.transport.messages import Head, ResponseParser, encode, wire_headers
 from foxmw.transport.pool import Pool
-from foxmw.transport.request import Bind, encode, route_for, wire_headers
-from foxmw.transport.response import Head, ResponseParser
 from foxmw.urls import redact, split
-
-# What Scrapy's own handler sends again when a reused connection dies.
-_SAFE_TO_REPEAT = ("GET", "HEAD", "OPTIONS", "DELETE", "TRACE")
 
 
 class Defaults(NamedTuple):
@@ -43,8 +39,6 @@ class Download(ResponseParser):
         meta = request.meta
         self.request, self.url = request, request.url.partition("#")[0]
         self.origin, self._path = split(self.url)
-        authority = self.url.removesuffix(self._path).partition("://")[2]
-        self.userinfo, _, self._host_as_written = authority.rpartition("@")
         self.headers: HeaderValues = wire_headers(request.headers)
         """What will be sent. Changes do not reach the request."""
         self.proxy: str | None = meta.get("proxy")
@@ -64,7 +58,8 @@ class Download(ResponseParser):
         route = route_for(self.request, self.origin, self.proxy, bind)
         if not pool.keep_alive:
             self.headers[b"Connection"] = [b"close"]
-        message = encode(self.request, route, self._authority(), self._path, self.headers)
+        for_proxy = route.proxy_headers if route.proxied and not route.tunnel else None
+        message = encode(self.request, self._authority(), self._path, self.headers, for_proxy)
         vet = job.vet if job and not route.proxied else None
         with Path(self.body_file).open("wb") if self.body_file else nullcontext() as file:  # noqa: ASYNC230
             self._output = file or self._buffer
@@ -79,7 +74,7 @@ class Download(ResponseParser):
             except (TimeoutError, ResponseDataLossError) as error:
                 self._accept_part_or_raise(error)
             except DownloadFailedError as error:
-                if self.started or not reused or self.method not in _SAFE_TO_REPEAT:
+                if self.started or not reused or self.method not in SAFE_TO_REPEAT:
                     raise
                 pool.report_stale(route, self.request)
                 raise StaleConnection("A reused connection closed before a response came.") from error
@@ -134,8 +129,9 @@ class Download(ResponseParser):
 
     def _authority(self) -> str:
         authority, host = self.origin.authority, self.origin.host
+        as_written = self.url.removesuffix(self._path).rpartition("@")[2]
         # A trailing dot stays, since servers tell the two spellings apart.
-        return authority.replace(host, f"{host}.", 1) if f"{host}." in self._host_as_written else authority
+        return authority.replace(host, f"{host}.", 1) if f"{host}." in as_written else authority
 
     def _accept_part_or_raise(self, error: Exception) -> None:
         strict = self.request.meta.get("download_fail_on_dataloss", self._defaults.fail_on_dataloss)

@@ -7,6 +7,9 @@ from twisted.web.client import RequestNotSent  # type: ignore[attr-defined]
 
 from foxmw.retry_policy import UNKNOWN_NAME
 
+SAFE_TO_REPEAT = ("GET", "HEAD", "OPTIONS", "DELETE", "TRACE")
+"""The methods that Scrapy's own handlers send again when a reused connection dies."""
+
 
 class NotSent(Exception):
     """No byte of the request left, so it is safe to send again whatever its method."""
@@ -21,7 +24,7 @@ class HandshakeFailed(NotSent, DownloadFailedError):
 
 
 class ProxyFailed(NotSent):
-    """The proxy failed, and the request never reached the site. `tunnel.TunnelRefused` is one too."""
+    """The proxy failed, and the request never reached the site."""
 
 
 class ProxyUnreachable(ProxyFailed, DownloadConnectionRefusedError):
@@ -30,6 +33,15 @@ class ProxyUnreachable(ProxyFailed, DownloadConnectionRefusedError):
 
 class ProxyTimeout(ProxyFailed, ConnectTimeout):
     """The time ran out before the proxy accepted a connection or opened a tunnel."""
+
+
+class TunnelRefused(ProxyFailed, TunnelError):
+    """The proxy refused the credentials or the server, or hung up."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        """Of the answer to CONNECT, such as 407."""
 
 
 class StaleConnection(DownloadFailedError):

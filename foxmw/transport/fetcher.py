@@ -15,11 +15,11 @@ from foxmw.job import Job
 from foxmw.meta import IS_ROBOTS
 from foxmw.transport.decompress import ACCEPT_ENCODING, decompress, split_codings
 from foxmw.transport.download import Defaults, Download
+from foxmw.transport.messages import basic_auth
 from foxmw.transport.pool import Pool
-from foxmw.transport.request import basic_auth
 from foxmw.transport.resolver import Lookup, Resolver
 from foxmw.transport.tls import Context, context_for
-from foxmw.urls import Origin
+from foxmw.urls import Origin, userinfo_of
 
 MAX_CONNECTIONS = 128
 KEEP_ALIVE = 30.0
@@ -44,8 +44,8 @@ class WebFetcher:
         download.headers.setdefault(b"Accept", [b"*/*"])
         if not download.body_file:
             download.headers.setdefault(b"Accept-Encoding", [ACCEPT_ENCODING])
-        if download.userinfo:
-            download.headers.setdefault(b"Authorization", [basic_auth(download.userinfo)])
+        if userinfo := userinfo_of(download.url):
+            download.headers.setdefault(b"Authorization", [basic_auth(userinfo)])
         if self._proxies and "proxy" not in job.request.meta:
             download.proxy = self._proxy_for(download.origin)
         await download.run(self._pool, job)

@@ -12,11 +12,11 @@ from scrapy.exceptions import CannotResolveHostError, DownloadCancelledError, Do
 
 from foxmw.errors import PrivateAddress
 from foxmw.job import Vet
-from foxmw.transport.connection import Connection
+from foxmw.transport.connection import Connection, Route
 from foxmw.transport.errors import ConnectTimeout, HandshakeFailed, ProxyTimeout, ProxyUnreachable
-from foxmw.transport.request import Route
 from foxmw.transport.resolver import Resolver
 from foxmw.transport.tls import Context
+from foxmw.transport.tunnel import open_http_tunnel, open_socks_tunnel
 from foxmw.urls import Address
 
 NEXT_ADDRESS_AFTER = 0.25  # Seconds, as RFC 8305 advises.
@@ -77,8 +77,6 @@ class Pool:
                 if route.peer.scheme == "https":
                     await connection.start_tls(self._tls, route.peer)
                 if route.tunnel and not route.is_socks:
-                    from foxmw.transport.tunnel import open_http_tunnel
-
                     await open_http_tunnel(connection, route.tunnel)
                 at_proxy = False
                 if route.tunnel and route.tunnel.scheme == "https":
@@ -123,8 +121,6 @@ class Pool:
         addresses = [peer.address] if peer.address else await self._resolver.resolve(peer.host)
         try:
             if route.is_socks:
-                from foxmw.transport.tunnel import open_socks_tunnel
-
                 sock = await open_socks_tunnel(route, addresses)
             else:
                 remote = _socket_addresses(_allowed(addresses, vet) if vet else addresses, peer.port)

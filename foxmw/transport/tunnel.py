@@ -1,27 +1,16 @@
-"""Tunnels through a proxy, by CONNECT or SOCKS5. It is imported only when one is needed, since that is slow."""
+"""Tunnels through a proxy, by CONNECT or SOCKS5."""
 
 import math
 import socket
 from base64 import b64decode
 from collections.abc import Sequence
 
-from scrapy.core.downloader.handlers.http11 import TunnelError
 from scrapy.exceptions import DownloadFailedError
 
-from foxmw.transport.connection import Connection
-from foxmw.transport.errors import ProxyFailed
-from foxmw.transport.request import Route
-from foxmw.transport.response import ResponseParser
+from foxmw.transport.connection import Connection, Route
+from foxmw.transport.errors import TunnelRefused
+from foxmw.transport.messages import ResponseParser
 from foxmw.urls import Address, Origin
-
-
-class TunnelRefused(ProxyFailed, TunnelError):
-    """The proxy refused the credentials or the server, or hung up."""
-
-    def __init__(self, message: str, status: int | None = None) -> None:
-        super().__init__(message)
-        self.status = status
-        """Of the answer to CONNECT, such as 407."""
 
 
 async def open_http_tunnel(connection: Connection, server: Origin) -> None:
@@ -41,7 +30,7 @@ async def open_http_tunnel(connection: Connection, server: Origin) -> None:
 
 async def open_socks_tunnel(route: Route, addresses: Sequence[Address]) -> socket.socket:
     """Tries the proxy's addresses in turn. The proxy looks up the server's name."""
-    from python_socks import ProxyConnectionError, ProxyError, ProxyType
+    from python_socks import ProxyConnectionError, ProxyError, ProxyType  # Slow to import.
     from python_socks.async_.asyncio import Proxy
 
     assert route.tunnel

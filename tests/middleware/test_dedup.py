@@ -2,9 +2,9 @@ import pytest
 from scrapy import Request
 
 from foxmw import Duplicate
-from foxmw.identity import request_key, url_key
 from foxmw.middleware import Dedup
 from foxmw.testing import ScriptedFetcher
+from foxmw.urls import request_key, url_key
 from tests.support.origin import page, site
 from tests.support.virtual import fetch_all
 

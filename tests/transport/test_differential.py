@@ -11,7 +11,7 @@ from twisted.python.failure import Failure
 from twisted.web._newclient import HTTPClientParser, ResponseDone
 from twisted.web.http import PotentialDataLoss
 
-from tests.transport.test_response import Gatherer
+from tests.transport.test_messages import Gatherer
 
 TheirParser = getattr(http11, "_LenientHTTPClientParser", HTTPClientParser)
 

@@ -7,8 +7,8 @@ from scrapy.spiders import CrawlSpider
 from xxhash import xxh3_64_digest, xxh3_128_digest
 
 from foxmw.context import Shared
-from foxmw.identity import url_key
 from foxmw.job import Job
+from foxmw.urls import url_key
 
 
 class Keys:

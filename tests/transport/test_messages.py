@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scrapy.exceptions import DownloadFailedError, ResponseDataLossError
 
-from foxmw.transport import response
-from foxmw.transport.response import ResponseParser
+from foxmw.transport import messages
+from foxmw.transport.messages import ResponseParser
 from tests.support.wire import ok
 from tests.transport.replies import CHUNKED, CHUNKS, HELLO, HELLO_BEYOND_SCRAPY, START
 
@@ -76,7 +76,7 @@ def test_only_a_clean_end_leaves_the_connection_reusable(reply, reusable):
     ],
 )
 def test_headers_are_bounded_wherever_they_are(start, piece, monkeypatch):
-    monkeypatch.setattr(response, "MAX_HEAD", 50_000)
+    monkeypatch.setattr(messages, "MAX_HEAD", 50_000)
     with pytest.raises(DownloadFailedError, match="bytes of headers"):
         read(start + piece * (100_000 // len(piece)), step=4096)
 

@@ -1,19 +1,29 @@
-"""Parses one HTTP/1 response, as leniently as Twisted and browsers do. Ready-made parsers refuse too much."""
+"""HTTP/1 as bytes: writes a request, and parses its response.
+
+Nothing in a request can start a line of its own. A response is read as leniently as Twisted and browsers read it,
+since ready-made parsers refuse too much.
+"""
 
 import math
 import re
+from base64 import b64encode
 from functools import lru_cache
+from urllib.parse import unquote_to_bytes
 
+from scrapy import Request
 from scrapy.exceptions import DownloadFailedError, ResponseDataLossError
 from scrapy.http import Headers
+from twisted.web.http_headers import Headers as TwistedHeaders
 
-from foxmw.compat import headers_of
+from foxmw.compat import header_items
 from foxmw.job import HeaderValues
-from foxmw.transport.request import header_name
+from foxmw.urls import redact
 
 MAX_HEAD = 16 * 1024 * 1024
 """Bytes of headers, with any 1xx responses before them. Trailers get as much again."""
 
+_TOKEN = re.compile(rb"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_VISIBLE = re.compile(r"[\x21-\x7e]+")
 _BLANK_LINE = re.compile(rb"\n\r?\n")
 # Twisted takes any `name/major.minor`, and any code that int() takes. Browsers need only the word HTTP.
 _STATUS = re.compile(rb"([^ /]*/[^ .]*\.\s*\S+(?=\s+[+-]?\d)|.{0,4}?(?i:HTTP)\S*)\s*([+-]?\d(?:_?\d){0,99})?(.*)")
@@ -27,6 +37,60 @@ _TIMEOUT = re.compile(rb"timeout\s*=\s*(\d{1,9})", re.IGNORECASE)
 _HOP_BY_HOP = frozenset(
     b"Connection Content-Length Keep-Alive Proxy-Connection TE Trailers Transfer-Encoding Upgrade".split()
 )
+
+
+def basic_auth(userinfo: str) -> bytes:
+    """The header value for the `user:password` of a URL."""
+    user, _, password = userinfo.partition(":")
+    return b"Basic " + b64encode(unquote_to_bytes(f"{user}:{password}"))
+
+
+@lru_cache(maxsize=1024)
+def header_name(name: bytes) -> bytes | None:
+    """The name in the case that Scrapy's own handler gives it. None if it is not a valid name."""
+    if not _TOKEN.fullmatch(name):
+        return None
+    cased: bytes = next(TwistedHeaders({name: [b""]}).getAllRawHeaders())[0]
+    return cased
+
+
+def wire_headers(headers: HeaderValues) -> HeaderValues:
+    """A plain copy of Scrapy's headers, with the names as they are sent."""
+    result = {}
+    for name, values in dict.items(headers):
+        if (key := header_name(name)) is None:
+            raise ValueError(f"{name!r} is not a valid header name.")
+        result[key] = values
+    return result
+
+
+def encode(request: Request, authority: str, path: str, headers: HeaderValues, for_proxy: bytes | None) -> bytes:
+    """The whole request. It changes `headers`, which come from `wire_headers`.
+
+    `for_proxy` holds the header lines for a proxy that reads and forwards the request, if there is one.
+    """
+    method, body = request.method.encode(), request.body
+    target = path.rstrip() if path.startswith("/") else f"/{path}".rstrip()
+    if for_proxy is not None:
+        target = f"http://{authority}{target}"
+    if not _TOKEN.fullmatch(method):
+        raise ValueError(f"{request.method!r} is not a valid method.")
+    if not _VISIBLE.fullmatch(authority + target):
+        raise ValueError(f"{redact(request.url)!r} holds a space, a control character or non-ASCII text.")
+    headers.pop(b"Proxy-Authorization", None)
+    if not headers.get(b"Host"):
+        headers[b"Host"] = [authority.encode()]
+    # Only the real length is sent: with a wrong one, the server would misread the connection's next request.
+    sized = headers.pop(b"Content-Length", None) or body or method in (b"POST", b"PUT")
+    length = b"Content-Length: %d\r\n" % len(body) if sized else b""
+    lines = length + header_lines(headers) + (for_proxy or b"")
+    return b"%b %b HTTP/1.1\r\n%b\r\n%b" % (method, target.encode(), lines, body)
+
+
+def header_lines(headers: HeaderValues) -> bytes:
+    """As in Scrapy's own handler, a line break in a value becomes a space, and one at its end is dropped."""
+    lines = [b"%b: %b\r\n" % (name, b" ".join(value.splitlines())) for name in headers for value in headers[name]]
+    return b"".join(lines)
 
 
 class Head:
@@ -58,7 +122,9 @@ class Head:
         return 300 <= self.status < 400 and b"Location" in self.fields
 
     def headers(self) -> Headers:
-        return headers_of(self.fields)
+        headers = Headers()
+        dict.update(headers, header_items(self.fields))  # Without Scrapy's checks, which are slow.
+        return headers
 
     def _find_length(self, hop: dict[bytes, bytes], method: str) -> None:
         declared = hop.get(b"Content-Length")
