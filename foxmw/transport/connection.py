@@ -93,6 +93,8 @@ class Connection(asyncio.Protocol):
             await done
         except (OSError, ValueError) as error:
             raise HandshakeFailed(f"TLS with {server.text} failed: {str(error) or type(error).__name__}") from error
+        # A server may answer before it is asked. By the loop's next turn, the request is written and expects that.
+        self._loop.call_soon(self.data_received, b"")
 
     def exchange(self, request: bytes, parser: ResponseParser, deadline: float = math.inf) -> asyncio.Future[None]:
         """Writes a request. The future ends when the response does, or with TimeoutError."""

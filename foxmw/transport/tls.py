@@ -120,9 +120,11 @@ class Tls:
             raise ConnectionError(f"TLS failed: {error}") from error
 
     def decrypt(self, data: bytes) -> bytes:
+        """With no data, it gives what came along with the end of the handshake."""
         pieces, session = [], self.session
-        for start in range(0, len(data), _SLICE):
-            session.bio_write(data[start : start + _SLICE])
+        for start in range(0, len(data) or 1, _SLICE):
+            if data:
+                session.bio_write(data[start : start + _SLICE])
             try:
                 while not self.ended:
                     pieces.append(session.recv(_RECORD))

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import socket
 import ssl
 import threading
@@ -19,7 +20,7 @@ from foxmw.transport import WebFetcher
 from foxmw.transport.errors import NotSent
 from foxmw.transport.tls import Tls, context_for
 from foxmw.urls import origin_of
-from tests.support.wire import CLOSE, Names, job_for, ok
+from tests.support.wire import CLOSE, Authority, Names, fetching, job_for, ok
 from tests.transport.replies import START
 from tests.transport.test_fetcher import fetch_once
 
@@ -152,3 +153,28 @@ def test_a_server_with_only_dhe_and_tls_1_2(authority, fetch_by_default, tmp_pat
     with socket.create_server(("127.0.0.1", 0)) as listener:
         threading.Thread(target=serve, args=(listener,), daemon=True).start()
         assert fetch_by_default(f"https://127.0.0.1:{listener.getsockname()[1]}/").body == b"hello"
+
+
+@pytest.mark.parametrize("tls", [context_for(Settings()), ssl._create_unverified_context()], ids=["pyOpenSSL", "ssl"])
+def test_a_response_that_comes_with_the_end_of_the_handshake_is_read(tls):
+    context = Authority().server
+    context.maximum_version = ssl.TLSVersion.TLSv1_2  # There the server has the last word.
+
+    async def answer_unasked(reader, writer):
+        incoming, outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        session = context.wrap_bio(incoming, outgoing, server_side=True)
+        while not session.version():
+            writer.write(outgoing.read())
+            incoming.write(await reader.read(65536))
+            with contextlib.suppress(ssl.SSLWantReadError):
+                session.do_handshake()
+        session.write(b"HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nearly")
+        writer.write(outgoing.read())
+        await reader.read(65536)
+        writer.close()
+
+    async def main():
+        async with await asyncio.start_server(answer_unasked, "127.0.0.1") as server, fetching(tls=tls) as fetch:
+            return await fetch(f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}/")
+
+    assert asyncio.run(main()).body == b"early"
