@@ -83,6 +83,7 @@ def shared_limit(server, control, folder, args):
     print(f"{workers} workers on {args.backend}, one {args.limit}, {len(hits)} pages")
     print(f"  reached: {len(hits) / args.seconds / RATE:.1%} of the limit")
     print(f"  busiest 1 s: {busiest(hits, 1)}; most in flight: {peak_in_flight(hits)}")
+    print(f"  mean in flight: {sum((hit.done or hit.time) - hit.time for hit in hits) / args.seconds:.2f}")
     print(f"  refused: {sum(hit.status == 429 for hit in origin.hits)}")
     print(f"  of an equal share: {min(shares):.2f} to {max(shares):.2f}")
     print(f"  script calls a page: {calls / len(hits):.2f}")

@@ -22,7 +22,7 @@ BUNCH, SOON = 4, 50
 MARGIN = 0.015
 # The next refusal is planned this many requests ahead, or this many holds, so that it costs 2% at most...
 HORIZON, HOLDS = 250, 50
-# ...but an estimate is trusted for only this many times the requests that it rests on.
+# ...but an estimate is trusted for only this many times the requests that it rests on, and less if it may be chance.
 TRUST = 20
 # A count may be off by this many requests, since some are always in flight.
 MISCOUNT = 4
@@ -154,7 +154,8 @@ def _settle(state: LearnerState, permit: Permit, hold: float, tally: Tally, *, m
     # The limit is no higher than the count would allow with no burst at all, nor than what was refused.
     headroom = max(1 / (gap * state.rate) - 1, 0) if gap else 1
     state.reach = min(2 * MARGIN + max(MISCOUNT, state.burst) / state.evidence, headroom)
-    state.horizon = min(TRUST * state.evidence, max(HORIZON, HOLDS * hold * state.rate))
+    trust = TRUST if state.confirmed or state.evidence > 3 * MISCOUNT else 1.5
+    state.horizon = min(trust * state.evidence, max(HORIZON, HOLDS * hold * state.rate))
 
 
 def _cap(state: LearnerState, accepted: int, pace: Pace) -> int:
@@ -183,8 +184,9 @@ def _grow(state: LearnerState, permit: Permit, tally: Tally) -> _Change | None:
         gain, step = 1 + state.reach * way + way**6 / 10, MARGIN
     else:
         state.recount(accepted)
-        # The first guess doubles within half a burst, or 25 requests.
-        gain, step = 1 + 2 * run / min(state.burst, 50), 10 * MARGIN
+        # The first guess doubles within half a burst or 25 requests, and sooner if the refusals may have been strays.
+        is_real = state.confirmed or tally.refused - state.refused >= BUNCH - 1
+        gain, step = 1 + 2 * run / min(state.burst, 50 if is_real else 5), 10 * MARGIN
     if state.cap:
         change = _Change("probing", concurrency=int(state.cap * gain))
         due, slack = change.concurrency > pace.concurrency, permit.in_flight < pace.concurrency / 2
