@@ -108,6 +108,20 @@ def test_workers_take_turns_and_use_all_of_a_limit(tmp_path, middleware, seconds
     assert len(set(fetcher.urls[:100])) == 4
 
 
+def test_a_request_that_wakes_late_is_booked_again(tmp_path):
+    clock, limits = FakeClock(), [Limit("a.test", rate=100, burst=1)]
+
+    async def main():
+        backend = SqliteBackend(Config(state_dir=tmp_path), clock)
+        await backend.admit(limits, 0, 0.0)
+        asyncio.get_running_loop().call_soon(clock.advance, 0.5)
+        permit = await backend.admit(limits, 0, 0.0)
+        await backend.close()
+        return permit.at
+
+    assert clock.run(main()) - START == approx(0.5)
+
+
 def newer(path):
     with closing(sqlite3.connect(path)) as connection:
         connection.execute("PRAGMA user_version = 99")

@@ -79,6 +79,10 @@ class SqliteBackend:
             except asyncio.CancelledError:
                 await self.release(answer, Outcome())
                 raise
+            # Sent this late, it would arrive together with the next ones. A place in a quota is too dear to give up.
+            if self._clock.wall() > answer.at + LEAD and not any(limit.quota for limit in limits):
+                await self.release(answer, Outcome())
+                return await self.admit(limits, generation, draw)
         return answer
 
     async def release(self, permit: Permit, outcome: Outcome) -> Tally | None:
