@@ -75,7 +75,7 @@ def test_one_stray_429_sets_no_pace(retry_after):
 @pytest.mark.parametrize("share", [0.01, 0.03])
 def test_strays_with_retry_after_cost_little_beyond_their_holds(share):
     paced, unpaced = (
-        simulate(strays(share, 3), 1500, latency=0.1, retry_after=True, learn=learns) for learns in (True, False)
+        simulate(strays(share, 3), 3000, latency=0.1, retry_after=True, learn=learns) for learns in (True, False)
     )
     assert not paced.lost and paced.seconds < 1.15 * unpaced.seconds
 
