@@ -66,6 +66,8 @@ class Verdict:
     """The site asked for fewer requests: a 429, or a 403 with Retry-After or a used-up budget."""
     free: bool = False
     """Whether a retry should cost the page none of its retries."""
+    error: type[BaseException] | None = None
+    """The network's error, even if a middleware has since turned it into a response."""
 
 
 class Job:

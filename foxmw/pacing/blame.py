@@ -29,7 +29,7 @@ def weigh(job: Job, limits: Limits, result: Response | BaseException, max_reset:
     """What to tell the backend. After a failure it also sets `job.verdict`."""
     if not isinstance(result, Response):
         if is_network_failure(result):
-            note_failure(job, clock)
+            note_failure(job, clock).error = type(result)
         return Outcome(late=job.connect_time)
     status, wall = result.status, clock.wall()
     is_pushback = status in (403, 429, 503)
