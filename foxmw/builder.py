@@ -1,20 +1,17 @@
-"""Builds the chain that a config describes, and says how it differs from stock Scrapy."""
+"""Builds the chain that a config describes."""
 
 import inspect
-from collections.abc import Container, Iterator
+from collections.abc import Container
 from functools import partial
 from typing import Any
 
-from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
 
 from foxmw import middleware
 from foxmw.chain import Chain, Middleware, as_middleware
-from foxmw.config.components import switched_off
 from foxmw.config.entries import branch, places
 from foxmw.config.load import load
-from foxmw.config.options import LayerSection
-from foxmw.config.problems import abridged, nearest, problem
+from foxmw.config.problems import nearest, problem
 from foxmw.config.schema import Config, Custom
 from foxmw.context import Shared
 from foxmw.errors import ConfigError
@@ -42,7 +39,6 @@ ORDER: tuple[type[Layer[Any]], ...] = (
     middleware.Proxies,
 )
 """The built-in layers, the first outermost. The schema and every list of names derive from it."""
-_SHOWN_DOMAINS = 5
 
 load_config = partial(load, [cls.config_section for cls in ORDER])
 
@@ -115,28 +111,3 @@ def _build_custom(config: Config, index: int, taken: Container[str]) -> Middlewa
         return layer
 
     return rebuild(config)
-
-
-def differences(config: Config, settings: BaseSettings) -> list[str]:
-    """What a crawl with this config does that stock Scrapy with these settings would not, a line each."""
-    lines = [f"{each.name}: {text}" for each in config.loaded.sections for text in _differences(each, config, settings)]
-    lines.append("pushback: Retry-After and 429s slow the host, or the proxy or key that got them (limiter.learn)")
-    if config.domains:
-        lines.append(f"domains: own options for {abridged(list(config.domains), _SHOWN_DOMAINS)}")
-    if config.limiter.backend not in ("auto", "memory"):
-        lines.append(f"limiter: limits are shared through {config.limiter.backend}")
-    return lines
-
-
-def _differences(section: LayerSection, config: Config, settings: BaseSettings) -> Iterator[str]:
-    options = config.options(section)
-    if section.name in config.use_scrapy:
-        yield f"left to {config.loaded.in_charge.get(section.name, 'Scrapy')}"
-    elif options.runs:
-        if options.replaces and not options.is_on_in_scrapy(settings):
-            yield "on (Scrapy: off)"
-        yield from options.differences(settings)
-    elif options.replaces and any(switched_off(options.replaces, settings)):
-        yield f"off, since Scrapy's own is None in {options.replaces.listed_in}; `enabled: true` switches it on"
-    elif options.is_on_in_scrapy(settings) and not (options.replaces_slots and config.loaded.keeps_slots):
-        yield "off (Scrapy: on)"

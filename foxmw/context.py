@@ -16,9 +16,9 @@ from foxmw.clock import Clock
 from foxmw.config.schema import Config
 from foxmw.events import Events
 from foxmw.job import Job
-from foxmw.keyset import Keys, KeySet
 from foxmw.limits import Host, Identity, Limits, Pause, Terms
 from foxmw.retry_policy import RetryPolicy, RetryRules
+from foxmw.state.keyset import Keys, KeySet
 from foxmw.urls import request_key
 
 

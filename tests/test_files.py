@@ -3,7 +3,7 @@ import stat
 import pytest
 
 from foxmw.errors import StateError
-from foxmw.files import file_name, write_atomically
+from foxmw.state.files import file_name, write_atomically
 
 
 def test_a_file_is_replaced_whole_and_private(tmp_path):

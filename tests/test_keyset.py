@@ -1,6 +1,6 @@
 from random import Random
 
-from foxmw.keyset import KEY_SIZE, KeySet
+from foxmw.state.keyset import KEY_SIZE, KeySet
 
 
 def test_it_agrees_with_a_set_while_it_grows():

@@ -8,7 +8,8 @@ from scrapy import Request
 from scrapy.settings import Settings
 
 from foxmw import Client, ConfigError
-from foxmw.builder import differences, load_config
+from foxmw.builder import load_config
+from foxmw.config.differences import differences
 from foxmw.middleware import AutoThrottle, BlockDetector, Dedup, RateLimit, Redirect, Retry
 from foxmw.testing import FakeClock, ScriptedFetcher, reply
 from tests.crawler.test_queue import Rig

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scrapy.http import HtmlResponse, Response, TextResponse
 
-from foxmw.text import MAX_DEPTH, TextReader, visible_text
+from foxmw.middleware.text import MAX_DEPTH, TextReader, visible_text
 
 URL = "http://shop.test/"
 

@@ -18,7 +18,7 @@ from scrapy.http import HtmlResponse
 import foxmw
 from benchmarks.crawls.bench import ALL_ON, ROBOTS, Table, Web
 from foxmw.builder import ORDER, build_chain, load_config
-from foxmw.keyset import KEY_SIZE, KeySet
+from foxmw.state.keyset import KEY_SIZE, KeySet
 from tests.support.origin import page
 
 LAYERS = Table("CPU microseconds that a layer adds to a Client's fetch of a 20 KB page.", ("layer", "microseconds"))

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from foxmw.builder import differences
 from foxmw.cli.output import say, say_json, warn
 from foxmw.cli.project import SWITCH_ON, Project, Setup
+from foxmw.config.differences import differences
 from foxmw.config.problems import abridged, suggestion
 from foxmw.config.sources import short_path
 from foxmw.errors import ConfigError

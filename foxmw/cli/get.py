@@ -9,7 +9,7 @@ from scrapy.http import Response, TextResponse
 from foxmw.cli.fetching import FetchFailed, client_for, fetch, web_url
 from foxmw.cli.output import say_json
 from foxmw.client import Client
-from foxmw.text import visible_text
+from foxmw.middleware.text import visible_text
 from foxmw.urls import redact
 
 SUMMARY = "Fetch one page through the chain, and print it."

@@ -14,7 +14,7 @@ from foxmw.config.section import Section, public_fields
 from foxmw.config.sources import FILE_NAME, named_file, short_path
 from foxmw.config.values import project_root
 from foxmw.errors import ConfigError
-from foxmw.files import failing_as_state_error
+from foxmw.state.files import failing_as_state_error
 
 SUMMARY = "Write a commented config from the project's settings, and show the line that switches foxmw on."
 

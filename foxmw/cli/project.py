@@ -14,7 +14,7 @@ from scrapy.utils.project import get_project_settings
 from foxmw.builder import ORDER, build_chain, load_config
 from foxmw.config.components import has_whole_chain, listed_sections
 from foxmw.config.entries import branch
-from foxmw.config.load import Source
+from foxmw.config.load import FileOrDict
 from foxmw.config.problems import suggestion
 from foxmw.config.schema import Config
 from foxmw.errors import ConfigError
@@ -59,7 +59,7 @@ class Setup:
 
 
 class Project:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: FileOrDict) -> None:
         self._source = source
         with _running("the project's settings"):
             self.settings = get_project_settings()

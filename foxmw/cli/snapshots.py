@@ -6,7 +6,7 @@ from pathlib import Path
 from xxhash import xxh3_128_hexdigest
 
 from foxmw.errors import StateError
-from foxmw.files import read_if_present, write_atomically
+from foxmw.state.files import read_if_present, write_atomically
 from foxmw.urls import canonical, redact
 
 VERSION = 1

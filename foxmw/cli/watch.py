@@ -17,7 +17,7 @@ from foxmw.cli.snapshots import Snapshot
 from foxmw.client import Client
 from foxmw.config.values import parse_duration
 from foxmw.errors import StateError
-from foxmw.text import visible_text
+from foxmw.middleware.text import visible_text
 from foxmw.urls import redact
 
 SUMMARY = "Fetch pages again and again, and print a diff only when a page's text has changed."

@@ -68,8 +68,10 @@ class Document:
             if isinstance(value, Section | dict):
                 tree[name] = self._tree(value, written[spelling], here)
             else:
-                by_domain = "domains" in key[:3:2]
-                tree[name] = Entry(value, self._where(here), self._from_scrapy, by_domain, rivals * (name in rivals))
+                below_spider = key[2:] if key[:1] == ("spiders",) else key
+                by_domain = below_spider[:1] == ("domains",)
+                replaces = rivals if name in rivals else ()
+                tree[name] = Entry(value, self._where(here), self._from_scrapy, by_domain, replaces)
         return tree
 
     def _where(self, key: Key) -> str:

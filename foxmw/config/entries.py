@@ -13,6 +13,7 @@ class Entry(NamedTuple):
     from_scrapy: bool = False
     """Whether it is a Scrapy setting, and not a key of foxmw's config."""
     by_domain: bool = False
+    """Whether it stands under `domains`."""
     rivals: tuple[str, ...] = ()
     """The keys beside it that say the same thing another way, which it replaces."""
 

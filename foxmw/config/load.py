@@ -17,16 +17,16 @@ from foxmw.config.resolve import resolve
 from foxmw.config.schema import Config, Loaded, schema_for
 from foxmw.config.scrapy_settings import CMDLINE, SPIDER, label, priority_of
 from foxmw.config.sources import find_file, main_document, setting_documents
-from foxmw.files import stamp_of
+from foxmw.state.files import stamp_of
 
-Source = str | Path | Mapping[str, Any] | None
+FileOrDict = str | Path | Mapping[str, Any] | None
 Ranked = list[tuple[int, Tree]]
 """Trees with the priority of their Scrapy settings."""
 
 
 def load(
     built_in: Sequence[LayerSection],
-    source: Source = None,
+    source: FileOrDict = None,
     *,
     settings: BaseSettings | None = None,
     spider: str | None = None,

@@ -31,7 +31,7 @@ from foxmw.config.values import (
     check_importable,
 )
 from foxmw.config.yaml_file import untyped
-from foxmw.files import Stamp
+from foxmw.state.files import Stamp
 from foxmw.urls import DomainMap
 
 _BACKENDS = ("auto", "memory", "sqlite", "redis")

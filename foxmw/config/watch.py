@@ -8,7 +8,7 @@ from foxmw.config.entries import Entry, leaves
 from foxmw.config.problems import Key, abridged, dotted
 from foxmw.config.schema import Config
 from foxmw.errors import ConfigError
-from foxmw.files import stamp_of
+from foxmw.state.files import stamp_of
 
 logger = logging.getLogger(__name__)
 

@@ -22,7 +22,7 @@ from twisted.web.iweb import UNKNOWN_LENGTH
 from foxmw.compat import SETTING_DEFAULTS
 from foxmw.crawler.seams import has_receivers
 from foxmw.job import ON_THE_WIRE
-from foxmw.transport.download import Defaults, Download
+from foxmw.transport.download import Download, DownloadDefaults
 from foxmw.transport.messages import Head
 from foxmw.transport.pool import Pool
 from foxmw.transport.resolver import Resolver
@@ -44,7 +44,7 @@ class DownloadHandler(BaseDownloadHandler):
             raise NotConfigured("foxmw's download handler needs the asyncio reactor, or no reactor.")
         super().__init__(crawler)
         settings = crawler.settings
-        self._defaults = Defaults(
+        self._defaults = DownloadDefaults(
             FALLBACK_TIMEOUT,
             settings.getint("DOWNLOAD_MAXSIZE"),
             settings.getbool("DOWNLOAD_FAIL_ON_DATALOSS"),
@@ -114,7 +114,7 @@ class _CrawlResolver(Resolver):
 class _CrawlDownload(Download):
     """Adds Scrapy's signals and its warnings about size."""
 
-    def __init__(self, request: Request, defaults: Defaults, crawler: Crawler, warn_size: int) -> None:
+    def __init__(self, request: Request, defaults: DownloadDefaults, crawler: Crawler, warn_size: int) -> None:
         super().__init__(request, defaults)
         self._crawler, meta = crawler, request.meta
         if "download_maxsize" in meta:

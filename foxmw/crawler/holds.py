@@ -5,10 +5,10 @@ from pathlib import Path
 
 from foxmw.driver import Driver
 from foxmw.errors import StateError
-from foxmw.files import write_atomically
 from foxmw.limits import Lane
 from foxmw.pacing.identities import hostname_of
 from foxmw.pacing.long_waits import HOLD_CAP
+from foxmw.state.files import write_atomically
 
 VERSION = 1
 

@@ -55,7 +55,7 @@ class Placeholder:
 
 
 class Folding:
-    """What the groups of hooks of one crawl share."""
+    """Joins foxmw's layers and Scrapy's middlewares into one chain, and holds what its `Hooks` share."""
 
     def __init__(self, crawler: Crawler, driver: Driver, count_size: Callable[[Response, Request], None]) -> None:
         self._crawler, self.count_size = crawler, count_size

@@ -18,9 +18,10 @@ from scrapy.utils.asyncio import is_asyncio_available
 from scrapy.utils.misc import load_object
 from scrapy.utils.request import RequestFingerprinter
 
-from foxmw.builder import build_chain, built_in_layers, differences, load_config
+from foxmw.builder import build_chain, built_in_layers, load_config
 from foxmw.chain import Chain, Middleware
 from foxmw.config.components import has_whole_chain, listed_sections
+from foxmw.config.differences import differences
 from foxmw.config.sources import script_settings
 from foxmw.crawler import speedups, stats
 from foxmw.crawler.accounting import Accounting

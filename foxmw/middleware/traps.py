@@ -20,10 +20,10 @@ from foxmw.config.values import Count, Line
 from foxmw.context import Context
 from foxmw.errors import PageBudgetExceeded, RepeatedSegment, Skipped
 from foxmw.job import Fetcher, Job
-from foxmw.keyset import Keys
 from foxmw.layer import Layer
 from foxmw.meta import source_of
 from foxmw.monitor.text import shown
+from foxmw.state.keyset import Keys
 from foxmw.urls import WEB_SCHEMES, canonical, digest, origin_of, redact, split, wildcards
 
 logger = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from foxmw.context import Context
 from foxmw.errors import ConfigError, StateError
-from foxmw.files import failing_as_state_error, file_name, write_atomically
+from foxmw.state.files import failing_as_state_error, file_name, write_atomically
 
 logger = logging.getLogger(__name__)
 

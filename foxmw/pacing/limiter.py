@@ -34,7 +34,7 @@ def open_limiter(config: Config, clock: Clock, events: Events) -> Limiter:
         return MemoryBackend(clock)
     path, name = options.backend, f"The limiter {options.backend}"
     if path == "redis":
-        from foxmw import redis_client
+        from foxmw.state import redis_client
 
         redis_client.check(config.redis)
         path, name = "foxmw.pacing.shared.redis.RedisBackend", f"Redis at {redis_client.address(config.redis)}"

@@ -14,7 +14,7 @@ from scrapy.http import Headers
 
 from foxmw.transport.errors import HandshakeFailed
 from foxmw.transport.messages import ResponseParser, basic_auth, header_lines, wire_headers
-from foxmw.transport.tls import Context, Tls
+from foxmw.transport.tls import Tls, TlsContext
 from foxmw.urls import WEB_SCHEMES, Origin, origin_of
 
 Bind = tuple[str, int]
@@ -85,7 +85,7 @@ class Connection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
 
-    async def start_tls(self, context: Context, server: Origin) -> None:
+    async def start_tls(self, context: TlsContext, server: Origin) -> None:
         try:
             tls = Tls(context, server, self._writer())
             done = self._expect(tls)

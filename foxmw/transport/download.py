@@ -20,7 +20,7 @@ from foxmw.transport.pool import Pool
 from foxmw.urls import redact, split
 
 
-class Defaults(NamedTuple):
+class DownloadDefaults(NamedTuple):
     """What holds for a request whose meta says nothing."""
 
     timeout: float
@@ -34,7 +34,7 @@ class Download(ResponseParser):
 
     connection: Connection
 
-    def __init__(self, request: Request, defaults: Defaults) -> None:
+    def __init__(self, request: Request, defaults: DownloadDefaults) -> None:
         super().__init__(request.method)
         meta = request.meta
         self.request, self.url = request, request.url.partition("#")[0]

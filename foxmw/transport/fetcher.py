@@ -14,11 +14,11 @@ from foxmw.config.schema import ClientOptions
 from foxmw.job import Job
 from foxmw.meta import IS_ROBOTS
 from foxmw.transport.decompress import ACCEPT_ENCODING, decompress, split_codings
-from foxmw.transport.download import Defaults, Download
+from foxmw.transport.download import Download, DownloadDefaults
 from foxmw.transport.messages import basic_auth
 from foxmw.transport.pool import Pool
 from foxmw.transport.resolver import Lookup, Resolver
-from foxmw.transport.tls import Context, context_for
+from foxmw.transport.tls import TlsContext, context_for
 from foxmw.urls import Origin, userinfo_of
 
 MAX_CONNECTIONS = 128
@@ -34,7 +34,7 @@ class WebFetcher:
     def __init__(
         self, options: ClientOptions, *, resolver: Lookup | None = None, tls: ssl.SSLContext | None = None
     ) -> None:
-        self._defaults = Defaults(options.timeout, options.max_size)
+        self._defaults = DownloadDefaults(options.timeout, options.max_size)
         self._proxies = getproxies()
         names = Resolver(size=10_000, ttl=60, timeout=options.timeout, threads=32, lookup=resolver)
         self._pool = Pool(names, tls or _default_tls(), limit=MAX_CONNECTIONS, keep_alive=KEEP_ALIVE)
@@ -59,7 +59,7 @@ class WebFetcher:
         return None if bypass else self._proxies.get(origin.scheme)
 
 
-def _default_tls() -> Context:
+def _default_tls() -> TlsContext:
     if sys.platform == "win32":
         return ssl.create_default_context()  # pyOpenSSL cannot read the Windows certificate store.
     return context_for(BaseSettings({"DOWNLOAD_VERIFY_CERTIFICATES": True, "DOWNLOADER_CLIENT_TLS_CIPHERS": "DEFAULT"}))

@@ -15,7 +15,7 @@ from foxmw.job import Vet
 from foxmw.transport.connection import Connection, Route
 from foxmw.transport.errors import ConnectTimeout, HandshakeFailed, ProxyTimeout, ProxyUnreachable
 from foxmw.transport.resolver import Resolver
-from foxmw.transport.tls import Context
+from foxmw.transport.tls import TlsContext
 from foxmw.transport.tunnel import open_http_tunnel, open_socks_tunnel
 from foxmw.urls import Address
 
@@ -29,7 +29,7 @@ class Pool:
     A connection stays idle for at most `keep_alive` seconds.
     """
 
-    def __init__(self, resolver: Resolver, tls: Context, *, limit: int, keep_alive: float) -> None:
+    def __init__(self, resolver: Resolver, tls: TlsContext, *, limit: int, keep_alive: float) -> None:
         self.keep_alive = keep_alive
         self._resolver, self._tls, self._limit = resolver, tls, limit
         self._open: set[Connection] = set()

@@ -30,7 +30,7 @@ _DISABLE_VERSION = (SSL.OP_NO_TLSv1, SSL.OP_NO_TLSv1_1, SSL.OP_NO_TLSv1_2, SSL.O
 _NEEDS_BYTES = (SSL.WantReadError, ssl.SSLWantReadError)
 _ERRORS = (SSL.Error, ssl.SSLError)
 
-Context = SSL.Context | ssl.SSLContext
+TlsContext = SSL.Context | ssl.SSLContext
 
 
 def context_for(settings: BaseSettings) -> SSL.Context:
@@ -75,7 +75,7 @@ def _append(path: str, line: bytes) -> None:
 class Tls:
     """One session. `feed` and `feed_end` take the server's handshake, and `send` gets the bytes to write."""
 
-    def __init__(self, context: Context, server: Origin, send: Callable[[bytes], None]) -> None:
+    def __init__(self, context: TlsContext, server: Origin, send: Callable[[bytes], None]) -> None:
         self._server, self._send = server, send
         self.ended = False
         """Whether the server has closed the session, or broken it."""

@@ -1,7 +1,8 @@
 import pytest
 from scrapy.settings import Settings
 
-from foxmw.builder import differences, load_config
+from foxmw.builder import load_config
+from foxmw.config.differences import differences
 from foxmw.errors import ConfigError
 from tests.config import components
 

@@ -11,7 +11,6 @@ import pytest
 import trustme
 from redis import Redis, RedisError
 
-from foxmw import redis_client
 from foxmw.clock import Clock
 from foxmw.errors import ConfigError, StateError
 from foxmw.events import Events
@@ -20,6 +19,7 @@ from foxmw.pacing.backend import Outcome, Pace, Permit, Wait
 from foxmw.pacing.limiter import open_limiter
 from foxmw.pacing.shared import redis as redis_module
 from foxmw.pacing.shared.redis import LAYOUT, RedisBackend
+from foxmw.state import redis_client
 from tests.support.fleet import Wire, redis_config, script_calls
 from tests.support.redis_server import RedisServer
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 from uuid import uuid4
 
-from foxmw.database import connect
 from foxmw.errors import StateError
-from foxmw.files import file_name
+from foxmw.state.database import connect
+from foxmw.state.files import file_name
 
 logger = logging.getLogger(__name__)
 

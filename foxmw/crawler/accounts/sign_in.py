@@ -10,7 +10,7 @@ from scrapy.http import Response
 from foxmw.compat import BodyFileResponse
 from foxmw.crawler.accounts.originals import hops_of
 from foxmw.errors import BLOCKED
-from foxmw.sign_in import PASSWORD, READ, TITLE, WORDS
+from foxmw.middleware.sign_in import PASSWORD, READ, TITLE, WORDS
 
 _HOST = re.compile(r"(?:login|signin|sso|auth|accounts)\.[^.]+\.")
 _PATH = re.compile(

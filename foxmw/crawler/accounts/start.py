@@ -16,8 +16,8 @@ from foxmw.crawler.jobdir.requests import StoredRequests
 from foxmw.crawler.serialization import load_request
 from foxmw.errors import Duplicate
 from foxmw.events import Event
-from foxmw.keyset import KeySet
 from foxmw.monitor.text import plural, shown
+from foxmw.state.keyset import KeySet
 from foxmw.urls import origin_of
 
 logger = logging.getLogger(__name__)

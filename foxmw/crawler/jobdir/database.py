@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from foxmw.database import connect
 from foxmw.errors import StateError
-from foxmw.keyset import KeySet
+from foxmw.state.database import connect
+from foxmw.state.keyset import KeySet
 
 FILE_NAME = "job.sqlite3"
 VERSION = 1

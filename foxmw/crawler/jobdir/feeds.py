@@ -15,7 +15,7 @@ from scrapy.extensions.feedexport import FeedExporter, FileFeedStorage
 
 from foxmw.crawler.jobdir.database import JobDatabase
 from foxmw.crawler.seams import wrap
-from foxmw.files import failing_as_state_error
+from foxmw.state.files import failing_as_state_error
 
 logger = logging.getLogger(__name__)
 

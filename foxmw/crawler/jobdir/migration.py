@@ -12,8 +12,8 @@ from scrapy.pqueues import ScrapyPriorityQueue
 from foxmw.crawler.jobdir.database import JobDatabase
 from foxmw.crawler.jobdir.requests import StoredRequests
 from foxmw.errors import StateError
-from foxmw.files import failing_as_state_error, write_atomically
-from foxmw.keyset import KEY_SIZE
+from foxmw.state.files import failing_as_state_error, write_atomically
+from foxmw.state.keyset import KEY_SIZE
 
 MOVED = ["The queue is in foxmw/job.sqlite3, so only foxmw can resume this job"]
 """In place of Scrapy's index of its queues. It refuses to start on this, rather than take the job for finished."""

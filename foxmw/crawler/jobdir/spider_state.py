@@ -4,7 +4,7 @@ import logging
 import pickle
 from pathlib import Path
 
-from foxmw.files import read_if_present, write_atomically
+from foxmw.state.files import read_if_present, write_atomically
 
 logger = logging.getLogger(__name__)
 

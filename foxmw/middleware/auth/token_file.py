@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from foxmw.errors import StateError
-from foxmw.files import failing_as_state_error, read_if_present, write_atomically
+from foxmw.state.files import failing_as_state_error, read_if_present, write_atomically
 
 logger = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 
-from foxmw.text import BLOCKS, TextReader
+from foxmw.middleware.text import BLOCKS, TextReader
 
 _HEADINGS = frozenset({"title", "h1", "h2", "h3"})
 _QUOTING = frozenset({"code", "blockquote", "q"})

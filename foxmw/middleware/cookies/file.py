@@ -16,8 +16,8 @@ from typing import Annotated, Literal, NamedTuple
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
 from foxmw.errors import StateError
-from foxmw.files import failing_as_state_error, file_name, read_if_present, write_atomically
 from foxmw.middleware.cookies.cookie import Cookie
+from foxmw.state.files import failing_as_state_error, file_name, read_if_present, write_atomically
 
 VERSION = 2
 LOCK_TIMEOUT = 30

@@ -14,7 +14,7 @@ from scrapy.http import HtmlResponse, Response
 from xxhash import xxh3_64_digest, xxh3_128_digest
 
 from foxmw.middleware.deltafetch.mark import LONGEST_FIELD, Mark
-from foxmw.text import visible_text
+from foxmw.middleware.text import visible_text
 
 LARGEST_ON_THE_LOOP = 32 * 1024
 ITEM_DIGEST_SIZE = 8

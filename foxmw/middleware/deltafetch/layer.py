@@ -21,7 +21,7 @@ from foxmw.middleware.deltafetch.options import DeltaFetchOptions, asks_for_rese
 from foxmw.middleware.deltafetch.redirects import Redirects, pass_on, redirects_of
 from foxmw.middleware.deltafetch.stores import open_store
 from foxmw.middleware.deltafetch.stores.memory import Memory
-from foxmw.sign_in import asks_to_sign_in
+from foxmw.middleware.sign_in import asks_to_sign_in
 from foxmw.urls import redact
 
 # Each crawl builds a new layer, so `store: memory` keeps the marks of crawls here.

@@ -18,7 +18,7 @@ from foxmw.pacing.memory import Budget
 from foxmw.pacing.shared.fleet import Membership
 from foxmw.pacing.shared.health import HEARTBEAT
 from foxmw.pacing.shared.scripts import Scripts
-from foxmw.redis_client import connect
+from foxmw.state.redis_client import connect
 
 # The version of the keys and their contents.
 LAYOUT = 1

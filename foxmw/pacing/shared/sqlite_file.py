@@ -11,10 +11,10 @@ from struct import Struct
 from struct import error as StructError
 from typing import TypeVar
 
-from foxmw.database import code_of, connect, use_wal
 from foxmw.errors import StateError
 from foxmw.pacing.backend import NO_PACE, Pace
 from foxmw.pacing.memory import Budget, Sends
+from foxmw.state.database import code_of, connect, use_wal
 
 T = TypeVar("T")
 

@@ -8,10 +8,10 @@ from uuid import uuid4
 
 from redis import RedisError
 
-from foxmw import redis_client
 from foxmw.config.schema import RedisOptions
 from foxmw.errors import StateError
 from foxmw.middleware.deltafetch.stores.store import Summary
+from foxmw.state import redis_client
 
 VERSION = 1
 PENDING_LIFE = 3600

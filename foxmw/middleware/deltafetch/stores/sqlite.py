@@ -9,9 +9,9 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-from foxmw.database import DAMAGE, code_of, connect, use_wal
 from foxmw.errors import StateError
 from foxmw.middleware.deltafetch.stores.store import Summary
+from foxmw.state.database import DAMAGE, code_of, connect, use_wal
 
 T = TypeVar("T")
 

@@ -1,0 +1,1 @@
+"""What state is kept in: files, SQLite, Redis, and sets of keys."""
