@@ -7,17 +7,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import scrapy
+import scrapy.pqueues
 from scrapy import Request
-from scrapy.pqueues import ScrapyPriorityQueue
 from twisted.python.failure import Failure
 
-__all__ = ["BodyFileResponse", "DecompressionError"]
+__all__ = ["BodyFileResponse", "DecompressionError", "PriorityQueue"]
 
 BEFORE_2_20 = scrapy.version_info < (2, 20)
 
 if TYPE_CHECKING or not BEFORE_2_20:
     from scrapy.exceptions import DecompressionError
     from scrapy.http import BodyFileResponse
+    from scrapy.pqueues import ScrapyPriorityQueue as PriorityQueue
 else:
 
     class DecompressionError(OSError):
@@ -25,6 +26,10 @@ else:
 
     class BodyFileResponse(scrapy.http.Response):
         """Only for `isinstance`: see `body_file`."""
+
+    class PriorityQueue(scrapy.pqueues.ScrapyPriorityQueue):
+        def next_priority(self) -> int | None:
+            return self.curprio if self else None
 
 
 SKIP_DUPEFILTER = "skip_dupefilter_once"
@@ -91,18 +96,6 @@ def honour_skip_dupefilter(scheduler: Any) -> None:
 def jitter_of(slot: Any) -> float:
     """The share by which a download slot's delay varies either way."""
     return float(slot.jitter if scrapy.version_info >= (2, 19) else 0.5 * bool(slot.randomize_delay))
-
-
-def with_next_priority(queue: ScrapyPriorityQueue) -> ScrapyPriorityQueue:
-    """Gives an older Scrapy's queue the members that came in 2.20."""
-    if BEFORE_2_20:
-        queue.__class__ = _OlderQueue
-    return queue
-
-
-class _OlderQueue(ScrapyPriorityQueue):
-    def next_priority(self) -> int | None:
-        return self.curprio if self else None
 
 
 async def close_as_failed(engine: Any, reason: str) -> None:

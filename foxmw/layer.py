@@ -78,11 +78,11 @@ class Layer(Middleware, Generic[Options]):
         return any(options.runs for options in (self.options, *self.domains.entries.values()))
 
     def options_at(self, host: str) -> Options:
-        return self.domains.get(host, self.options)
+        return self.domains.get(host, self.options) if self.domains.entries else self.options
 
     def options_for(self, host: str, skip: tuple[str, ...] = ()) -> Options | None:
         """The options for a host, or None if the layer is off there or is among those to `skip`."""
-        options = self.options_at(host) if self.domains.entries else self.options
+        options = self.domains.get(host, self.options) if self.domains.entries else self.options
         return options if options.enabled and self.section not in skip else None
 
     def options_of(self, request: Request) -> Options | None:

@@ -12,7 +12,7 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.pqueues import DownloaderAwarePriorityQueue, ScrapyPriorityQueue
 
-from foxmw.compat import with_next_priority
+from foxmw.compat import PriorityQueue
 from foxmw.crawler.downloader import LATE_SLOTS
 from foxmw.crawler.jobdir.migration import MOVED, import_queues
 from foxmw.crawler.jobdir.requests import StoredLane, StoredRequests
@@ -94,9 +94,7 @@ class HostQueue(DownloaderAwarePriorityQueue):
     def _open_lane(self, name: str) -> ScrapyPriorityQueue | StoredLane:
         if self._job:
             return StoredLane(self._job, name)
-        return with_next_priority(
-            ScrapyPriorityQueue(self.crawler, self.downstream_queue_cls, "", start_queue_cls=self._start_queue_cls)
-        )
+        return PriorityQueue(self.crawler, self.downstream_queue_cls, "", start_queue_cls=self._start_queue_cls)
 
     def __len__(self) -> int:
         return self._size + len(self._delayed)
