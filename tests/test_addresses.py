@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from foxmw.middleware.guard.addresses import is_public, unwrap
+from foxmw.middleware.guard import is_public, unwrap
 
 NOT_ROUTABLE = """
 0.0.0.0 0.1.2.3 10.0.0.1 100.64.0.1 127.255.255.254 169.254.1.1 172.16.0.1 172.31.255.255 192.0.0.100 192.0.2.1

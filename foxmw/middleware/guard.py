@@ -3,14 +3,13 @@
 from collections.abc import Awaitable, Iterator
 from contextlib import suppress
 from functools import cached_property, lru_cache, partial
-from ipaddress import IPv4Address, ip_network
+from ipaddress import IPv4Address, IPv6Address, ip_network
 from typing import Literal
 
 from pydantic import Field
 from scrapy import Request
 from scrapy.http import Response
 from scrapy.settings import BaseSettings
-from xxhash import xxh3_128_digest
 
 from foxmw.config.options import LayerOptions
 from foxmw.config.values import HostName, HostOrNetwork, ListOf, Scheme
@@ -19,12 +18,14 @@ from foxmw.errors import HostRefused, PrivateAddress
 from foxmw.job import Fetcher, Job
 from foxmw.layer import Layer
 from foxmw.meta import NAMED, source_of
-from foxmw.middleware.guard.addresses import is_public, unwrap
-from foxmw.urls import WEB_SCHEMES, Address, DomainMap, Origin, origin_of
+from foxmw.urls import WEB_SCHEMES, Address, DomainMap, Origin, digest, origin_of
 
 # These read with the crawler's own rights.
 LOCAL_SCHEMES = frozenset({"file", "s3", "gs"})
 LOOPBACK = IPv4Address("127.0.0.1")
+_NAT64 = ip_network("64:ff9b::/96")
+# Special-purpose ranges that some supported Pythons take for global.
+_SPECIAL = tuple(map(ip_network, ("192.0.0.0/24", "192.88.99.0/24", "fec0::/10", "3fff::/20")))
 
 
 class GuardOptions(LayerOptions):
@@ -59,14 +60,14 @@ class Guard(Layer[GuardOptions]):
         self._named = context.key_set("named")
 
     def screen(self, request: Request) -> None:
-        """Skips nothing. Names count from when they are queued, and travel to other workers in the meta."""
+        """Skips nothing. It notes a host that the user named as soon as it is queued, in the meta for other workers."""
         origin = origin_of(request.url)
         if self.context.in_crawl and self._is_named(request, origin):
             request.meta[NAMED] = _host_and_port(origin)
 
     def _is_named(self, request: Request, origin: Origin) -> bool:
         name = _host_and_port(origin)
-        key = xxh3_128_digest(name.encode())
+        key = digest(name)
         if key in self._named:
             return True
         return (request.meta.get(NAMED) == name or source_of(request) == "user") and self._named.add(key)
@@ -131,6 +132,23 @@ class _Lists:
 
     def allows(self, address: Address) -> bool:
         return any(address in network or unwrap(address) in network for network in self._networks)
+
+
+def unwrap(address: Address) -> Address:
+    """The IPv4 address that a mapped, NAT64 or 6to4 address leads to; any other as it is."""
+    if isinstance(address, IPv6Address):
+        if address in _NAT64:
+            return IPv4Address(address.packed[-4:])
+        return address.ipv4_mapped or address.sixtofour or address
+    return address
+
+
+@lru_cache(maxsize=1024)
+def is_public(address: Address) -> bool:
+    address = unwrap(address)
+    if address.is_multicast or address.is_reserved or any(address in network for network in _SPECIAL):
+        return False
+    return address.is_global
 
 
 def _host_and_port(origin: Origin) -> str:
