@@ -8,9 +8,9 @@ from urllib.parse import quote
 
 from pydantic import Field
 from scrapy import Request
-from scrapy.http import Response
+from scrapy.http import HtmlResponse, Response
 from scrapy.settings import BaseSettings
-from scrapy.spidermiddlewares.referer import DefaultReferrerPolicy
+from scrapy.spidermiddlewares.referer import DefaultReferrerPolicy, ReferrerPolicy, StrictOriginWhenCrossOriginPolicy
 
 from foxmw.config.options import LayerOptions, Stock
 from foxmw.context import Context
@@ -18,14 +18,22 @@ from foxmw.headers import Added, added
 from foxmw.job import Cause, Fetcher, Job
 from foxmw.layer import Layer
 from foxmw.meta import IS_ROBOTS, REDIRECT_POLICY, source_of
-from foxmw.middleware.referrers import Policies, referer_under, referer_within_origin
-from foxmw.urls import WEB_SCHEMES, origin_of, redact
+from foxmw.middleware.referrers import LONGEST_REFERRER, Policies, referer_under
+from foxmw.urls import WEB_SCHEMES, origin_of, redact, split
 
 SEARCH = b"https://www.google.com/search?q="
 PAGES_PER_HOST = 1000
 _BROWSER = re.compile(rb"Mozilla/\d\.\d \(.*(?:Gecko|AppleWebKit|Trident|MSIE)")
 # Bots often add their name or address to a browser's User-Agent. Cubot makes phones.
 _BOT = re.compile(rb"(?<!cu)bot|crawl|spider|scrap|compatible; (?!MSIE)|https?:|www\.|@", re.IGNORECASE)
+_HEAD_SIZE = 4096
+_FULL_URL_WITHIN_ORIGIN = (DefaultReferrerPolicy, StrictOriginWhenCrossOriginPolicy)
+_META_TAG = re.compile(rb"""<meta(?=[^<>]*\sname=["']?referrer\b)[^<>]*\scontent=["']?([a-z-]+)""", re.IGNORECASE)
+_LEGACY_NAMES = {
+    "never": "no-referrer",
+    "always": "unsafe-url",
+    "origin-when-crossorigin": "origin-when-cross-origin",
+}
 
 
 class LastPage(NamedTuple):
@@ -85,7 +93,7 @@ class Referer(Layer[RefererOptions]):
                 self._add(job, self._redirecting_url(job))
             elif page := pages.get(key):
                 policy = self._policies.for_request(request, page.policy)
-                self._add(job, referer_within_origin(policy, page.url, request))
+                self._add(job, _referer_within_origin(policy, page.url, request))
             elif not pages and options.first != "none":
                 self._add(job, self._search(job))
         response = await fetch(job)
@@ -95,10 +103,18 @@ class Referer(Layer[RefererOptions]):
         # A request that a page led to but that skipped the scheduler is for media, which is not a page.
         elif (unlinked or job.scheduled) and response.status < 400 and not job.fault:
             pages.pop(key, None)
-            pages[key] = LastPage(request.url, self._policies.of_page(response))
+            pages[key] = LastPage(request.url, self._policy_of(response))
             if len(pages) > PAGES_PER_HOST:
                 del pages[next(iter(pages))]
         return response
+
+    def _policy_of(self, page: Response) -> str | None:
+        """The policy that a page declares. A meta tag near its top wins over the header."""
+        if isinstance(page, HtmlResponse) and page.body.find(b"eferrer", 0, _HEAD_SIZE) >= 0:
+            names = [name.decode().lower() for name in _META_TAG.findall(page.body, 0, _HEAD_SIZE)]
+            if name := self._policies.last_known([_LEGACY_NAMES.get(name, name) for name in names]):
+                return name
+        return self._policies.in_header(page) if b"Referrer-Policy" in page.headers else None
 
     def _add(self, job: Job, referer: bytes | None) -> None:
         request = job.request
@@ -127,6 +143,15 @@ class Referer(Layer[RefererOptions]):
         referer = hop.headers.get(b"Referer")
         if page.policy and referer and origin_of(referer.decode("latin-1")) == job.origin:
             self._policies.recheck(hop, page.policy)
+
+
+def _referer_within_origin(policy: ReferrerPolicy, page: str, request: Request) -> bytes | None:
+    """A quicker `referer_under` for a page on the request's own origin: it seldom has to parse the URLs."""
+    if type(policy) in _FULL_URL_WITHIN_ORIGIN and len(page) <= LONGEST_REFERRER and "#" not in page:
+        origin, rest = split(page)
+        if page == origin.text + rest:
+            return page.encode()
+    return referer_under(policy, page.encode(), request)
 
 
 @lru_cache(maxsize=256)

@@ -1,30 +1,14 @@
 """Which referrer policy holds, and what it lets through. The policies themselves are Scrapy's."""
 
-import re
-
 from scrapy import Request
-from scrapy.http import HtmlResponse, Response
+from scrapy.http import Response
 from scrapy.settings import BaseSettings
-from scrapy.spidermiddlewares.referer import (
-    DefaultReferrerPolicy,
-    RefererMiddleware,
-    ReferrerPolicy,
-    StrictOriginWhenCrossOriginPolicy,
-)
+from scrapy.spidermiddlewares.referer import RefererMiddleware, ReferrerPolicy
 
 from foxmw.errors import ConfigError
 from foxmw.meta import REDIRECT_POLICY
-from foxmw.urls import split
 
-_LONGEST_REFERRER = 4096
-_HEAD_SIZE = 4096
-_FULL_URL_WITHIN_ORIGIN = (DefaultReferrerPolicy, StrictOriginWhenCrossOriginPolicy)
-_META_TAG = re.compile(rb"""<meta(?=[^<>]*\sname=["']?referrer\b)[^<>]*\scontent=["']?([a-z-]+)""", re.IGNORECASE)
-_LEGACY_NAMES = {
-    "never": "no-referrer",
-    "always": "unsafe-url",
-    "origin-when-crossorigin": "origin-when-cross-origin",
-}
+LONGEST_REFERRER = 4096
 
 
 class Policies:
@@ -38,20 +22,10 @@ class Policies:
 
     def in_header(self, response: Response) -> str | None:
         """The last known name in Referrer-Policy. Unlike Scrapy's settings, a site cannot name an import path."""
-        if b"Referrer-Policy" not in response.headers:
-            return None
         names = b",".join(response.headers.getlist(b"Referrer-Policy")).split(b",")
-        return self._last_known([name.decode("latin-1").strip().lower() for name in names])
+        return self.last_known([name.decode("latin-1").strip().lower() for name in names])
 
-    def of_page(self, response: Response) -> str | None:
-        """The policy that a page declares. A meta tag near its top wins over the header."""
-        if isinstance(response, HtmlResponse) and response.body.find(b"eferrer", 0, _HEAD_SIZE) >= 0:
-            names = [name.decode().lower() for name in _META_TAG.findall(response.body, 0, _HEAD_SIZE)]
-            if name := self._last_known([_LEGACY_NAMES.get(name, name) for name in names]):
-                return name
-        return self.in_header(response)
-
-    def _last_known(self, names: list[str]) -> str | None:
+    def last_known(self, names: list[str]) -> str | None:
         return next((name for name in reversed(names) if name and name in self._scrapy.policies), None)
 
     def for_request(self, request: Request, declared: str | None = None) -> ReferrerPolicy:
@@ -76,15 +50,6 @@ def referer_under(policy: ReferrerPolicy, page: bytes, request: Request) -> byte
         referrer = policy.referrer(page.decode("latin-1"), request.url)
     except ValueError:
         return None  # The user's own Referer need not be a URL.
-    if referrer and len(referrer) > _LONGEST_REFERRER:
+    if referrer and len(referrer) > LONGEST_REFERRER:
         referrer = policy.origin(referrer)
     return referrer.encode("latin-1", "replace") if referrer else None
-
-
-def referer_within_origin(policy: ReferrerPolicy, page: str, request: Request) -> bytes | None:
-    """A quicker `referer_under` for a page on the request's own origin: it seldom has to parse the URLs."""
-    if type(policy) in _FULL_URL_WITHIN_ORIGIN and len(page) <= _LONGEST_REFERRER and "#" not in page:
-        origin, rest = split(page)
-        if page == origin.text + rest:
-            return page.encode()
-    return referer_under(policy, page.encode(), request)
