@@ -53,15 +53,26 @@ class Defaults(Layer[DefaultsOptions]):
     """Sets headers and a timeout, over the project's settings and under the request's own."""
 
     section = "defaults"
+    switchable = True
+    _has_run = False
+
+    def _is_in_use(self) -> bool:
+        """It stays true after an edit removes the defaults, since copies of earlier requests still carry them."""
+        self._has_run = self._has_run or self.options.runs or bool(self.domains.entries)
+        return self._has_run
 
     def screen(self, request: Request) -> None:
         """Notes which values are the request's own, while that can still be told."""
+        if not self._is_in_use():
+            return
         names = request.meta.get(OWN_VALUES, self._project_values)
         own = [name for name in names if self._is_projects(request, name)]
         request.meta[OWN_VALUES] = sorted(set(own) - _take_back(request))
 
     def wrap(self, fetch: Fetcher) -> Fetcher:
         def run(job: Job) -> Awaitable[Response]:
+            if not self._is_in_use():
+                return fetch(job)
             # The request may be a copy of one to another host, so this is done even where the layer is off.
             taken = _take_back(job.request)
             if options := self.options_for(job.lane.host, job.lane.skip):

@@ -1,11 +1,12 @@
+import asyncio
 import pickle
 
 import pytest
 from scrapy import Request
 
-from foxmw import ConfigError, RobotsDisallowed
+from foxmw import Client, ConfigError, RobotsDisallowed
 from foxmw.builder import load_config
-from foxmw.testing import ScriptedFetcher, reply
+from foxmw.testing import FakeClock, ScriptedFetcher, reply
 from tests.support.origin import Reply, page, redirect, site
 from tests.support.virtual import ending, fetch_all, to
 
@@ -63,6 +64,25 @@ def test_defaults_do_not_follow_copied_headers_or_meta(url, expected):
 def test_a_value_set_beside_copied_meta_is_the_requests_own():
     (response,) = fetch_all(CONFIG, ScriptedFetcher(), [A])
     assert sent([Request(B, meta={**response.meta, "download_timeout": 3})]) == [(b"b", None, 3)]
+
+
+def test_an_edit_may_add_the_first_defaults_and_remove_the_last(tmp_path):
+    clock, fetcher, file = FakeClock(), ScriptedFetcher(), tmp_path / "foxmw.yaml"
+    plain = "client: {user_agent: project}\n"
+    file.write_text(plain)
+
+    async def main():
+        async with Client.from_config(file, fetcher, clock=clock) as client:
+            await client.fetch(A)
+            file.write_text(plain + "domains: {a.test: {defaults: {headers: {User-Agent: a}}}}")
+            await asyncio.sleep(2)
+            response = await client.fetch(A)
+            file.write_text(plain)
+            await asyncio.sleep(12)
+            await client.fetch(response.request)
+
+    clock.run(main())
+    assert [request.headers["User-Agent"] for request in fetcher.requests] == [b"project", b"a", b"project"]
 
 
 def test_a_request_may_skip_the_layer():
