@@ -24,7 +24,7 @@ from foxmw.errors import AlreadyScraped
 from foxmw.events import Events
 from foxmw.job import Job
 from foxmw.middleware import DeltaFetch
-from foxmw.middleware.deltafetch.keys import Keys
+from foxmw.middleware.deltafetch.keys import MarkKeys
 from foxmw.middleware.deltafetch.mark import Mark
 from foxmw.middleware.deltafetch.stores.sqlite import FILE_NAME, SqliteStore
 from foxmw.testing import ScriptedFetcher
@@ -43,7 +43,7 @@ def peak_mb():
 
 async def fill(folder, marks):
     """All in one run. Past `REAL_PAGES` the keys are random, which spreads them over the file as hashes do."""
-    store, keys, random = SqliteStore(folder), Keys(Shared()), Random(1)
+    store, keys, random = SqliteStore(folder), MarkKeys(Shared()), Random(1)
     origin, mark = origin_of(link(0).url), Mark(time.time(), True).pack()
     for first in range(0, marks, BATCH):
         batch = [

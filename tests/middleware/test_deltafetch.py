@@ -322,6 +322,19 @@ def test_a_listing_is_always_read_and_gives_only_its_new_items(run, listing):
     assert outcomes == [(items, 1) for items in ([a, b], [c], [], [], [a])]
 
 
+@pytest.mark.parametrize("where", ["cb_kwargs", "meta"])
+@pytest.mark.parametrize("page", [tagged("a"), reply(200, "<p>Same</p>")], ids=["304", "same bytes"])
+def test_an_unchanged_page_is_read_again_if_the_data_passed_to_its_callback_changed(run, where, page):
+    def given(number, price):
+        request = link("/old", **{where: {"item": {"price": price, "scraped_at": number}}})
+        request.meta["depth"] = number
+        read = run([request], {"/old": moved("/1"), "/1": page}, {"/1": [{"price": price}]}, **UNCHANGED)
+        return run.items if read else "skipped"
+
+    nights = [given(*each) for each in enumerate([10, 10, 12, 12, 10])]
+    assert nights == [[{"price": 10}], "skipped", [{"price": 12}], "skipped", [{"price": 10}]]
+
+
 def test_an_exempt_request_gives_all_its_items(run):
     exempt = link("/1", meta={"deltafetch": False})
     assert [night(run, n, [{"a": 1}], exempt) for n in range(2)] == [[{"a": 1}]] * 2
@@ -686,12 +699,13 @@ def test_marks_of_format_1_still_count(run, tmp_path, request, store):
     assert run.items == [{"path": "/unseen"}]
 
 
-def test_an_upgrade_learns_the_items_of_pages_whose_text_is_the_same(run, tmp_path):
+@pytest.mark.parametrize("passed", [{}, {"category": "a"}])
+def test_an_upgrade_learns_the_items_of_pages_whose_text_is_the_same(run, tmp_path, passed):
     shutil.copy(FIXTURES / "marks-v1.sqlite3", tmp_path / FILE_NAME)
     given = []
     for nonce, price in enumerate([10, 10, 12]):
         site = {"/text": reply(200, f"<p data-nonce={nonce}>A page.</p>")}
-        run([link("/text", callback=detail)], site, {"/text": [{"price": price}]}, **UNCHANGED)
+        run([link("/text", callback=detail, cb_kwargs=passed)], site, {"/text": [{"price": price}]}, **UNCHANGED)
         given.append(run.items)
     assert given == [[], [], [{"price": 12}]]
 

@@ -9,7 +9,7 @@ FIELD = st.binary(max_size=LONGEST_FIELD)
 HEAD = struct.Struct("<d?BBB")
 
 
-@given(st.builds(Mark, st.floats(0, 1e10), st.booleans(), *[FIELD] * 5, st.binary(max_size=2000)))
+@given(st.builds(Mark, st.floats(0, 1e10), st.booleans(), *[FIELD] * 6, st.binary(max_size=2000)))
 def test_a_mark_comes_back_as_it_was(mark):
     assert Mark.unpack(mark.pack()) == mark
 

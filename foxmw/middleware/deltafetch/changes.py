@@ -13,6 +13,8 @@ from scrapy import Request
 from scrapy.http import HtmlResponse, Response
 from xxhash import xxh3_64_digest, xxh3_128_digest
 
+from foxmw.compat import SKIP_DUPEFILTER
+from foxmw.meta import REDIRECT_COUNTERS
 from foxmw.middleware.deltafetch.mark import LONGEST_FIELD, Mark
 from foxmw.middleware.text import visible_text
 
@@ -20,10 +22,16 @@ LARGEST_ON_THE_LOOP = 32 * 1024
 ITEM_DIGEST_SIZE = 8
 _CONDITIONS = (b"If-None-Match", b"If-Modified-Since")
 _SENDABLE = re.compile(rb"[\x20-\x7e]{1,%d}" % LONGEST_FIELD)
+# Meta keys that say how a request is sent. Their values vary from run to run, and are not the spider's data.
+_NOT_DATA = frozenset({
+    *REDIRECT_COUNTERS, SKIP_DUPEFILTER, "cache_timestamp", "cached_response", "delay", "delayed", "deltafetch",
+    "deltafetch_key", "depth", "download_latency", "download_slot", "download_timeout", "foxmw", "is_start_request",
+    "link_text", "proxy", "proxy_headers", "retry_times", "rule",
+})  # fmt: skip
 
 
 def conditions_for(request: Request, mark: Mark) -> dict[bytes, bytes]:
-    """The headers that ask for the page only if it changed. None where the user asks in their own way."""
+    """The headers that ask for the page only if it changed. Empty if the request has such a header itself."""
     if request.method != "GET" or any(name in request.headers for name in _CONDITIONS):
         return {}
     return {name: value for name, value in zip(_CONDITIONS, (mark.etag, mark.last_modified), strict=True) if value}
@@ -48,6 +56,12 @@ async def page_digest(request: Request, response: Response, *, by_text: bool) ->
         is_large = len(content) > LARGEST_ON_THE_LOOP
         content = (await asyncio.to_thread(visible_text, response) if is_large else visible_text(response)).encode()
     return xxh3_128_digest(content, seed=response.status)
+
+
+def passed_digest(request: Request, ignored: Container[str]) -> bytes:
+    """Of the data that a request passes to its callback, such as a price from a listing. Empty if there is none."""
+    meta = {key: value for key, value in request.meta.items() if key not in _NOT_DATA and str(key)[:1] != "_"}
+    return item_digest([request.cb_kwargs, meta], ignored) if request.cb_kwargs or meta else b""
 
 
 class ItemComparison:

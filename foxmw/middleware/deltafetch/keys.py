@@ -11,7 +11,7 @@ from foxmw.job import Job
 from foxmw.urls import url_key
 
 
-class Keys:
+class MarkKeys:
     """A key has 16 bytes for the page, by which it can be forgotten, and 8 for how it is asked for and read.
 
     The callback is part of it, since what one callback scraped says nothing of another.

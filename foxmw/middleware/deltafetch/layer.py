@@ -14,7 +14,7 @@ from foxmw.meta import REVISIT, source_of
 from foxmw.middleware.deltafetch import changes, sitemaps
 from foxmw.middleware.deltafetch.buffer import WriteBuffer
 from foxmw.middleware.deltafetch.feeds import check_feeds
-from foxmw.middleware.deltafetch.keys import Keys
+from foxmw.middleware.deltafetch.keys import MarkKeys
 from foxmw.middleware.deltafetch.listings import Listings, Reader, reader_of
 from foxmw.middleware.deltafetch.mark import Mark
 from foxmw.middleware.deltafetch.options import DeltaFetchOptions, asks_for_reset, replace_package
@@ -22,7 +22,7 @@ from foxmw.middleware.deltafetch.redirects import Redirects, pass_on, redirects_
 from foxmw.middleware.deltafetch.stores import open_store
 from foxmw.middleware.deltafetch.stores.memory import Memory
 from foxmw.middleware.sign_in import asks_to_sign_in
-from foxmw.urls import redact
+from foxmw.urls import origin_of, redact
 
 # Each crawl builds a new layer, so `store: memory` keeps the marks of crawls here.
 _MEMORY_OF_CRAWLS = Memory()
@@ -59,7 +59,7 @@ class DeltaFetch(Layer[DeltaFetchOptions]):
             checkpoint=check_feeds(settings, options.checkpoint),
             reset=spider is not None and asks_for_reset(settings, spider),
         )
-        self._keys, self._listings = Keys(context), Listings(self._marks, spider)
+        self._keys, self._listings = MarkKeys(context), Listings(self._marks, spider)
         self._caching = settings.getbool("HTTPCACHE_ENABLED")
         if spider:
             replace_package(settings)
@@ -88,7 +88,10 @@ class DeltaFetch(Layer[DeltaFetchOptions]):
         needs_mark = reader.may_skip is not False if compares else self._may_skip(job, reader, options)
         last = await self._find(keys if redirects.permanent else keys[:1]) if needs_mark else None
         # Asked again, since the first look-up loads the callbacks that earlier runs found to read listings.
-        known = last if last and self._allows_skip(last, options) and self._may_skip(job, reader, options) else None
+        may_skip = last and self._allows_skip(last, options) and self._may_skip(job, reader, options)
+        passed = changes.passed_digest(request, options.ignore_fields) if compares and job.scheduled else b""
+        # With other data, the callback may make other items of the same page.
+        known = last if last and may_skip and (not compares or last.passed == passed) else None
         if known:
             changed = sitemaps.has_changed(lastmod, known)
             if changed is False or (changed is None and not compares):
@@ -109,11 +112,11 @@ class DeltaFetch(Layer[DeltaFetchOptions]):
             if known and digest and known.digest == digest:
                 await self._refresh(keys, known, lastmod, target=target, **validators)
                 return None
-            mark = mark._replace(digest=digest, **validators)
+            mark = mark._replace(digest=digest, passed=passed, **validators)
             items = changes.ItemComparison(last.items if last else b"", options.ignore_fields)
-            if job.scheduled and known and known.digest and not known.items:
+            if job.scheduled and last and may_skip and last.digest and not (last.items or last.passed):
                 # A mark of format 1 knows only the text. While that is the same, the items count as given.
-                items.all_given = known.digest == await changes.page_digest(request, response, by_text=True)
+                items.all_given = last.digest == await changes.page_digest(request, response, by_text=True)
         if job.scheduled:
             self._fetched[request] = _Fetched(keys, mark, items)
         else:
@@ -129,7 +132,8 @@ class DeltaFetch(Layer[DeltaFetchOptions]):
         return False
 
     def visited(self, visit: Visit) -> None:
-        if (reader := self._listings.learn(visit)) and self.options.pages == "leaves":
+        reader = self._listings.learn(visit)
+        if reader and self.options_at(origin_of(visit.request.url).host).pages == "leaves":
             self._listings.includes(reader)
         fetched = self._fetched.pop(visit.request, None)
         if fetched and not visit.failed:

@@ -24,6 +24,8 @@ class Mark(NamedTuple):
     last_modified: bytes = b""
     lastmod: bytes = b""
     """A digest of the page's date in a sitemap."""
+    passed: bytes = b""
+    """A digest of the data that the request passed to its callback."""
     items: bytes = b""
     """The digests of its items, joined."""
 
@@ -41,8 +43,8 @@ class Mark(NamedTuple):
         if not rest and not any(lengths):
             return cls(time, leaf)
         if not any(lengths):
-            if not rest.startswith(_FORMAT_2) or len(rest) < 6:
+            if not rest.startswith(_FORMAT_2) or len(rest) < 7:
                 return None
-            lengths, rest = [*rest[1:6]], rest[6:]
+            lengths, rest = [*rest[1:7]], rest[7:]
         bounds = pairwise([0, *accumulate(lengths), len(rest)])
         return cls(time, leaf, *(rest[start:end] for start, end in bounds)) if sum(lengths) <= len(rest) else None

@@ -8,7 +8,7 @@ from w3lib.url import safe_url_string
 
 from foxmw.config.schema import Config
 from foxmw.context import Shared
-from foxmw.middleware.deltafetch.keys import Keys, named_page
+from foxmw.middleware.deltafetch.keys import MarkKeys, named_page
 from foxmw.middleware.deltafetch.layer import DeltaFetch
 from foxmw.middleware.deltafetch.mark import Mark
 from foxmw.middleware.deltafetch.stores import open_store
@@ -32,7 +32,7 @@ async def forget_marks(config: Config, shared: Shared, spider: str, page: str | 
             return count
         gone = await store.forget(spider, named_page(page))
         if "://" in page:
-            gone += await store.forget(spider, Keys(shared).page_at(safe_url_string(page)))
+            gone += await store.forget(spider, MarkKeys(shared).page_at(safe_url_string(page)))
         # Else a page that has moved would still be skipped, at its new URL.
         for target in {mark.target for mark in map(Mark.unpack, gone) if mark and mark.target}:
             gone += await store.forget(spider, target)
