@@ -4,6 +4,7 @@ from itertools import pairwise
 import pytest
 from scrapy import Request
 from scrapy.exceptions import CannotResolveHostError
+from scrapy.http import Response
 
 from foxmw import Client, Interrupted, RobotsDisallowed, RobotsUnreachable, WaitBudgetExceeded
 from foxmw.middleware import Redirect, Retry, RobotsTxt
@@ -141,6 +142,19 @@ def test_an_unknown_name_gets_only_ordinary_retries(retry, asked):
     config = {"middleware": {"robots_txt": {"enabled": True}}, "domains": {"shop.test": {"retry": retry}}}
     assert outcomes(fetch_all(config, fetcher, [OPEN])) == [RobotsUnreachable]
     assert fetcher.urls == [ROBOTS] * asked and fetcher.times[-1] < 5
+
+
+@pytest.mark.parametrize("order", [list, reversed])
+def test_an_unknown_name_is_known_even_if_a_middleware_turns_the_error_into_a_response(order):
+    async def rescue(job, fetch):
+        try:
+            return await fetch(job)
+        except CannotResolveHostError:
+            return Response(job.request.url, status=599)
+
+    fetcher = site(CannotResolveHostError())
+    assert outcomes(fetch_all([*order([RobotsTxt(), rescue])], fetcher, [OPEN])) == [RobotsUnreachable]
+    assert fetcher.urls == [ROBOTS] * 4 and fetcher.times[-1] < 5
 
 
 def test_retry_after_on_the_file_is_kept_even_past_unreachable_wait():
