@@ -9,9 +9,12 @@ DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 """After one of these result codes, writing on could destroy what can still be recovered."""
 
 
-def connect(path: Path, tag: bytes, version: int, tables: Iterable[str], *, lock_wait: float) -> sqlite3.Connection:
+def connect(
+    path: Path, tag: bytes, version: int, tables: Iterable[str], *, lock_wait: float, wal: bool = False, setup: str = ""
+) -> sqlite3.Connection:
     """Creates a file that only its owner can read, or checks one. The four bytes of `tag` name its format.
 
+    `wal` lets readers go on beside a writer. The script `setup` runs last, once the file has passed the check.
     It blocks, and raises OSError or sqlite3.Error. Each statement is its own transaction, unless one was begun.
     """
     if not path.exists():
@@ -34,14 +37,17 @@ def connect(path: Path, tag: bytes, version: int, tables: Iterable[str], *, lock
         elif found_version > version:
             raise sqlite3.DatabaseError(f"a newer foxmw wrote it (format {found_version}; this one reads {version})")
         connection.execute("COMMIT")
+        if wal:
+            _use_wal(connection, lock_wait)
+        connection.executescript(setup)
     except BaseException:
         connection.close()
         raise
     return connection
 
 
-def use_wal(connection: sqlite3.Connection, lock_wait: float) -> None:
-    """Lets readers go on beside a writer. SQLite does not wait for this lock as it does for others."""
+def _use_wal(connection: sqlite3.Connection, lock_wait: float) -> None:
+    """SQLite does not wait for this lock as it does for others."""
     deadline = time.monotonic() + lock_wait
     while True:
         try:
@@ -54,6 +60,6 @@ def use_wal(connection: sqlite3.Connection, lock_wait: float) -> None:
             return
 
 
-def code_of(error: sqlite3.Error) -> int:
-    """The primary result code; 0 for errors that Python raises itself."""
+def code_of(error: object) -> int:
+    """The primary result code; 0 for an error that SQLite did not raise."""
     return getattr(error, "sqlite_errorcode", 0) & 0xFF

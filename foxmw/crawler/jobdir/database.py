@@ -15,7 +15,7 @@ from typing import Any
 from uuid import uuid4
 
 from foxmw.errors import StateError
-from foxmw.state.database import connect
+from foxmw.state.database import code_of, connect
 from foxmw.state.keyset import KeySet
 
 FILE_NAME = "job.sqlite3"
@@ -28,7 +28,7 @@ _TABLES = (
     "TABLE keys (name TEXT, key BLOB, PRIMARY KEY (name, key)) WITHOUT ROWID",
     "TABLE notes (name TEXT PRIMARY KEY, value TEXT)",
 )
-_SETTINGS = ("journal_mode = WAL", "synchronous = NORMAL", "cache_size = -8000", "wal_autocheckpoint = 8000")
+_SETUP = "PRAGMA synchronous = NORMAL; PRAGMA cache_size = -8000; PRAGMA wal_autocheckpoint = 8000"
 
 
 class JobDatabase:
@@ -41,12 +41,10 @@ class JobDatabase:
         self.new_keys: list[tuple[StoredKeys, bytes]] = []
         """Those added since the last commit or queued request, each with its set."""
         try:
-            self._connection = connect(self.path, b"fxjb", VERSION, _TABLES, lock_wait=0.5)
+            self._connection = connect(self.path, b"fxjb", VERSION, _TABLES, lock_wait=0.5, wal=True, setup=_SETUP)
         except (sqlite3.Error, OSError) as error:
             raise self._named(error) from error
         self._cursor = self._connection.cursor()
-        for setting in _SETTINGS:
-            self.run(f"PRAGMA {setting}")
         self.run("BEGIN IMMEDIATE")
         self.resumed = self.note("id") is not None
         self.was_killed = bool(self.note("running"))
@@ -122,7 +120,7 @@ class JobDatabase:
             self.on_error(self.error)
 
     def _named(self, cause: object) -> StateError:
-        is_busy = getattr(cause, "sqlite_errorcode", 0) == sqlite3.SQLITE_BUSY
+        is_busy = code_of(cause) == sqlite3.SQLITE_BUSY
         return StateError(f"Cannot use the job in {self.path}: {'another crawl is running it' if is_busy else cause}")
 
 

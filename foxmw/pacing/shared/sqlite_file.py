@@ -14,7 +14,7 @@ from typing import TypeVar
 from foxmw.errors import StateError
 from foxmw.pacing.backend import NO_PACE, Pace
 from foxmw.pacing.memory import Budget, Sends
-from foxmw.state.database import code_of, connect, use_wal
+from foxmw.state.database import DAMAGE, code_of, connect
 
 T = TypeVar("T")
 
@@ -87,12 +87,11 @@ class BudgetFile:
             with ExitStack() as opened:
                 # The second connection does the slow work, in a thread.
                 self._connection, self._upkeep = (
-                    opened.enter_context(closing(connect(path, TAG, VERSION, _TABLES, lock_wait=START_WAIT)))
+                    opened.enter_context(closing(connect(path, TAG, VERSION, _TABLES, lock_wait=START_WAIT, wal=True)))
                     for _ in range(2)
                 )
                 if self._connection.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
                     raise sqlite3.DatabaseError("it is damaged")
-                use_wal(self._connection, START_WAIT)
                 opened.pop_all()
         except (sqlite3.Error, OSError) as error:
             raise self._error(error) from error
@@ -111,8 +110,8 @@ class BudgetFile:
                     self._execute("BEGIN IMMEDIATE")
                     return work()
             except sqlite3.Error as error:
-                if (code := code_of(error)) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-                    self._damage = error  # Writing on could destroy what can still be recovered.
+                if (code := code_of(error)) in DAMAGE:
+                    self._damage = error
                 if code != sqlite3.SQLITE_BUSY:
                     raise self._error(error) from error
             await asyncio.sleep(RETRY)

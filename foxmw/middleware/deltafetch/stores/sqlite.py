@@ -4,14 +4,13 @@ import asyncio
 import sqlite3
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
 from foxmw.errors import StateError
 from foxmw.middleware.deltafetch.stores.store import Summary
-from foxmw.state.database import DAMAGE, code_of, connect, use_wal
+from foxmw.state.database import DAMAGE, code_of, connect
 
 T = TypeVar("T")
 
@@ -45,12 +44,7 @@ class SqliteStore:
     def __init__(self, folder: Path) -> None:
         self._path = folder / FILE_NAME
         try:
-            with ExitStack() as opened:
-                self._connection = connect(self._path, TAG, VERSION, _TABLES, lock_wait=LOCK_WAIT)
-                opened.callback(self._connection.close)
-                use_wal(self._connection, LOCK_WAIT)
-                self._connection.executescript(_SETUP)
-                opened.pop_all()
+            self._connection = connect(self._path, TAG, VERSION, _TABLES, lock_wait=LOCK_WAIT, wal=True, setup=_SETUP)
         except (sqlite3.Error, OSError) as error:
             raise self._error(error) from error
         self._thread = ThreadPoolExecutor(1, "foxmw-marks")
