@@ -3,7 +3,6 @@
 from scrapy.http import HtmlResponse
 
 from foxmw.middleware.block_detector.layer import BlockDetectorOptions
-from foxmw.middleware.block_detector.matcher import Matcher
 
 PROSE = "<p>Plain words that fill an ordinary page of a site, and say nothing of note.</p>"
 
@@ -25,5 +24,5 @@ def verdict(body, status=200, headers=None, **options):
     body = body.encode() if isinstance(body, str) else body
     headers = {"Content-Type": "text/html", **(headers or {})}
     response = HtmlResponse("https://site.test/", status=status, headers=headers, body=body)
-    signature = Matcher(BlockDetectorOptions.checked(options, "test")).match(response, body)
+    signature = BlockDetectorOptions.checked(options, "test").matcher.match(response, body)
     return signature and signature.name

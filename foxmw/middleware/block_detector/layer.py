@@ -73,7 +73,7 @@ class BlockDetectorOptions(LayerOptions):
 
     @cached_property
     def matcher(self) -> Matcher:
-        return Matcher(self)
+        return Matcher([Signature(**dict(pattern)) for pattern in self.patterns], self.disable)
 
     def differences(self, settings: BaseSettings) -> Iterator[str]:
         yield "block pages are retried and slow the host, and never reach a callback as pages"
@@ -90,16 +90,16 @@ class BlockDetector(Layer[BlockDetectorOptions]):
 
     def _is_block(self, job: Job, response: Response) -> bool:
         options = self.options_for(job.lane.host, job.lane.skip)
-        signature = options.matcher.match(response, _body_of(job, response)) if options else None
+        signature = _match(job, response, options) if options else None
         return signature is not None and signature.action == "retry"
 
     def open(self, context: Context) -> None:
         super().open(context)
-        _ = self.options.matcher  # It reads a file, which should not wait for the event loop.
+        _ = self.options.matcher  # It reads a file, which would block the event loop later.
 
     async def handle(self, job: Job, fetch: Fetcher, options: BlockDetectorOptions) -> Response:
         response = await fetch(job)
-        if signature := options.matcher.match(response, _body_of(job, response)):
+        if signature := _match(job, response, options):
             self._act(job, response, signature, options)
         return response
 
@@ -152,6 +152,7 @@ class BlockDetector(Layer[BlockDetectorOptions]):
             return None
         if used >= allowed:
             if used:
+                # Tells outer layers that the retries are used up.
                 job.give_up = job.give_up or (lambda: None)
             return None
         request = job.again()
@@ -161,8 +162,6 @@ class BlockDetector(Layer[BlockDetectorOptions]):
         return FollowUp(request, Cause.BLOCK, delay, BLOCKED + name)
 
 
-def _body_of(job: Job, response: Response) -> bytes | None:
-    """None if the response does not hold the whole page."""
-    if job.request.method == "HEAD" or response.status == 206 or isinstance(response, BodyFileResponse):
-        return None
-    return response.body
+def _match(job: Job, response: Response, options: BlockDetectorOptions) -> Signature | None:
+    lacks_body = job.request.method == "HEAD" or response.status == 206 or isinstance(response, BodyFileResponse)
+    return options.matcher.match(response, None if lacks_body else response.body)

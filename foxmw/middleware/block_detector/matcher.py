@@ -1,10 +1,9 @@
 """Finds the pattern that a response matches. An ordinary page costs one quick scan, and never leaves this file."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import Any, Protocol
 
 from ahocorasick_rs import AhoCorasick
 from scrapy.http import Response
@@ -34,21 +33,18 @@ _EMPTY_OR_HOST_NAME = re.compile(rb"\s*+(?:[\w-]++\.[\w.-]++)?\s*+")
 _ONLY_TAGS = re.compile(rb"(?:\s*+<[^>]*+>){0,16}+\s*+")
 
 
-class MatcherOptions(Protocol):
-    @property
-    def patterns(self) -> Sequence[Iterable[tuple[str, Any]]]: ...
-    @property
-    def disable(self) -> Sequence[str]: ...
-
-
 class Matcher:
     """The user's patterns, then the built-in ones. Those that only flag come last, so they hide no block."""
 
-    def __init__(self, options: MatcherOptions) -> None:
-        patterns = [Signature(**dict(pattern)) for pattern in options.patterns]
+    def __init__(self, patterns: Sequence[Signature], disable: Sequence[str]) -> None:
         own = [each for each in patterns if each.has_condition]
         actions = {each.name: each.action for each in patterns if not each.has_condition}
-        self._own, self._all = _by_status(own), _by_status(own + _chosen_built_ins(options.disable, actions))
+        chosen = [
+            replace(each, action=actions[each.name], passive=False) if each.name in actions else each
+            for each in built_in()
+            if each.name not in disable
+        ]
+        self._own, self._all = _by_status(own), _by_status(own + chosen)
         self._clues, self._vocabulary = _clues(), vocabulary()
 
     def match(self, response: Response, body: bytes | None) -> Signature | None:
@@ -84,11 +80,3 @@ def _by_status(signatures: list[Signature]) -> Callable[[int], list[Signature]]:
 def _clues() -> AhoCorasick:
     possible = [each for each in built_in() if any(map(each.applies_to, ORDINARY_STATUSES))]
     return phrase_finder(phrase for each in possible for phrase in each.clues)
-
-
-def _chosen_built_ins(disable: Sequence[str], actions: dict[str, str]) -> list[Signature]:
-    return [
-        replace(each, action=actions[each.name], passive=False) if each.name in actions else each
-        for each in built_in()
-        if each.name not in disable
-    ]

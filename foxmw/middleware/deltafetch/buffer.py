@@ -18,7 +18,7 @@ TICK = 1.0
 
 
 class WriteBuffer:
-    """A crawl adds marks, which are pending until `commit` or a checkpoint. A client's are final `at_once`."""
+    """A crawl adds marks, which are pending until `commit` or a checkpoint. A Client's are final `at_once`."""
 
     def __init__(
         self, store: Store, spider: str, *, at_once: bool, checkpoint: float | None = None, reset: bool = False

@@ -66,7 +66,7 @@ class DeltaFetch(Layer[DeltaFetchOptions]):
             sitemaps.follow_sitemaps(spider)
 
     async def handle(self, job: Job, fetch: Fetcher, options: DeltaFetchOptions) -> Response:
-        # From here on, a job is scheduled if a callback will read its response, and else a client's.
+        # A crawl's unscheduled downloads reach no callback. So past this test, an unscheduled job is a Client's.
         if (self.context.in_crawl and not job.scheduled) or job.original.meta.get(REVISIT):
             return await fetch(job)
         reader = reader_of(job.original)

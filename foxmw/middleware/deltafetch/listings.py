@@ -44,18 +44,20 @@ class Listings:
         self._announced: set[str] = set()
 
     def includes(self, reader: Reader) -> bool:
-        """If it does, the log says so once, and the pages skipped so far are queued again."""
-        if not (sign := self._sign(reader)):
+        """Whether the callback reads listings. If so, that is logged once, and its skipped pages are queued again."""
+        if not (evidence := self._evidence(reader)):
             return False
         if reader.callback not in self._announced:
             self._announced.add(reader.callback)
-            logger.info("deltafetch: %s reads listings, so none of its pages is skipped: %s.", reader.callback, sign)
-        for skipped in list(filter(self._sign, self._skipped)):
-            self._undo(skipped)
+            logger.info(
+                "deltafetch: %s reads listings, so none of its pages is skipped: %s.", reader.callback, evidence
+            )
+        for skipped in list(filter(self._evidence, self._skipped)):
+            self._requeue(skipped)
         return True
 
     def learn(self, visit: Visit) -> Reader | None:
-        """The page's reader, unless the page can be no listing."""
+        """Records a callback that gave items and requests, or several items, and then returns the page's reader."""
         if not visit.items or visit.items + visit.requests == 1:
             return None
         reader = reader_of(visit.request)
@@ -71,14 +73,14 @@ class Listings:
             self._not_kept[reader] += 1
         self.includes(reader)  # That may have come out while this request was under way.
 
-    def _sign(self, reader: Reader) -> str | None:
+    def _evidence(self, reader: Reader) -> str | None:
         if reader.callback in self._marks.listings:
             return "one gave both items and requests. Give the pages of items a callback of their own"
         if not reader.may_skip and reader.callback + _SEVERAL in self._marks.listings:
             return 'one gave several items. If it is no listing, request it with meta={"deltafetch": True}'
         return None
 
-    def _undo(self, reader: Reader) -> None:
+    def _requeue(self, reader: Reader) -> None:
         for request in self._skipped.pop(reader):
             if self._spider:
                 self._spider.crawler.engine.crawl(request)
