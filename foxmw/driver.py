@@ -1,6 +1,7 @@
 """Sends requests through a chain. A crawl and a `Client` each own one driver."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -27,6 +28,8 @@ from foxmw.meta import IS_ROBOTS, NOT_BEFORE, SOURCE, source_of
 from foxmw.pacing.gate import Gate
 from foxmw.pacing.limiter import open_limiter
 from foxmw.urls import origin_of
+
+logger = logging.getLogger(__name__)
 
 
 class Driver:
@@ -84,17 +87,25 @@ class Driver:
             self._watcher = asyncio.create_task(watch(self.context.config, load, self.reconfigure))
 
     async def reconfigure(self, config: Config) -> None:
-        def prepare() -> list[tuple[Layer[Any], Layer[Any]]]:
-            _ = config.by_domain
-            return [(layer, layer.rebuild(config)) for layer in self._layers if layer.rebuild]
-
         # With thousands of domains this takes too long for the event loop.
-        for layer, edited in await asyncio.to_thread(prepare):
+        for layer, edited in await asyncio.to_thread(self._rebuild, config):
             layer.options, layer.domains = edited.options, edited.domains
         self.context.config = config
         await self.gate.reconfigure()
         for notify in self.on_edit:
             notify()
+
+    def _rebuild(self, config: Config) -> list[tuple[Layer[Any], Layer[Any]]]:
+        """Each layer that follows the config, beside one with the edited options. No edit can add to the chain."""
+        _ = config.by_domain  # Built on first use.
+        pairs = [(layer, layer.rebuild(config)) for layer in self._layers if layer.rebuild]
+        switched_on = {layer.name for layer, edited in pairs if edited.enabled and not layer.enabled}
+        late = sorted(switched_on - {each.name for each in self.chain})
+        listed = [each.target for each in self.context.config.middleware.custom]
+        late += [str(each.target) for each in config.middleware.custom if each.target not in listed]
+        if late:
+            logger.warning("The edit switches on %s, which needs a restart.", ", ".join(late))
+        return pairs
 
     async def close(self, *, commit: bool) -> None:
         """With `commit`, what was scraped is safe, so its marks become final."""

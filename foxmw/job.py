@@ -13,6 +13,7 @@ from scrapy import Request
 from scrapy.http import Response
 from xxhash import xxh32_hexdigest
 
+from foxmw.compat import SKIP_DUPEFILTER
 from foxmw.errors import FoxmwError
 from foxmw.limits import Host, Identity, Lane, Terms
 from foxmw.meta import options_of
@@ -113,7 +114,7 @@ class Job:
     def again(self) -> Request:
         """A copy for another attempt at the same page, which passes the duplicate filter once."""
         request = self.copy()
-        request.meta["skip_dupefilter_once"] = True
+        request.meta[SKIP_DUPEFILTER] = True
         return request
 
     def copy(self, **changes: Any) -> Request:

@@ -74,6 +74,21 @@ def test_a_live_edit_reaches_it(tmp_path):
     assert times_around_an_edit(tmp_path / "f.yaml", text % "10s", text % "5s") == approx([0, 5, 10, 15])
 
 
+@pytest.mark.parametrize(
+    ("edit", "late"),
+    [
+        ("deltafetch: {enabled: true}", ["deltafetch"]),
+        (f"custom: [{{class: {COURTESY}}}]", [COURTESY]),
+        ("autothrottle: {enabled: true}", []),
+    ],
+)
+def test_the_log_warns_of_a_layer_that_an_edit_cannot_switch_on(tmp_path, caplog, edit, late):
+    text = "middleware: {ratelimit: {min_delay: %d}, %s}"
+    times = times_around_an_edit(tmp_path / "f.yaml", text % (20, ""), text % (10, edit), count=2)
+    assert times == approx([0, 10])
+    assert [each.args[0] for each in caplog.records if "needs a restart" in each.msg] == late
+
+
 def test_its_limit_waits_in_the_queue_and_holds_up_no_other_host():
     fetcher = Rig(config(), slots=1).push(A + "1", A + "2", A + "3", B).crawl()
     assert dict(zip(fetcher.urls, fetcher.times, strict=True)) == approx({A + "1": 0, B: 0, A + "2": 2, A + "3": 4})
