@@ -25,9 +25,9 @@ class Measured(PlanSpider):
     name = "bare"
 
     def parse(self, response):
-        yield from super().parse(response)
         if len(self.pages) == self.plan.get("stop_after"):
             raise CloseSpider
+        yield from super().parse(response)
 
     def closed(self, reason):
         started = time.process_time()
