@@ -100,7 +100,7 @@ class Hops:
     def prepare(self, source: Request, hop: Request, response: Response, keep_headers: Iterable[str]) -> None:
         """Removes from `hop` whatever was meant only for `source`, whose `response` redirects to it."""
         old, new = origin_of(source.url), origin_of(hop.url)
-        is_trusted = _is_same_party(old, new)
+        is_trusted = is_same_party(old, new)
         hop.cookies = {}  # They are in the jar, which knows where they may go.
         if hop.meta.pop("_scheme_proxy", False):
             # The environment chose the proxy for the old URL, and chooses again.
@@ -153,7 +153,7 @@ def _becomes_get(method: str, status: int) -> bool:
     return status not in (307, 308) and method not in ("GET", "HEAD")
 
 
-def _is_same_party(old: Origin, new: Origin) -> bool:
+def is_same_party(old: Origin, new: Origin) -> bool:
     """Whether two origins differ at most by `www.` and by an upgrade to https."""
     if old.host != new.host and (
         old.host.removeprefix("www.") != new.host.removeprefix("www.") or site_of(old.host) != site_of(new.host)

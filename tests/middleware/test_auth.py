@@ -38,14 +38,8 @@ class OAuthServer:
     """Its tokens last for `life` seconds or `uses` requests. Refresh tokens rotate."""
 
     def __init__(self, *, life=3600, uses=10**9, basic=True, refresh="r0", bad=()):
-        self.clock, self.life, self.uses, self.basic, self.refresh, self.bad = (
-            FakeClock(),
-            life,
-            uses,
-            basic,
-            refresh,
-            bad,
-        )
+        self.life, self.uses, self.basic, self.refresh, self.bad = life, uses, basic, refresh, bad
+        self.clock = FakeClock()
         self.tokens, self.asked, self.used, self.refused = {}, [], Counter(), 0
         self.down = lambda now: False
         self.fetcher = ScriptedFetcher({"/token": self.issue}, self.serve)
@@ -89,6 +83,14 @@ def test_a_token_is_renewed_before_it_expires_however_long_requests_wait():
     server = OAuthServer(life=60)
     assert server.run(config({"oauth2": CLIENT}, ratelimit={"min_delay": 100}), pages(10)) == [200] * 10
     assert (server.refused, len(server.tokens)) == (0, 10)
+
+
+@pytest.mark.parametrize("expires_in", [None, 0, -1, "soon", [], 1e999, 0.01, "1"])
+def test_an_odd_lifetime_loses_no_page(expires_in):
+    token = reply(200, json.dumps({"access_token": "a", "expires_in": expires_in}), delay=0.05)
+    fetcher = ScriptedFetcher({TOKEN_URL: token}, reply(delay=0.5))
+    assert {*map(ending, fetch_all(config({"oauth2": CLIENT}), fetcher, pages(6), together=True))} == {200}
+    assert fetcher.urls.count(TOKEN_URL) <= (12 if expires_in in (0.01, "1") else 1)
 
 
 def test_the_token_request_follows_the_rfc_and_falls_back_to_the_body():
@@ -148,7 +150,7 @@ def test_max_wait_holds_while_a_session_is_renewed():
     assert ending(*fetch_all(config({"oauth2": CLIENT}), fetcher, [request])) is WaitBudgetExceeded
 
 
-@pytest.mark.parametrize(("together", "most_tokens"), [(True, 4), (False, 21)])
+@pytest.mark.parametrize(("together", "most_tokens"), [(True, 4), (False, 3)])
 def test_pages_that_are_always_refused_are_to_blame_themselves(together, most_tokens):
     bad = pages(100)[30:50]
     server = OAuthServer(bad=bad)
@@ -230,6 +232,13 @@ def test_a_run_of_forbidden_pages_does_not_end_a_good_key():
     assert [*map(ending, results)] == [StatusError if url in bad else 200 for url in pages(100)]
 
 
+def test_the_check_of_a_key_counts_against_its_quota():
+    fetcher, keys = keyed(lambda key, request: reply(200 if request.url == f"{API}/0" else 401))
+    each = {"quota": {"requests": 10, "window": 3600}, "max_wait": 1}
+    fetch_all(config({"headers": {"X-Key": "a"}, "per_key": each}), fetcher, pages(20))
+    assert len(keys) == 10 and fetcher.urls.count(f"{API}/0") > 1
+
+
 def test_a_key_goes_to_no_other_host_and_never_down_to_http(caplog):
     hops = {"/away": "https://other.test/", "/down": "http://api.test/", "/sub": "https://eu.api.test/"}
     fetcher, keys = keyed(lambda key, request: to(hops[request.url[16:]]) if request.url[16:] in hops else reply())
@@ -244,10 +253,7 @@ class Shop:
     """Its sessions last for 10 pages. An expired one gets a new anonymous cookie, as real shops give."""
 
     def __init__(self):
-        self.left, self.fetcher = (
-            {},
-            ScriptedFetcher({"/session": self.log_in, "/login": reply(), "/": reply()}, self.serve),
-        )
+        self.left, self.fetcher = {}, ScriptedFetcher({"/session": self.log_in, "/login": reply()}, self.serve)
 
     def log_in(self, request):
         if request.body != b"hunter2":
@@ -256,15 +262,20 @@ class Shop:
         return reply(headers={"Set-Cookie": cookie}, delay=0.1)
 
     def serve(self, request):
-        if self.left.get(cookie := header(request, "Cookie"), 0) <= 0 or header(request, "X-Csrf") != "c":
+        if "/public/" in request.url:
+            return reply(delay=0.1)
+        cookie = header(request, "Cookie")
+        if "/admin/" in request.url:
+            return to("/login")
+        if self.left.get(cookie, 0) <= 0 or header(request, "X-Csrf") != "c":
             slow = 0.5 * (len(self.fetcher.requests) % 2)
             return reply(302, "", {"Location": "/login?next=/", "Set-Cookie": "sid=anonymous"}, delay=slow)
         self.left[cookie] -= 1
         return reply(delay=0.1)
 
-    def run(self, login, requests):
+    def run(self, login, requests, together=True):
         auth = {"login": f"{__name__}.{login.__name__}", "expired": {"redirects_to": "/login"}}
-        return fetch_all(config(auth, concurrency={"per_domain": 4}), self.fetcher, requests, together=True)
+        return fetch_all(config(auth, concurrency={"per_domain": 4}), self.fetcher, requests, together=together)
 
 
 async def log_in(fetch, password="hunter2"):
@@ -298,10 +309,28 @@ def test_a_wrong_password_is_sent_three_times():
     assert shop.fetcher.urls.count(f"{API}/session") == 3
 
 
-def test_a_public_page_does_not_make_a_wrong_password_go_for_every_page(caplog):
+@pytest.mark.parametrize("together", [True, False])
+def test_a_wrong_password_on_a_site_with_public_pages_costs_a_few_logins_and_only_the_private_pages(together):
+    shop, urls = Shop(), [url if n % 5 else f"{API}/public/{n}" for n, url in enumerate(pages(50))]
+    results = shop.run(log_in_wrongly, urls, together)
+    assert [*map(ending, results)] == [200 if "public" in url else AuthFailed for url in urls]
+    assert shop.fetcher.urls.count(f"{API}/session") <= (4 if together else 3)
+
+
+@pytest.mark.parametrize("together", [True, False])
+def test_forbidden_pages_do_not_end_a_good_login_nor_hide_its_expiry(together):
+    shop, urls = Shop(), [*pages(4), *pages(6, f"{API}/admin"), *pages(30)[4:], f"{API}/public/0"]
+    results = shop.run(log_in, urls, together)
+    assert [each.url.partition("?")[0] for each in results] == [f"{API}/login" if "admin" in u else u for u in urls]
+    assert len(shop.left) <= 8
+
+
+@pytest.mark.parametrize("elsewhere", ["https://other.test/session", "http://api.test/session"])
+def test_a_redirect_takes_the_logins_form_to_no_other_origin(elsewhere):
     shop = Shop()
-    home, *_ = shop.run(log_in_wrongly, [f"{API}/", *pages(50)])
-    assert home.status == 200 and shop.fetcher.urls.count(f"{API}/session") <= 5 and "Is it right?" in caplog.text
+    shop.fetcher = ScriptedFetcher({f"{API}/session": to(elsewhere, 307)})
+    (error,) = shop.run(log_in, [API])
+    assert "redirects the login's form" in str(error) and elsewhere not in shop.fetcher.urls
 
 
 def test_a_login_outlasts_an_outage_of_its_host():

@@ -7,14 +7,17 @@ from random import Random
 import pytest
 from scrapy import Request
 from scrapy.exceptions import DownloadFailedError
+from scrapy.settings import Settings
 
 from foxmw import CircuitOpen, ConfigError, FoxmwError, HostRefused, StatusError
 from foxmw.builder import load_config
 from foxmw.limits import Pause
+from foxmw.middleware.pool.rotation import Member, Rotation
 from foxmw.middleware.proxies.address import read_proxies
-from foxmw.middleware.rotation import Member, Rotation
+from foxmw.middleware.proxies.handlers import Handlers
+from foxmw.middleware.proxies.options import ProxiesOptions
 from foxmw.testing import FakeClock, ScriptedFetcher, reply
-from foxmw.transport.errors import ProxyUnreachable
+from foxmw.transport.errors import ProxyUnreachable, TunnelRefused
 from tests.support.virtual import ending, fetch_all, to
 
 SHOP = "https://shop.test"
@@ -23,6 +26,7 @@ FAULTS = {
     "dead": ProxyUnreachable(),
     "reset": DownloadFailedError(),
     "407": reply(407),
+    "connect 407": TunnelRefused("Could not open CONNECT tunnel with proxy p [{'status': 407, 'reason': b''}]", 407),
     "403": reply(403),
     "429": reply(429),
     "hold": reply(429, headers={"Retry-After": "60"}),
@@ -105,11 +109,18 @@ def test_bad_urls_rest_no_proxy(fault, caplog):
     assert "rests" not in caplog.text and len(network.sent) <= 140 + 2 * 60 + 20
 
 
-def test_with_no_healthy_proxy_requests_wait_and_never_go_direct(caplog):
-    network = Network(lambda proxy, request: network.clock.now() < 200 and FAULTS["dead"])
+@pytest.mark.parametrize("fault", ["dead", "407", "connect 407"])
+def test_with_no_healthy_proxy_requests_wait_and_never_go_direct(fault, caplog):
+    network = Network(lambda proxy, request: network.clock.now() < 200 and FAULTS[fault])
     assert network.run(pool(3, retry={"max_retries": 0}), pages(20)) == {200: 20}
     assert None not in network.counts and network.clock.now() < 220 and len(network.sent) < 120
     assert caplog.text.count("No proxy works") == 1
+
+
+@pytest.mark.parametrize("fault", ["407", "connect 407", "reset", "502"])
+def test_a_pool_that_fails_as_a_whole_for_a_while_loses_no_page(fault):
+    network = Network(lambda proxy, request: 0.2 < network.clock.now() < 60 and FAULTS[fault])
+    assert network.run(pool(3), pages(20)) == {200: 20} and None not in network.counts
 
 
 @pytest.mark.parametrize("size", [1, 30])
@@ -146,6 +157,24 @@ def test_a_requests_own_proxy_stays_and_only_skip_goes_direct():
     requests = [Request(SHOP, meta=meta, dont_filter=True) for meta in (*metas, {"foxmw": {"skip": ["proxies"]}})]
     assert network.run(pool(1), [*requests, "ftp://shop.test/"], together=False) == {200: 4, HostRefused: 1}
     assert [proxy for proxy, _ in network.sent] == [9, 0, 0, None]
+
+
+class Browser:
+    """A download handler that may do anything."""
+
+
+@pytest.mark.parametrize("handler", [Browser, f"{__name__}.Browser"])
+def test_a_handler_that_may_ignore_the_proxy_is_refused_unless_it_is_trusted(handler):
+    wary, trusting = ProxiesOptions(urls=urls(1)), ProxiesOptions(urls=urls(1), trusted_handlers=f"{__name__}.Browser")
+    for_https = Settings({"DOWNLOAD_HANDLERS": {"https": handler}})
+    by_name = Settings({"DOWNLOAD_HANDLERS_BY_NAME": {"browser": handler}})
+    request = Request(SHOP, meta={"download_handler": "browser"})
+    with pytest.raises(ConfigError, match=r"Browser may ignore .* proxies\.trusted_handlers"):
+        Handlers(wary, for_https, in_crawl=True)
+    with pytest.raises(HostRefused, match="Browser may ignore"):
+        Handlers(wary, by_name, in_crawl=True).check(request, "https")
+    for settings in for_https, by_name:
+        Handlers(trusting, settings, in_crawl=True).check(request, "https")
 
 
 def test_a_domains_pool_carries_its_robots_txt_tokens_and_redirects(tmp_path):
@@ -230,7 +259,7 @@ def test_whatever_the_answers_requests_end_with_no_leak_and_never_go_direct(seed
     network.run(config | {"domains": {"shop.test": {"auth": auths[seed % 3]}}}, requests)
     assert not leaks and None not in network.counts and len(network.sent) < 1500
     errors = [each for each in network.results if isinstance(each, Exception)]
-    assert all(isinstance(each, FoxmwError | DownloadFailedError) for each in errors)
+    assert all(isinstance(each, FoxmwError | DownloadFailedError | TunnelRefused) for each in errors)
     seen = [str(each) if each in errors else repr(each.request.to_dict()) for each in network.results]
     assert "s3cr3t" not in "".join(seen) + caplog.text
 
@@ -256,6 +285,7 @@ gate.test:7000:bob:a:b@c#d
 "socks5h://cy:x@[::1]"
 dee:y:10.0.0.2:81
 10.0.0.3;82;eve;z
+10.0.0.4:83@fay:w
 """
 
 
@@ -270,6 +300,7 @@ def test_a_list_is_read_as_people_save_it(tmp_path, saved):
         ("socks5://[::1]:1080", b"cy:x"),
         ("http://10.0.0.2:81", b"dee:y"),
         ("http://10.0.0.3:82", b"eve:z"),
+        ("http://10.0.0.4:83", b"fay:w"),
     ]
 
 

@@ -12,10 +12,10 @@ from scrapy import Request
 from scrapy.http import Headers, Response
 
 from foxmw.context import Context
-from foxmw.middleware.auth.options import OAuth2, revealed
+from foxmw.middleware.auth.options import OAuth2
 from foxmw.middleware.auth.session import Rejected, Send, Session, Unavailable
 from foxmw.middleware.auth.token_file import TokenFile
-from foxmw.middleware.pool import digest
+from foxmw.middleware.secrets import digest, revealed
 
 # A token is renewed this many seconds early, or this share of its life if that is less.
 MARGIN, MARGIN_SHARE = 60.0, 0.2
@@ -29,13 +29,13 @@ _TOKEN = re.compile(r"[\x20-\x7e]+")
 
 class OAuth2Client:
     def __init__(self, options: OAuth2, context: Context) -> None:
-        self._given: dict[str, Any] = revealed(options.model_dump())
+        self.given: dict[str, Any] = revealed(options.model_dump())
         self._url, self._now = options.token_url, context.clock.now
         self._uses_basic, self._has_worked = True, False
         self._file = None
-        if first := self._given["refresh_token"]:
+        if first := self.given["refresh_token"]:
             # A new token in the config begins a new file.
-            name = digest(self._url, self._given["client_id"], first)
+            name = digest(self._url, self.given["client_id"], first)
             self._file = TokenFile(context.config.state_dir / "tokens" / f"{name}.json", first)
 
     async def __call__(self, send: Send) -> Session:
@@ -64,8 +64,8 @@ class OAuth2Client:
         return Session(Headers({"Authorization": f"Bearer {token}"}), expires), answer.get("refresh_token")
 
     def _request(self, grant: dict[str, str]) -> Request:
-        client, secret = self._given["client_id"], self._given["client_secret"]
-        form = {**grant, "scope": self._given["scope"], **self._given["params"]}
+        client, secret = self.given["client_id"], self.given["client_secret"]
+        form = {**grant, "scope": self.given["scope"], **self.given["params"]}
         headers = {"Content-Type": "application/x-www-form-urlencoded", "Accept": "application/json"}
         if secret and self._uses_basic:
             login = f"{quote_plus(client)}:{quote_plus(secret)}"

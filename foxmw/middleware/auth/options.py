@@ -16,7 +16,7 @@ from foxmw.config.schema import Scope
 from foxmw.config.section import Section
 from foxmw.config.values import ImportPath, Line, ListOf, SetOf, Status, Token
 from foxmw.middleware.hops import STANDARD_STATUSES, location_of, resolve
-from foxmw.middleware.pool import digest
+from foxmw.middleware.secrets import digest, revealed
 from foxmw.urls import WEB_SCHEMES, origin_of, redact, split
 
 T = TypeVar("T")
@@ -130,11 +130,3 @@ class AuthOptions(LayerOptions):
 
     def limits(self, host: str) -> dict[str, Any]:
         return {"per_key": self.per_key} if self.per_key else {}
-
-
-def revealed(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: revealed(item) for name, item in value.items()}
-    if isinstance(value, tuple | list):
-        return [*map(revealed, value)]
-    return value.get_secret_value() if isinstance(value, SecretStr) else value

@@ -29,8 +29,6 @@ class Session:
     served: int = 0
     """The number, counted as in `sent`, of the latest request that it was accepted for."""
     refused: bool = False
-    failed_to_help: bool = False
-    """Whether a page that it was renewed for was refused again."""
     must_be_used: bool = False
     """The one before expired unused. Renewing for ever could use up a slow host's limit."""
 

@@ -17,6 +17,7 @@ _COLUMNS = re.compile(
     rf"{_HOST}(?P<gap>[:,;\t])(?P<port>[0-9]+)(?:(?P=gap)(?P<user>.*?)(?P=gap)(?P<password>.*)|(?P=gap)*)"
 )
 _LOGIN_FIRST = re.compile(rf"(?P<user>[^:@]+):(?P<password>.+):(?=[^:]*\.){_HOST}:(?P<port>[0-9]+)")
+_LOGIN_LAST = re.compile(rf"(?=[^:]*\.){_HOST}:(?P<port>[0-9]+)@(?P<user>[^:@]+):(?P<password>.+)")
 _COMMENT = re.compile(r"(?:^|\s)#.*")
 _EXPECTED = "expected a proxy such as http://user:password@host:port, host:port or host:port:user:password"
 
@@ -44,7 +45,7 @@ def parse_proxy(text: object) -> Address:
     url, columns = _URL.fullmatch(parts[2]), _COLUMNS.fullmatch(parts[2])
     if url and columns and url["user"] and url["port"]:
         raise ValueError("this proxy can be read in two ways. Write it as a URL, with any @ or : in its login escaped")
-    found = columns or url or _LOGIN_FIRST.fullmatch(parts[2])
+    found = columns or url or _LOGIN_FIRST.fullmatch(parts[2]) or _LOGIN_LAST.fullmatch(parts[2])
     if not found or not (found["port"] or parts[1]) or re.search(r"\s|://", found["password"] or ""):
         raise ValueError(_EXPECTED)
     if not 0 < (port := int(found["port"] or _PORTS[scheme])) < 65536:

@@ -11,7 +11,7 @@ from foxmw.limits import Identity, Pause
 from foxmw.pacing.backend import EPSILON
 
 # A rest doubles up to this many seconds, or this share of the time that the failures have lasted if that is longer.
-PROMPTLY, OUTAGE_SHARE = 10.0, 0.08
+LONGEST_REST, OUTAGE_SHARE = 10.0, 0.08
 # A rest also lasts this many times as long as the failure took, so that timeouts do not use up a host's places.
 SLOW_FAILURE = 3
 # Seconds between looks at a wait that has no known end.
@@ -34,6 +34,11 @@ class Health:
     rests_until: float = -inf
     in_flight: int = 0
 
+    @property
+    def is_failing(self) -> bool:
+        """One failure among successes may be chance."""
+        return self.failures > (1 if self.has_served else 0)
+
     def served(self) -> None:
         self.has_served, self.failures, self.failing_since, self.rest, self.rests_until = True, 0, inf, 0.0, -inf
 
@@ -46,7 +51,7 @@ class Health:
         resting.add(self)
         # Requests that were in flight together count as one failure.
         if now + EPSILON >= self.rests_until:
-            longest = max(PROMPTLY, OUTAGE_SHARE * (now - self.failing_since))
+            longest = max(LONGEST_REST, OUTAGE_SHARE * (now - self.failing_since))
             self.rest = max(min(2 * self.rest, longest), SLOW_FAILURE * self.failure_took, len(resting), at_least)
             self.rests_until = now + self.rest
 
