@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 from foxmw.cli.output import say
 from foxmw.cli.project import Project
-from foxmw.crawler.accounts.lost import SUFFIX, LostFile, list_path
+from foxmw.crawler.lost.store import SUFFIX, LostFile, list_path
 from foxmw.urls import redact
 
 SUMMARY = "List the requests that crawls have lost, and that no later run has fetched."

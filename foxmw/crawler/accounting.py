@@ -4,30 +4,24 @@ import asyncio
 import logging
 from collections import Counter
 from collections.abc import Awaitable, Callable
-from pathlib import Path
+from typing import Any
 
+from scrapy import signals
 from scrapy.crawler import Crawler
-from scrapy.extensions.feedexport import FeedExporter
 
+from foxmw.chain import Middleware
 from foxmw.compat import close_as_failed, fail_command
-from foxmw.crawler.accounts.ledger import Ledger
-from foxmw.crawler.accounts.lost import LostRequests, list_path
-from foxmw.crawler.accounts.start import Start
-from foxmw.crawler.callbacks import OutputFilter
-from foxmw.crawler.checkpoints import Checkpoints
-from foxmw.crawler.jobdir.database import JobDatabase
-from foxmw.crawler.jobdir.feeds import JobFeeds
-from foxmw.crawler.jobdir.files import write_files_atomically
-from foxmw.crawler.jobdir.migration import import_keys
-from foxmw.crawler.jobdir.requests import StoredRequests
-from foxmw.crawler.jobdir.spider_state import protect_spider_state
+from foxmw.crawler.callbacks import CallbackHooks, OutputFilter
+from foxmw.crawler.item_storage import ItemStorage
+from foxmw.crawler.jobdir.checkpoints import JobDir
+from foxmw.crawler.lost.store import LostRequests, list_path
+from foxmw.crawler.outcomes import Outcomes
 from foxmw.crawler.seams import Engine, receivers, wrap
-from foxmw.crawler.storage import Storage
-from foxmw.crawler.visits import Visits
+from foxmw.crawler.start import Start
 from foxmw.driver import Driver
-from foxmw.errors import LimiterUnavailable, StateError
+from foxmw.errors import LimiterUnavailable
 from foxmw.events import Event
-from foxmw.monitor.verdict import Verdict
+from foxmw.monitor.verdict import OUTCOMES, Verdict
 from foxmw.urls import origin_of
 
 logger = logging.getLogger("foxmw")
@@ -41,55 +35,32 @@ class Accounting:
     def __init__(self, crawler: Crawler, driver: Driver, *, own_queue: bool, own_dupefilter: bool) -> None:
         """`own_queue` and `own_dupefilter` say whether they are foxmw's."""
         self._crawler, self._driver, context = crawler, driver, driver.context
-        self.job: StoredRequests | None = None
-        self._feeds: JobFeeds | None = None
+        self._lost = lost = LostRequests(list_path(context.config.state_dir, context.name), context.clock.wall())
+        self.job: JobDir | None = None
         if context.jobdir:
-            self.job = job = self._open_job(context.jobdir, own_queue)
-            job.in_use, job.commits_each = own_queue, not own_dupefilter
-            context.key_set = job.database.key_set
-        self._lost = LostRequests(list_path(context.config.state_dir, context.name), context.clock.wall())
+            self.job = JobDir(context.jobdir, crawler, driver, lost, own_queue=own_queue, own_dupefilter=own_dupefilter)
         self.counts: Counter[str] = Counter()
         """The requests that have ended, by outcome."""
         self._problems: list[str] = []
-        self._gave_up, self._left, self._left_in_memory = "", 0, 0
+        self._gave_up, self._all_queued_on_disk = "", False
         context.events.on("degraded", self._degraded)
-
-    def _open_job(self, folder: Path, own_queue: bool) -> StoredRequests:
-        database = JobDatabase(folder)
-        import_keys(database)
-        protect_spider_state(folder)
-        job = StoredRequests(database, self._crawler)
-        if job.had_requests and not own_queue:
-            raise StateError(f"The job in {folder.parent} was begun with Scrapy's default scheduler and queues")
-        if database.was_killed and not own_queue:
-            logger.warning("The job was killed, and the project's own queue may have lost pages: none counts as seen.")
-            database.run("DELETE FROM keys")
-        if exporter := self._crawler.get_extension(FeedExporter):
-            self._feeds = JobFeeds(database, exporter)
-        return job
 
     def install(
         self, engine: Engine, output_filters: list[OutputFilter], on_closed: Callable[[str, bool], Awaitable[None]]
     ) -> None:
         """`on_closed(reason, stored)` is called after every receiver of `spider_closed`."""
-        crawler, chain, context = self._crawler, self._driver.chain, self._driver.context
-        self._engine, self._storage = engine, Storage(crawler, on_closed)
-        self._checkpoints = Checkpoints(engine, chain, self._storage, self._lost, self.job, self._items_failed)
-        self.ledger = Ledger(crawler, context, self.counts, self._lost, self.job, self._checkpoints)
-        visits = Visits(crawler, chain, output_filters, self.ledger, self._checkpoints.idle, self._items_failed)
-        if self.job:
-            write_files_atomically(self._storage.pipelines, self._items_failed)
-        engine.before_closing(visits.note_closing)
-        self._start = Start(context, self._lost, self.job, engine.queued)
-        engine.replace_start(self._start.outputs)
+        crawler, context = self._crawler, self._driver.context
+        self._engine, self._on_closed = engine, on_closed
+        self._storage = ItemStorage(crawler, self._storage_failed, in_job=bool(self.job))
+        self._start = Start(crawler, engine, context, self._lost, self.job)
+        self.outcomes = Outcomes(crawler, context, self.counts, self._lost, self.job, self._start)
+        hooks = CallbackHooks(crawler, self._driver.chain, output_filters, self.outcomes, self._storage.check)
+        engine.before_closing(hooks.note_closing)
         wrap(crawler.engine.scraper, "close_spider_async", self._close_pipelines)
 
     def start(self) -> None:
-        if job := self.job:
-            job.database.on_error = lambda error: self._storage_failed(str(error))
-            job.database.set_note("running", True)
-            job.database.commit()
-        self._checkpoints.start()
+        if self.job:
+            self.job.start(self._engine, self._storage, self._storage_failed)
 
     def _degraded(self, event: Event) -> None:
         if event.reason == "gave_up":
@@ -101,10 +72,6 @@ class Accounting:
             logger.error("%s. The crawl stops.%s", problem.rstrip("."), advice)
             self._give_up(STORAGE_FAILED, problem)
 
-    def _items_failed(self, problem: str) -> None:
-        self._storage.abandon(close_files=self.job is not None)
-        self._storage_failed(problem)
-
     def _give_up(self, reason: str, problem: str) -> None:
         self._gave_up = reason
         self._problems.append(problem[:1].lower() + problem[1:].rstrip("."))
@@ -112,42 +79,68 @@ class Accounting:
         self._closing = asyncio.get_event_loop().create_task(close_as_failed(self._crawler.engine, reason))
 
     async def _close_pipelines(self, close: Callable[[], Awaitable[None]]) -> None:
+        """Scrapy closes the pipelines, then the scheduler, and then sends `spider_closed`."""
+        wrap(self._crawler.signals, "send_catch_log_async", self._send)
         if self._gave_up == LimiterUnavailable.kind:
-            # No later run has the requests that are queued only in memory, so their errbacks run.
-            for request in self._engine.abandon_queue():
-                error = LimiterUnavailable("The shared limiter did not come back, so the request was not sent")
-                host = origin_of(request.url).host
-                self._driver.events.emit(Event("failed", host, request.url, reason=error.kind, detail=str(error)))
-                await self._engine.fail(request, error)
-        await self._checkpoints.stop()
-        # Now, since a closed scheduler is empty.
-        self._left, self._left_in_memory = self._engine.left(), self._engine.queued_in_memory()
-        await close()
+            await self._fail_queue()
+        if self.job:
+            await self.job.stop()
+        try:
+            await close()
+        except BaseException:
+            self._storage.has_failed = True
+            self._problems.append("a pipeline failed to close")
+            raise
+        finally:
+            self._count_the_rest()
+
+    async def _fail_queue(self) -> None:
+        """No later run has the requests that are queued only in memory, so their errbacks run."""
+        for request in self._engine.abandon_queue():
+            error = LimiterUnavailable("The shared limiter did not come back, so the request was not sent")
+            host = origin_of(request.url).host
+            self._driver.events.emit(Event("failed", host, request.url, reason=error.kind, detail=str(error)))
+            await self._engine.fail(request, error)
+
+    def _count_the_rest(self) -> None:
+        """Completes the stats, in time for the receivers of `spider_closed`."""
+        under_way, unreadable = len(self.outcomes.under_way), self.job.requests.unreadable if self.job else 0
+        self._all_queued_on_disk = not (self._engine.queued_in_memory() or under_way)
+        left = self._engine.left() + under_way + self._start.unsent + unreadable
+        self.counts["lost" if self._gave_up else "unfetched"] += left
+        if self._gave_up and left:
+            self._driver.events.emit(Event("lost", reason=self._gave_up, detail="Left in the queue", count=left))
+        for name in OUTCOMES:
+            self._crawler.stats.set_value(f"foxmw/{name}", self.counts[name])
+
+    async def _send(self, send: Callable[..., Awaitable[list[Any]]], signal: object, **arguments: Any) -> list[Any]:
+        """Scrapy only logs a failure to store a feed, or one of another receiver of `spider_closed`."""
+        results = await send(signal, **arguments)
+        if signal is signals.spider_closed:
+            if not self._storage.feeds_are_stored():
+                self._storage.has_failed = True
+                self._problems.append("a feed was not stored")
+            failed = any(isinstance(result, BaseException) for _, result in results)
+            await self._on_closed(arguments["reason"], not (failed or self._storage.has_failed))
+        return results
 
     async def settle(self, stored: bool) -> bool:
-        """Says whether the work of every visit is safe."""
-        is_empty = not (self._left_in_memory or self.ledger.under_way)
-        return await self._checkpoints.close(self._feeds, safe=stored, memory_is_empty=is_empty)
+        """Says whether the work of every visit is safe. `stored` is whether the feeds and pipelines closed well."""
+        if not stored and any(type(each).commit is not Middleware.commit for each in self._driver.chain):
+            logger.warning("A pipeline or a feed failed, so this run's pages do not count as scraped.")
+        if self.job:
+            stored &= await self.job.settle(items_are_safe=stored, links_are_safe=self._all_queued_on_disk)
+        if stored:
+            await self._lost.commit()
+        return stored
 
     async def close(self) -> Verdict:
-        counts, crawler = self.counts, self._crawler
-        left = self._left + len(self.ledger.under_way) + self._start.unsent + (self.job.unreadable if self.job else 0)
-        if self._gave_up and left:
-            counts["lost"] += left
-            self._driver.events.emit(Event("lost", reason=self._gave_up, detail="Left in the queue", count=left))
-        else:
-            counts["unfetched"] += left
         await self._lost.close()
-        if job := self.job:
-            job.database.set_note("running", False)
-            await job.database.close()
+        if self.job:
+            await self.job.close()
         fail_above = self._driver.context.config.monitor.fail_above
-        problems = self._problems + self._storage.problems
-        verdict = Verdict.of(
-            counts, problems, fail_above, is_listed=self._lost.has_entries and not self._lost.has_failed
-        )
-        for name, count in verdict.requests.items():
-            crawler.stats.set_value(f"foxmw/{name}", count)
+        is_listed = self._lost.has_entries and not self._lost.has_failed
+        verdict = Verdict.of(self.counts, self._problems, fail_above, is_listed=is_listed)
         if verdict.problems:
-            fail_command(crawler, receivers)
+            fail_command(self._crawler, receivers)
         return verdict

@@ -1,20 +1,24 @@
-"""What a callback does with its response: the requests that it leads to, and whether anything is lost."""
+"""Follows each response through its callback and the pipelines: what it leads to, and whether anything is lost."""
 
 import asyncio
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextvars import ContextVar
-from typing import Any
+from traceback import clear_frames
+from typing import Any, Protocol
 
-from scrapy import Request
+from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import CloseSpider
 from scrapy.http import Response
 from scrapy.spidermiddlewares.httperror import HttpError
 from twisted.python.failure import Failure
 
+from foxmw.chain import Chain, Middleware
 from foxmw.compat import SKIP_DUPEFILTER, parent_id_of
 from foxmw.context import Visit
+from foxmw.crawler.seams import wrap
+from foxmw.errors import Interrupted, LimiterUnavailable, Skipped, classify
 from foxmw.meta import ATTEMPT_KEYS, REDIRECT_COUNTERS, REVISIT, SOURCE, Source, source_of
 
 Outputs = Iterable[Any] | AsyncIterator[Any]
@@ -25,8 +29,8 @@ Scrape = Callable[[Response | Failure, Request], Awaitable[Any]]
 Finish = Callable[[BaseException | None], None]
 
 
-class Parent:
-    """The response, or the error, whose callback and items the current task works on."""
+class CrawlVisit(Visit):
+    """A response or an error on its way through the spider and the pipelines."""
 
     loss: tuple[str, str] | None = None
     """The reason and the detail of the first thing that was lost."""
@@ -36,10 +40,12 @@ class Parent:
     """Whether an item came out of the pipelines."""
     is_retried = links_unstored = _asks_for_itself = False
     queued = 0
+    """Its requests that passed every filter."""
     _retry: Request | None = None
 
     def __init__(self, crawler: Crawler, request: Request, item_filters: Iterable[ItemFilter]) -> None:
-        self.crawler, self.visit, self._item_filters = crawler, Visit(request), item_filters
+        super().__init__(request)
+        self.crawler, self._item_filters = crawler, item_filters
         self.retries: list[Request] = []
         """Made by `foxmw.retry`: they are the same page again, not its links."""
         meta = request.meta
@@ -48,24 +54,20 @@ class Parent:
             self._counters |= {key: meta.get(key) for key in REDIRECT_COUNTERS}
 
     @property
-    def links(self) -> bool:
-        """Whether it went on with a request. Its own again counts only if that was queued."""
-        return bool(self.queued or (self.visit.requests and not self._asks_for_itself))
+    def went_on(self) -> bool:
+        """Whether it gave a request. One for its own page counts only if that was queued."""
+        return bool(self.queued or (self.requests and not self._asks_for_itself))
 
     def fail(self, reason: str, cause: object) -> None:
-        self.visit.failed = True
+        self.failed = True
         if self.loss is None:
             self.loss = reason, cause if isinstance(cause, str) else f"{type(cause).__name__}: {cause}"
-
-    def begin(self, *, is_callback: bool) -> None:
-        self.called_back = is_callback
-        self.visit.failed = True  # Until the output has been read to its end.
 
     def finish(self, error: BaseException | None) -> None:
         if not self.called_back:
             return
         if error is None:
-            self.visit.failed = self.loss is not None
+            self.failed = self.loss is not None
         elif not isinstance(error, CloseSpider | HttpError | GeneratorExit):
             self.fail("callback_error", error)
 
@@ -79,19 +81,18 @@ class Parent:
         if output is None:
             return True
         if not isinstance(output, Request):
-            self.visit.items += 1
-            own = self.visit.request
-            return REVISIT not in own.meta and all(keeps(own, output) for keeps in self._item_filters)
+            self.items += 1
+            return REVISIT not in self.request.meta and all(keeps(self.request, output) for keeps in self._item_filters)
         if output in self.retries:
             # Past the spider middlewares, which would take it for a link and add to its depth.
             self.crawler.engine.crawl(output)
             return False
-        self.visit.requests += 1
+        self.requests += 1
         return True
 
     def adopt(self, request: Request) -> None:
         """Makes the request either another attempt at this page, or a new page whose counters start at zero."""
-        meta, own = request.meta, self.visit.request
+        meta, own = request.meta, self.request
         if request.url == own.url:
             self._asks_for_itself = True
             if SKIP_DUPEFILTER in meta or meta.get("retry_times", 0) > self._counters.get("retry_times", 0):
@@ -109,14 +110,122 @@ class Parent:
             meta[SOURCE] = source
 
 
-PARENT: ContextVar[Parent | None] = ContextVar("foxmw_parent", default=None)
+VISIT: ContextVar[CrawlVisit | None] = ContextVar("foxmw_visit", default=None)
+"""The one that the current task works on."""
+
+
+class Endings(Protocol):
+    def skipped(self, request: Request) -> None: ...
+
+    async def visited(self, result: Response | Failure, visit: CrawlVisit) -> None: ...
+
+
+class CallbackHooks:
+    """Tells `endings` and the layers how each visit went, and `on_item_error` of each item that was not stored."""
+
+    def __init__(
+        self,
+        crawler: Crawler,
+        chain: Chain,
+        output_filters: list[OutputFilter],
+        endings: Endings,
+        on_item_error: Callable[[BaseException], None],
+    ) -> None:
+        self._crawler, self._output_filters = crawler, output_filters
+        self._endings, self._on_item_error = endings, on_item_error
+        self._observers = [each.visited for each in chain if type(each).visited is not Middleware.visited]
+        self._item_filters = [each.keeps_item for each in chain if type(each).keeps_item is not Middleware.keeps_item]
+        self._closing = self._cut_off = False
+        engine = crawler.engine
+        wrap(engine.scraper, "_scrape", self._scrape)
+        wrap(engine.scraper, "call_spider_async", self._call_spider)
+        wrap(engine, "download_async", self._download)
+        wrap(crawler.signals, "send_catch_log_async", self._send)
+        crawler.signals.connect(self._spider_error, signals.spider_error)
+
+    def note_closing(self) -> None:
+        self._closing = True
+
+    async def _scrape(self, scrape: Scrape, result: Response | Failure, request: Request) -> None:
+        """Every scheduled request ends here, unless it has a follow-up or a forced stop drops it."""
+        if isinstance(result, Failure) and isinstance(result.value, Skipped):
+            # A skip is only counted. The frames of its traceback would keep a response alive.
+            clear_frames(result.tb)
+            self._endings.skipped(request)
+            return
+        VISIT.set(visit := CrawlVisit(self._crawler, request, self._item_filters))
+        try:
+            await scrape(result, request)
+        except BaseException as error:
+            visit.fail("callback_error", error)
+            raise
+        finally:
+            VISIT.set(None)
+            if self._cut_off and visit.has_items:
+                visit.fail(Interrupted.kind, "The close cut off a download that its items may have needed")
+            await self._endings.visited(result, visit)
+        if isinstance(result, Response):
+            for observe in self._observers:
+                observe(visit)
+
+    async def _call_spider(self, call: Scrape, result: Response | Failure, request: Request) -> Any:
+        if (visit := VISIT.get()) is None:
+            return await call(result, request)
+        response = result if isinstance(result, Response) else None
+        # It counts as failed until its output has been read to the end.
+        visit.called_back, visit.failed = response is not None, True
+        try:
+            outputs = filtered(await call(result, request), visit.keeps, visit.finish)
+        except BaseException as error:
+            visit.finish(error)
+            raise
+        finally:
+            # The error of a Failure is raised through this frame, and that cycle would keep its response alive.
+            del result
+        if response is not None:
+            for output_filter in self._output_filters:
+                outputs = output_filter(outputs, response)
+        return outputs
+
+    async def _download(self, download: Callable[[Request], Awaitable[Response]], request: Request) -> Response:
+        """A download that skips the scheduler, such as an item's file."""
+        note_source(request)
+        try:
+            return await download(request)
+        except BaseException as error:
+            is_cut_off = self._closing and classify(error) in (Interrupted.kind, LimiterUnavailable.kind)
+            if is_cut_off and (visit := VISIT.get()):
+                visit.fail(Interrupted.kind, "The close cut off a download that it needed")
+                # Several pages' items may wait for one file, so none that is still open counts as whole.
+                self._cut_off = True
+            raise
+
+    def _spider_error(self, failure: Failure) -> None:
+        fail_visit("callback_error", failure.value)
+
+    async def _send(self, send: Callable[..., Awaitable[list[Any]]], signal: object, **arguments: Any) -> list[Any]:
+        results = await send(signal, **arguments)
+        if signal is signals.item_error:
+            self._item_failed(arguments["failure"].value)
+        elif signal is signals.item_scraped or signal is signals.item_dropped:
+            if visit := VISIT.get():
+                visit.has_items = True
+            # Scrapy only logs that a receiver, such as a feed, failed to take an item.
+            for _, result in results:
+                if isinstance(result, BaseException) and signal is signals.item_scraped:
+                    self._item_failed(result)
+        return results
+
+    def _item_failed(self, error: BaseException) -> None:
+        fail_visit("item_error", error)
+        self._on_item_error(error)
 
 
 def note_source(request: Request) -> None:
     """Records what led to a request that is about to be queued or downloaded."""
     # Outside a task, the context is only that of whoever last set a timer.
-    if (parent := PARENT.get()) and asyncio.current_task(asyncio.get_event_loop()):
-        parent.adopt(request)
+    if (visit := VISIT.get()) and asyncio.current_task(asyncio.get_event_loop()):
+        visit.adopt(request)
     elif request.meta.get("is_start_request") and parent_id_of(request) is not None:
         request.meta.setdefault(SOURCE, "user")
 
@@ -129,8 +238,8 @@ def _source_of_links(page: Request) -> Source:
 
 def fail_visit(reason: str = "callback_error", error: BaseException | None = None) -> None:
     """Notes that something of the current response was lost, by default to the error that is being handled."""
-    if parent := PARENT.get():
-        parent.fail(reason, error or sys.exception())
+    if visit := VISIT.get():
+        visit.fail(reason, error or sys.exception())
 
 
 def filtered(outputs: Outputs, keeps: Callable[[Any], bool], finish: Finish) -> Outputs:

@@ -65,7 +65,7 @@ class HostQueue(DownloaderAwarePriorityQueue):
         """The scheduler builds one in memory, and with JOBDIR a second, whose `key` is Scrapy's folder of queues."""
         super().__init__(crawler, queue_cls, key, **kwargs)
         runtime = Runtime.of(crawler)
-        self._job = runtime.accounting.job if key else None
+        self._job = job.requests if key and (job := runtime.accounting.job) else None
         self._wake_engine, self._driver = runtime.install().wake, runtime.driver
         self._gate, self._now = self._driver.gate, self._driver.context.clock.now
         self._reservations = self._gate.reservations

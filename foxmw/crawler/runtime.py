@@ -1,6 +1,5 @@
 """foxmw's life in one crawl: it joins, installs itself, and closes."""
 
-import asyncio
 import logging
 from contextlib import ExitStack
 from functools import partial
@@ -27,7 +26,6 @@ from foxmw.crawler import speedups, stats
 from foxmw.crawler.accounting import Accounting
 from foxmw.crawler.callbacks import OutputFilter
 from foxmw.crawler.downloader import Downloader
-from foxmw.crawler.holds import load_holds, save_holds
 from foxmw.crawler.robots_signals import RobotsSignals
 from foxmw.crawler.screens import Screens
 from foxmw.crawler.seams import Engine, check_seams, disconnect, prefer
@@ -81,8 +79,6 @@ class Runtime:
         context.spider = crawler.spider
         if type(crawler.request_fingerprinter) is not RequestFingerprinter:
             context.fingerprint = crawler.request_fingerprinter.fingerprint
-        if jobdir:
-            load_holds(jobdir / "holds.json", self.driver)
         self._members: dict[object, Chain] = {}
         self._engine: Engine | None = None
         self.output_filters: list[OutputFilter] = []
@@ -159,7 +155,7 @@ class Runtime:
             speedups.apply_all(self)
         self._engine = engine = Engine(crawler)
         self.accounting.install(engine, self.output_filters, self._close)
-        keeps_slots, on_attempt = self._config.loaded.keeps_slots, self.accounting.ledger.attempted
+        keeps_slots, on_attempt = self._config.loaded.keeps_slots, self.accounting.outcomes.attempted
         self.downloader = Downloader(
             crawler, driver, self._members, replaced, keeps_slots=keeps_slots, on_attempt=on_attempt
         )
@@ -185,8 +181,6 @@ class Runtime:
     async def _close(self, reason: str, stored: bool) -> None:
         try:
             await self.driver.close(commit=await self.accounting.settle(stored))
-            if jobdir := self.driver.context.jobdir:
-                await asyncio.to_thread(save_holds, jobdir / "holds.json", self.driver)
         except StateError as error:
             logger.error("%s", error)
         finally:

@@ -5,7 +5,7 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 
 from foxmw.config.values import parse_duration
-from foxmw.crawler.callbacks import PARENT
+from foxmw.crawler.callbacks import VISIT
 from foxmw.crawler.runtime import Runtime
 from foxmw.errors import ConfigError
 from foxmw.urls import origin_of
@@ -16,11 +16,11 @@ def retry(response: Response, reason: str, after: float | str | None = None) -> 
 
     It uses one of the request's retries, and is None when they are used up.
     """
-    parent = PARENT.get()
-    if parent is None or response.request is None:
+    visit = VISIT.get()
+    if visit is None or response.request is None:
         raise ConfigError("foxmw.retry works only in a callback, in a crawl that has foxmw switched on.")
-    driver = Runtime.of(parent.crawler).driver
-    parent.fail("rejected", reason)
+    driver = Runtime.of(visit.crawler).driver
+    visit.fail("rejected", reason)
     job = driver.job(response.request)
     driver.context.retry_policy(job.lane.host).retry(job, reason, after=parse_duration(after or 0))
     if job.follow_up is None:
@@ -28,7 +28,7 @@ def retry(response: Response, reason: str, after: float | str | None = None) -> 
     request = driver.follow(job, job.follow_up)
     # The cache has already stored the response that the spider turned down.
     request.meta["dont_cache"] = True
-    parent.retries.append(request)
+    visit.retries.append(request)
     return request
 
 

@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from foxmw.crawler.accounts.lost import LostFile, list_path
+from foxmw.crawler.lost.store import LostFile, list_path
 from tests.compat.conftest import begin, run, spawn
 
 __all__ = ["begin", "run", "spawn"]

@@ -19,13 +19,15 @@ import pytest
 import scrapy
 from scrapy.exceptions import CloseSpider
 
-from foxmw.crawler import checkpoints
+from foxmw.crawler import start
+from foxmw.crawler.jobdir import checkpoints
+from foxmw.crawler.jobdir.database import JobDatabase
 from foxmw.crawler.jobdir.feeds import _end_of_rows
 from tests.accounts.offline import URLS, Offline
 from tests.compat.spiders import Walker, path_of
 from tests.compat.test_stopping import Counting
 from tests.support.crawl import needs_2_20
-from tests.support.origin import page, site, text, wait_until
+from tests.support.origin import Reply, page, site, text, wait_until
 from tests.support.paths import FIXTURES
 
 JOB = {"JOBDIR": "job", "FEED_MODE": "create"}
@@ -169,6 +171,32 @@ def test_a_kill_loses_nothing_where_the_job_holds_only_a_part(kill_and_resume, f
     assert {item["path"] for item in feed()} == set(PATHS)
 
 
+def test_a_hold_outlasts_a_kill(serve, begin, run, tmp_path):
+    origin = serve(site({"/": [Reply(503, headers=[("Retry-After", "2")]), page()]}))
+    child = begin("addon", [origin.url()], JOB)
+    wait_until((tmp_path / "job/foxmw/holds.json").exists, 60)
+    child.stop()
+    assert child.process.exitcode == -signal.SIGKILL and run("addon", [origin.url()], JOB).paths == ["/"]
+    refused, served = origin.seen("/")
+    assert served.time - refused.time > 1.99
+
+
+def test_the_log_of_commits_starts_over_while_the_crawl_goes_on(tmp_path, monkeypatch):
+    monkeypatch.setattr("foxmw.crawler.jobdir.database.LOG_PAGES", 50)
+    database = JobDatabase(tmp_path)
+
+    async def crawl():
+        for n in range(30):
+            database.set_note(str(n), "x" * 100_000)
+            database.commit()
+            await database.sync()
+        size = (tmp_path / "job.sqlite3-wal").stat().st_size
+        await database.close()
+        return size
+
+    assert asyncio.run(crawl()) < 1_000_000 and len(JobDatabase(tmp_path).notes("2")) == 11
+
+
 def test_a_resumed_job_does_not_repeat_its_start_urls(serve, begin, run):
     origin = serve(site({}))
     urls = [{"url": origin.url(path), "dont_filter": True} for path in PATHS]
@@ -278,16 +306,35 @@ def test_a_full_disk_ends_the_crawl_and_what_was_stored_resumes(serve, run, feed
 def test_jobs_of_scrapy_and_of_each_release_resume_whole(run, tmp_path, name):
     shutil.copytree(FIXTURES / name, tmp_path / "job")
     earlier = [json.loads(line) for line in (tmp_path / "job" / "items.jsonl").read_text().splitlines()]
-    items = earlier + [item for pause in (2, 0) for item in resume(run, name, CLOSESPIDER_PAGECOUNT=pause).items]
+    items = earlier + [item for pause in (2, 0) for item in resume(run, CLOSESPIDER_PAGECOUNT=pause).items]
     assert 0 < len(earlier) < 8 and sorted(item["url"] for item in items) == sorted(URLS)
     assert all(item["url"].endswith(f"/{'' if item['number'] is None else item['number']}") for item in items)
     assert [path.name for path in (tmp_path / "job" / "requests.queue").iterdir()] == ["active.json"]
 
 
-def resume(run, began, **settings):
-    # Scrapy kept no record of the hosts that the user named.
-    guard = {"FOXMW": {"middleware": {"guard": {"allow_private": ["127.1.0.0/24"]}}}} if began == "job-scrapy" else {}
-    return run("addon", [], {"JOBDIR": "job", **guard, **settings}, spider=Offline)
+def resume(run, **settings):
+    return run("addon", [], {"JOBDIR": "job", **settings}, spider=Offline)
+
+
+class SlowStart(Offline):
+    """Names its second host only after `wait` seconds."""
+
+    def __init__(self, **arguments):
+        super().__init__(**arguments)
+        start.NAMING_TIME = 0.2
+
+    async def start(self):
+        async for request in super().start():
+            yield request
+            await asyncio.sleep(self.wait)
+
+
+@needs_2_20
+def test_pages_of_scrapys_job_whose_private_host_is_named_too_late_are_lost_not_refused(run, tmp_path):
+    shutil.copytree(FIXTURES / "job-scrapy", tmp_path / "job")
+    first = run("addon", [], {"JOBDIR": "job"}, spider=SlowStart, wait=0.4)
+    assert first.stats["foxmw/lost/private_address"] > 0 == first.stats["foxmw/refused"]
+    assert len(resume(run).items) == first.stats["foxmw/lost"]
 
 
 class Renamed(scrapy.Spider):
@@ -298,7 +345,7 @@ class Renamed(scrapy.Spider):
 def test_requests_whose_callback_is_gone_stay_in_the_job(begin, run, tmp_path, name):
     shutil.copytree(FIXTURES / name, tmp_path / "job")
     assert "Method 'leaf' not found" in begin("addon", [], {"JOBDIR": "job"}, spider=Renamed).wait().log
-    assert len(resume(run, name).items) + len((tmp_path / "job" / "items.jsonl").read_text().splitlines()) == len(URLS)
+    assert len(resume(run).items) + len((tmp_path / "job" / "items.jsonl").read_text().splitlines()) == len(URLS)
 
 
 def test_a_spider_state_that_was_cut_short_falls_back_to_the_one_before(serve, run, tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import stat
+from dataclasses import replace
 
 import pytest
 import scrapy
@@ -176,6 +177,22 @@ def test_redirects_to_sign_in_are_lost_and_no_duplicates(serve, run, listed, set
     assert listed() == dict.fromkeys(paths, "sign_in")
 
 
+def test_duplicate_redirects_are_judged_once_their_target_has_come(serve, run, listed):
+    slow = {"delay": 0.2}
+    targets = {
+        "/door": replace(SIGN_IN, **slow),
+        "/sso/start": replace(redirect("/login"), **slow),
+        "/sold-out": page(**slow),
+        "/ping": replace(redirect("/pong"), **slow),
+        "/pong": replace(redirect("/ping"), **slow),
+    }
+    pages = {f"/{n}{target}-": redirect(target) for target in targets for n in range(3)}
+    origin = serve(site({"/": page(*pages), "/login": SIGN_IN, **pages, **targets}))
+    report = run("addon", [origin.url()], {"CONCURRENT_REQUESTS_PER_DOMAIN": 16})
+    assert listed() == {path: "sign_in" for path in pages if "door" in path or "sso" in path}
+    assert outcomes(report) == {"scraped": 2, "skipped": 8, "lost": 6}
+
+
 class Lambdas(Walker):
     def parse(self, response):
         yield from response.follow_all(css="a", callback=lambda response: None)
@@ -202,11 +219,15 @@ class Enough(Walker):
         yield from response.follow_all(css="a")
         raise CloseSpider("enough")
 
+    def closed(self, reason):
+        self.notes = [self.crawler.stats.get_value(f"foxmw/{name}") for name in ("lost", "unfetched")]
 
-def test_a_stop_that_the_spider_asks_for_loses_nothing(serve, run):
+
+def test_a_stop_that_the_spider_asks_for_loses_nothing_and_leaves_no_file(serve, run, tmp_path):
     origin = serve(site({"/": page("/1", "/2")}))
     report = run("addon", [origin.url()], {"DOWNLOAD_DELAY": 60}, spider=Enough)
-    assert outcomes(report) == {"scraped": 1, "unfetched": 2}
+    assert outcomes(report) == {"scraped": 1, "unfetched": 2} and report.notes == [0, 2]
+    assert not (tmp_path / ".foxmw").exists()
 
 
 @pytest.mark.parametrize(("fail_above", "code"), [(0.25, 1), (None, 0)])

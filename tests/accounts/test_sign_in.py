@@ -2,7 +2,7 @@ import pytest
 from scrapy import Request
 from scrapy.http import HtmlResponse
 
-from foxmw.crawler.accounts.sign_in import SignInPages
+from foxmw.crawler.lost.sign_in import SignInPages
 
 FORM = '<form><input name="p" type="password"></form>'
 

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from foxmw.crawler.accounts.lost import KEPT_FOR, Entry, LostFile, list_path
+from foxmw.crawler.lost.store import KEPT_FOR, Entry, LostFile, list_path
 from foxmw.crawler.serialization import load_request
 from tests.accounts.offline import Offline
 from tests.support.paths import FIXTURES

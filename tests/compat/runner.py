@@ -18,24 +18,12 @@ from tests.support.crawl import settings_on
 
 ALL_ROUTES = ["stock", "addon", "middleware"]
 QUICK_RETRIES = {"middleware": {"retry": {"base_delay": "10ms"}}}
-PRELOADED = [
-    "pytest",
-    "foxmw.crawler.addon",
-    "foxmw.crawler.handler",
-    "scrapy.cmdline",
-    "scrapy.crawler",
-    "scrapy.downloadermiddlewares.cookies",
-    "scrapy.downloadermiddlewares.httpcache",
-    "scrapy.extensions.remote_control",
-    "scrapy.extensions.telnet",
-    "scrapy.spiders",
-]
 
 
 @cache
 def _context():
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(PRELOADED)
+    context.set_forkserver_preload(["tests.compat.preload"])
     # Stock Scrapy would download the list.
     with mock.patch.dict(os.environ, TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS=""):
         multiprocessing.forkserver.ensure_running()

@@ -10,8 +10,8 @@ from scrapy.settings import Settings
 from scrapy.squeues import FifoMemoryQueue
 
 from foxmw.builder import build_chain, load_config
-from foxmw.crawler.holds import load_holds, save_holds
 from foxmw.crawler.jobdir.database import JobDatabase
+from foxmw.crawler.jobdir.holds import SavedHolds
 from foxmw.crawler.jobdir.requests import StoredRequests
 from foxmw.crawler.queue import HostQueue
 from foxmw.driver import Driver
@@ -33,7 +33,8 @@ class Rig:
         runtime = SimpleNamespace(driver=self.driver, install=lambda: engine, accounting=SimpleNamespace(job=None))
         crawler = SimpleNamespace(settings=settings, engine=engine, foxmw=runtime, spider=Spider("test"))
         if folder:
-            self.job = runtime.accounting.job = StoredRequests(JobDatabase(folder), crawler)
+            self.job = StoredRequests(JobDatabase(folder), crawler)
+            runtime.accounting.job = SimpleNamespace(requests=self.job)
         self.queue = HostQueue(crawler, FifoMemoryQueue, str(folder or ""))
 
     def close(self):
@@ -304,9 +305,13 @@ def test_draining_takes_out_waiting_and_delayed_requests():
 )
 def test_a_resumed_hold_is_cut_only_by_its_own_hosts_cap(tmp_path, config, set_by, left):
     first = Rig()
-    host = first.driver.hosts["a.test"]
-    host.held_until, host.held_by = 3600, set_by
-    save_holds(tmp_path / "holds.json", first.driver)
-    second = Rig(config, clock=FakeClock(first.clock.wall() + 100))
-    load_holds(tmp_path / "holds.json", second.driver)
+    holds, wall = SavedHolds(tmp_path / "holds.json", first.driver), first.clock.wall()
+
+    async def hold():
+        first.driver.gate.hold(first.driver.hosts["a.test"], 3600, set_by)
+        await holds.close()
+
+    first.clock.run(hold())
+    second = Rig(config, clock=FakeClock(wall + 100))
+    SavedHolds(tmp_path / "holds.json", second.driver)
     assert second.push("http://a.test/").crawl().times == pytest.approx([left])

@@ -2,7 +2,7 @@
 
 One transaction is always open, so whatever changed between two commits is saved together or not at all. Statements
 run on the event loop, since Scrapy's queue and dupefilter must answer at once, and they only touch SQLite's cache or
-the system's. The copying that waits for the disk is done in a thread.
+the system's. Waiting for the disk is left to a thread, but for a few pages each time that the log starts over.
 """
 
 import asyncio
@@ -22,13 +22,16 @@ FILE_NAME = "job.sqlite3"
 VERSION = 1
 RECENT_KEYS = 20_000
 """A site repeats its menu on every page, so this many keys of a set are also kept in memory."""
+LOG_PAGES = 8000
+"""The size at which SQLite's log of commits starts over."""
 _TABLES = (
     "TABLE requests (id INTEGER PRIMARY KEY, state INTEGER, lane TEXT, priority INTEGER, turn INTEGER, request BLOB)",
     "INDEX queue ON requests (state, lane, priority, turn)",
     "TABLE keys (name TEXT, key BLOB, PRIMARY KEY (name, key)) WITHOUT ROWID",
     "TABLE notes (name TEXT PRIMARY KEY, value TEXT)",
 )
-_SETUP = "PRAGMA synchronous = NORMAL; PRAGMA cache_size = -8000; PRAGMA wal_autocheckpoint = 8000"
+_SETUP = "PRAGMA synchronous = NORMAL; PRAGMA cache_size = -8000; PRAGMA wal_autocheckpoint = 0"
+_COPY_LOG = "PRAGMA wal_checkpoint(PASSIVE)"
 
 
 class JobDatabase:
@@ -97,16 +100,21 @@ class JobDatabase:
         self.run("BEGIN IMMEDIATE")
 
     async def sync(self) -> None:
-        """Copies the commits from the log into the file, so that little is left when SQLite does so on the loop."""
+        """Copies the commits from the log into the file."""
 
-        def copy() -> None:
+        def copy() -> int:
             with closing(sqlite3.connect(self.path)) as connection:
-                connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
+                return int(connection.execute(_COPY_LOG).fetchone()[1])
 
         try:
-            await asyncio.to_thread(copy)
+            pages = await asyncio.to_thread(copy)
         except sqlite3.Error as error:
             self._fail(error)
+            return
+        if pages > LOG_PAGES:
+            # The log starts over only if all is copied between two transactions, and the crawl has gone on meanwhile.
+            for statement in ("COMMIT", _COPY_LOG, "BEGIN IMMEDIATE"):
+                self.run(statement)
 
     async def close(self) -> None:
         self.run("COMMIT")

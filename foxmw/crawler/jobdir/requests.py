@@ -35,15 +35,12 @@ class State(IntEnum):
 class StoredRequests:
     """Building one blocks."""
 
-    def __init__(self, database: JobDatabase, crawler: Crawler) -> None:
-        self.database, self._crawler = database, crawler
+    def __init__(self, database: JobDatabase, crawler: Crawler, *, commits_each: bool = False) -> None:
+        """`commits_each` is for a dupefilter with a file of its own, which may never be ahead of the queue."""
+        self.database, self._crawler, self._commits_each = database, crawler, commits_each
         self.taken: dict[Request, int] = {}
         """The rows of the requests that have left the queue and not yet ended."""
         self.unstorable = self.unreadable = 0
-        self.in_use = False
-        """False if the project has its own scheduler or queue."""
-        self.commits_each = False
-        """Set if the dupefilter keeps a file of its own, which may never be ahead of the queue."""
         self.keeps_order = False
         """Set while requests are pushed in the order in which they are to go."""
         queue, start_queue = (crawler.settings[f"SCHEDULER_{kind}_QUEUE"] for kind in ("DISK", "START_DISK"))
@@ -79,7 +76,7 @@ class StoredRequests:
         database.run("INSERT INTO requests VALUES (?, 0, ?, ?, ?, ?)", row, lane, priority, turn, data)
         if earlier := self.taken.pop(request, None):
             self.remove([earlier])
-        if self.commits_each and not self.keeps_order:
+        if self._commits_each and not self.keeps_order:
             database.commit()
         return priority
 

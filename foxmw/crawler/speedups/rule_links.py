@@ -11,7 +11,7 @@ from scrapy.http import Response
 from scrapy.link import Link
 from scrapy.spiders import CrawlSpider, crawl
 
-from foxmw.crawler.callbacks import PARENT
+from foxmw.crawler.callbacks import VISIT
 from foxmw.crawler.speedups import repeated_links
 from foxmw.crawler.speedups.repeated_links import Repeats, counters, link_watchers, spider_watchers
 
@@ -51,8 +51,8 @@ class _Page:
         try:
             yield from filter(None, CrawlSpider._requests_to_follow(self, response))  # type: ignore[arg-type]
         finally:
-            if parent := PARENT.get():
-                parent.visit.requests += self._repeats.total
+            if visit := VISIT.get():
+                visit.requests += self._repeats.total
             self._repeats.finish()
 
     def _build_request(self, rule_index: int, link: Link) -> Request | None:

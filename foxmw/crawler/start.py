@@ -2,17 +2,19 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from typing import Any
 
 from scrapy import Request
+from scrapy.crawler import Crawler
 from xxhash import xxh3_128_digest
 
 from foxmw.compat import SKIP_DUPEFILTER
 from foxmw.context import Context
-from foxmw.crawler.accounts.lost import START, Entry, LostRequests
-from foxmw.crawler.accounts.originals import list_key
-from foxmw.crawler.jobdir.requests import StoredRequests
+from foxmw.crawler.jobdir.checkpoints import JobDir
+from foxmw.crawler.lost.originals import list_key
+from foxmw.crawler.lost.store import START, Entry, LostRequests
+from foxmw.crawler.seams import Engine
 from foxmw.crawler.serialization import load_request
 from foxmw.errors import Duplicate
 from foxmw.events import Event
@@ -28,30 +30,57 @@ ENOUGH_QUEUED = 5000
 POLL = 0.1
 ALWAYS_SENT = 5
 """A resumed job sends this many start requests again, as Scrapy does with all: they may sign the spider in."""
+NAMING_TIME = 5.0
+"""The most seconds for which a job that Scrapy began waits for its start requests."""
 
 
 class Start:
+    """Takes the place of the spider's start requests."""
+
     def __init__(
-        self, context: Context, lost: LostRequests, job: StoredRequests | None, queued: Callable[[], int]
+        self, crawler: Crawler, engine: Engine, context: Context, lost: LostRequests, job: JobDir | None
     ) -> None:
-        self._context, self._lost, self._job, self._queued = context, lost, job, queued
+        self._crawler, self._engine, self._context, self._lost, self._job = crawler, engine, context, lost, job
         self._retries_all, self._began = context.settings.getbool("FOXMW_RETRY_FAILED"), context.clock.wall()
         self._resent_starts = KeySet()
         self.unsent = 0
         """Lost requests that cannot be sent again."""
+        self.may_name_hosts = False
+        """Whether start requests are still to come that may name the private hosts of queued pages."""
+        engine.replace_start(self._outputs)
 
-    def outputs(self, start: AsyncIterator[Any]) -> AsyncIterator[Any]:
-        """In place of the spider's start requests."""
+    def _outputs(self, start: AsyncIterator[Any]) -> AsyncIterator[Any]:
         if self._retries_all:
             return self._lost_requests(None)
+        if self._job and self._job.is_inherited:
+            start = self._before_the_queue(start)
         return self._of_job(start, self._job) if self._job else start
 
-    async def _of_job(self, start: AsyncIterator[Any], job: StoredRequests) -> AsyncIterator[Any]:
+    async def _before_the_queue(self, start: AsyncIterator[Any]) -> AsyncIterator[Any]:
+        """Scrapy kept no record of the hosts that the user named, so the guard must learn them from the start again."""
+
+        def go_on() -> None:
+            self._crawler.engine.unpause()
+            self._engine.wake()
+
+        self.may_name_hosts = True
+        self._crawler.engine.pause()
+        # A spider may hold its start requests back until the queue is empty.
+        timer = asyncio.get_running_loop().call_later(NAMING_TIME, go_on)
+        try:
+            async for output in start:
+                yield output
+            self.may_name_hosts = False
+        finally:
+            timer.cancel()
+            go_on()
+
+    async def _of_job(self, start: AsyncIterator[Any], job: JobDir) -> AsyncIterator[Any]:
         if job.database.resumed:
             async for request in self._lost_requests(job.database.id):
                 yield request
         queued, number = job.database.key_set("start"), 0
-        if not (job.in_use and (job.had_requests or job.database.was_killed)):
+        if not (job.has_queue and (job.requests.had_requests or job.database.was_killed)):
             queued.clear()
         async for output in start:
             if (number := number + 1) % BATCH == 0:
@@ -69,7 +98,7 @@ class Start:
                 job.database.commit()  # The job exists from its first request on, not from its first checkpoint.
 
     async def _lost_requests(self, job_id: str | None) -> AsyncIterator[Request]:
-        database, sent = self._job.database if self._job and self._job.in_use else None, 0
+        database, sent = self._job.database if self._job and self._job.has_queue else None, 0
         # A job notes how far it has queued the list, or each resume would queue the same requests once more.
         notes = ["own lost"] if job_id else ["all lost", "own lost"]
         saved = database and database.note(notes[0])
@@ -82,7 +111,7 @@ class Start:
                 position = entry[:2]
                 for name in notes if database else ():
                     database.set_note(name, (entry.time, entry.key.hex()))  # type: ignore[union-attr]
-            while not database and self._queued() > ENOUGH_QUEUED:  # noqa: ASYNC110
+            while not database and self._engine.queued() > ENOUGH_QUEUED:  # noqa: ASYNC110
                 await asyncio.sleep(POLL)
         if sent or self._retries_all:
             logger.info("Queued %s again.", plural(sent, "lost request"))

@@ -8,7 +8,7 @@ from scrapy import Request
 from scrapy.http import Response
 
 from foxmw.compat import BodyFileResponse
-from foxmw.crawler.accounts.originals import hops_of
+from foxmw.crawler.lost.originals import hops_of
 from foxmw.errors import BLOCKED
 from foxmw.middleware.sign_in import PASSWORD, READ, TITLE, WORDS
 
@@ -23,7 +23,7 @@ _PATH = re.compile(
 class SignInPages:
     def __init__(self) -> None:
         self._known: deque[str] = deque(maxlen=100)
-        """Pages that showed themselves to be for signing in, though their address does not say so."""
+        """Addresses that turned out to lead to a sign-in page, though they do not say so."""
 
     def is_address(self, hop: Request) -> bool:
         """For a hop that is not sent. A request that asked for a sign-in page got what it wanted."""
@@ -44,9 +44,13 @@ class SignInPages:
         signs = is_named + says_so + leads_back
         # The way back and a password field in the page's header are no evidence together.
         found = signs > 1 or ((is_named or says_so) and bool(PASSWORD.search(body) or response.status == 401))
-        if found and not is_named and request.url not in self._known:
-            self._known.append(request.url)
+        if found and not is_named:
+            self.remember(request.url)
         return found
+
+    def remember(self, url: str) -> None:
+        if url not in self._known:
+            self._known.append(url)
 
 
 def _names_one(url: str) -> bool:

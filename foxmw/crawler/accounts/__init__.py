@@ -1,1 +1,0 @@
-"""How each scheduled request ends, and the list of those that were lost."""
