@@ -10,29 +10,14 @@ from foxmw.job import Job
 
 logger = logging.getLogger(__name__)
 
-KINDS = {
-    "attempt": "A request goes on the wire. `rate` is the most a second that its limits allow (0: no limit).",
-    "response": "A response came off the wire, with `status`, after `seconds`.",
-    "error": "The wire failed after `seconds`. `reason` is the kind of error.",
-    "wait": "A wait of `seconds` on the limit `detail` ended. `reason` is acquired, canceled or budget_exceeded.",
-    "retry-after": "The host is held for `seconds`.",
-    "rate": "The learned `rate` changed (0: lifted), for `reason`.",
-    "retry": "The request will be sent again in `seconds`, for `reason`.",
-    "gave-up": "The retries are used up. `reason` is the last failure.",
-    "redirect": "The request is redirected to `detail`, with `status`.",
-    "block": "The pattern `reason` matched a response. `detail` is its action.",
-    "robots": "A robots.txt fetch ended, with `status`, or with the error `reason`.",
-    "identity": "The proxy or key `detail` was used for `seconds`. `reason` is served, refused or failed.",
-    "skip": "`count` requests were skipped. `reason` is the kind of skip, such as duplicate.",
-    "done": "A request ended with a response of `status`. `reason` is set if it is a block or out of retries.",
-    "failed": "A request ended with an error. `reason` is its kind and `detail` its message.",
-    "lost": "`count` scheduled requests are lost, for `reason`. `status` is set if their response had no fault.",
-    "degraded": "The shared limiter changed state. `reason` is closed, local, open, recovered or gave_up.",
-}
+KINDS = (
+    "attempt", "response", "error", "wait", "retry-after", "rate", "retry", "gave-up", "redirect", "block", "robots",
+    "identity", "skip", "done", "failed", "lost", "degraded",
+)  # fmt: skip
 
 
 class Event(NamedTuple):
-    """`KINDS` says which fields each kind fills."""
+    """docs/monitoring.md says when each kind comes, and which fields it fills."""
 
     kind: str
     host: str = ""

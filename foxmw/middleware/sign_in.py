@@ -3,7 +3,9 @@
 import re
 
 WORDS = "log[-_ ]?[io]n|sign[-_ ]?(?:in|on)|anmeld(?:en|ung)|connexion|inloggen|iniciar[-_ ]sesi[oó]n|accedi"
-TITLE = re.compile(rf"<(?:title|h1)\b[^<>]*>\s*(?:please )?(?:{WORDS})\b".encode(), re.IGNORECASE)
+# The title starts with the words, or one of its parts ends with them, as in "Shop | Customer login".
+_SAYS_SO = rf"\s*(?:please )?(?:{WORDS})\b|[^<>]{{0,80}}?\b(?:{WORDS})\s*(?:[<|:&-]|\xc2|\xe2)"
+TITLE = re.compile(rf"<(?:title|h1)\b[^<>]*>(?:{_SAYS_SO})".encode(), re.IGNORECASE)
 PASSWORD = re.compile(rb"""<input\b[^<>]*\btype\s*=\s*["']?password""", re.IGNORECASE)
 READ = 256 * 1024
 

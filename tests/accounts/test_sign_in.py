@@ -26,6 +26,9 @@ def is_page(request, body, pages=None):
         "/Login.aspx",
         "https://login.idp.test/",
         "/auth",
+        "/login_form",
+        "/index.php?route=account%2Flogin",
+        "/w/index.php?title=Special:UserLogin&returnto=Tea",
     ],
 )
 def test_addresses_of_sign_in_pages(target):
@@ -43,6 +46,10 @@ def test_other_addresses(target):
         (hop("/login"), FORM, True),
         (hop("/login?next=%2Fproduct%2F1"), "<div id=app></div>", True),
         (hop("/door"), f"<h1>Please sign in</h1>{FORM}", True),
+        (hop("/my-account/"), f"<title>Shop | Customer login</title>{FORM}", True),
+        (hop("/door"), f"<title>Member sign in \N{EN DASH} Shop</title>{FORM}", True),
+        (hop("/?route=account/login", wanted="/?route=product"), FORM, True),
+        (hop("/blog/1"), f"<title>Why login forms fail</title>{FORM}", False),
         (hop("/cli/login"), "<title>The CLI manual</title>", False),
         (hop("/products/1"), f"<title>Teapot</title>{FORM}", False),
         (hop("/de?from=/product/1"), f"<title>Teekanne</title>{FORM}", False),

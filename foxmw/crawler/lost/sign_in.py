@@ -14,10 +14,12 @@ from foxmw.middleware.sign_in import PASSWORD, READ, TITLE, WORDS
 
 _HOST = re.compile(r"(?:login|signin|sso|auth|accounts)\.[^.]+\.")
 _PATH = re.compile(
-    rf"[/:](?:(?:wp-|user|service|ajax)?(?:{WORDS})(?:\.\w+)?(?:[/;]|$)"
+    rf"[/:](?:(?:wp-|user|service|ajax)?(?:{WORDS})(?:[-_]?(?:form|page|required))?(?:\.\w+)?(?:[/;]|$)"
     r"|(?:auth|authenticate|authorize|sso|sessions?/new)/?$)",
     re.IGNORECASE,
 )
+# Some sites choose the page in the query, as in index.php?route=account/login.
+_ROUTE = re.compile(r"(?:^|&)(?:action|controller|do|page|r|route|title|view)=([^&]*)")
 
 
 class SignInPages:
@@ -35,10 +37,10 @@ class SignInPages:
         if not (hops := hops_of(request)) or _names_one(hops[0]):
             return False
         wanted, url = urlsplit(hops[0]).path.rstrip("/"), urlsplit(request.url)
-        if wanted == url.path.rstrip("/"):
+        is_named = _names_one(request.url)
+        if wanted == url.path.rstrip("/") and not is_named:
             return False
         body = b"" if isinstance(response, BodyFileResponse) else response.body[:READ]
-        is_named = _names_one(request.url)
         says_so = bool(TITLE.search(body)) or f"{BLOCKED}login-wall" in response.flags
         leads_back = bool(wanted) and wanted in unquote(url.query)
         signs = is_named + says_so + leads_back
@@ -55,4 +57,5 @@ class SignInPages:
 
 def _names_one(url: str) -> bool:
     parts = urlsplit(url)
-    return bool(_PATH.search(parts.path) or _HOST.match(parts.netloc))
+    paths = parts.path, *(f"/{unquote(route)}" for route in _ROUTE.findall(parts.query))
+    return any(map(_PATH.search, paths)) or bool(_HOST.match(parts.netloc))
