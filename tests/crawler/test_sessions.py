@@ -20,7 +20,7 @@ def recipe(title):
     return re.search(rf"## {title}\n.*?```yaml\n(.*?)```", (ROOT / "docs/recipes.md").read_text(), re.DOTALL)[1]
 
 
-def test_the_recipe_for_an_oauth_api_keeps_each_keys_quota_over_two_runs(serve, crawl, monkeypatch):
+def test_the_recipe_for_an_oauth_api_keeps_each_keys_quota(serve, crawl, monkeypatch):
     def api(hit):
         if hit.path != "/token":
             return page()
@@ -32,10 +32,8 @@ def test_the_recipe_for_an_oauth_api_keeps_each_keys_quota_over_two_runs(serve, 
         monkeypatch.setenv(f"SECRET_{n}", f"s3cr3t{n}")
     yaml = recipe("An OAuth API with three keys").replace("https://id.example.com", origin.url("", 1))
     yaml = yaml.replace("api.example.com", "127.1.0.1").replace("1000", "10")
-    urls = [origin.url(f"/{n}") for n in range(21)]
-    assert len(crawl(urls, yaml).pages) == 21
-    second = crawl([{"url": url, "meta": {"foxmw": {"max_wait": 1}}} for url in urls], yaml, route="middleware")
-    assert len(second.pages) == 9 and "WaitBudgetExceeded" in second.error_types
+    result = crawl([{"url": origin.url(f"/{n}"), "meta": {"foxmw": {"max_wait": 5}}} for n in range(33)], yaml)
+    assert len(result.pages) == 30 and "WaitBudgetExceeded" in result.error_types
     used = Counter(hit.headers["authorization"] for hit in origin.seen(host=0))
     assert used == {"Bearer one": 10, "Bearer two": 10, "Bearer three": 10}
 
@@ -45,7 +43,7 @@ async def log_in(fetch):
     await fetch(scrapy.Request("http://shop.example/login", method="POST", body="password=hunter2"))
 
 
-def test_the_recipe_for_a_shop_gets_every_page_through_one_good_proxy(serve, crawl, route, refusing, tmp_path):
+def test_the_recipe_for_a_shop_gets_every_page_through_one_good_proxy(serve, crawl, refusing, tmp_path):
     left = {}
 
     def shop(hit):
@@ -64,20 +62,22 @@ def test_the_recipe_for_a_shop_gets_every_page_through_one_good_proxy(serve, cra
     (tmp_path / "proxies.txt").write_text("\r\n".join([refusing, *(proxies.url("", n) for n in range(4))]))
     yaml = recipe("A shop behind a login, through proxies").replace("myproject.auth", __name__)
     urls = [f"http://shop.example/{n}" for n in range(60)]
-    result = crawl(urls, yaml, {"HTTPCACHE_ENABLED": True}, route=route)
+    result = crawl(urls, yaml, {"HTTPCACHE_ENABLED": True}, route="middleware")
     assert sorted(each["url"] for each in result.pages) == sorted(urls) and len(left) == 3
     assert len({hit.host for hit in proxies.hits if hit.status != 403}) == 1 and len(proxies.seen(host=0)) == 1
     assert re.search(r"proxy 127\.1\.0\.1:\d+ +0 +1 +0 ", result.log) and "retry/count" not in result.stats
-    if route == "addon":
-        sent = len(proxies.hits)
-        assert len(crawl(urls, yaml, {"HTTPCACHE_ENABLED": True}).pages) == 60 and len(proxies.hits) == sent
+    sent = len(proxies.hits)
+    assert len(crawl(urls, yaml, {"HTTPCACHE_ENABLED": True}).pages) == 60 and len(proxies.hits) == sent
 
 
-def test_a_refused_proxy_rests_long_before_the_queue_is_through(serve, crawl):
-    proxies = serve(lambda hit: page(status=403 if hit.host.endswith(".1") else 200), hosts=2)
-    yaml = json.dumps({"middleware": {"proxies": {"urls": [proxies.url("", n) for n in range(2)]}}})
-    result = crawl([f"http://shop.test/{n}" for n in range(60)], yaml, {"CONCURRENT_REQUESTS_PER_DOMAIN": 1})
-    assert len(result.pages) == 60 and len(proxies.seen(host=0)) <= 4 and "refuses it (403)" in result.log
+def test_a_refused_proxy_rests_long_before_the_queue_is_through_and_a_socks5_one_serves(serve, crawl):
+    refused = serve(lambda hit: page(status=403))
+    with Socks(b"ann:hunter2") as socks, Wire({f"/{n}": ok() for n in range(40)}) as site:
+        listed = [refused.url(""), f"socks5://{socks.url('')[7:]}:ann:hunter2"]
+        urls = [site.url(f"/{n}", host="shop.test") for n in range(40)]
+        yaml = json.dumps({"middleware": {"proxies": {"urls": listed}}})
+        result = crawl(urls, yaml, {"CONCURRENT_REQUESTS_PER_DOMAIN": 1})
+    assert len(result.pages) == 40 and socks.requests and len(refused.hits) <= 4 and "refuses it (403)" in result.log
 
 
 def test_a_jar_keeps_its_proxy_in_a_resumed_job(serve, crawl):
@@ -89,14 +89,6 @@ def test_a_jar_keeps_its_proxy_in_a_resumed_job(serve, crawl):
             start, json.dumps({"middleware": {"proxies": {"urls": listed}}}), settings, link_meta={"cookiejar": 1}
         )
     assert "/12" in result.paths and len({hit.host for hit in proxies.hits}) == 1
-
-
-def test_socks5_works_with_the_add_on_and_stops_the_start_without(crawl, route):
-    with Socks(b"ann:hunter2") as socks, Wire({"/": ok()}) as site:
-        yaml = f"middleware: {{proxies: {{urls: 'socks5://{socks.url('')[7:]}:ann:hunter2'}}}}"
-        result = crawl([site.url(host="shop.test")], yaml, route=route)
-    assert len(result.pages) == len(socks.requests) == (route == "addon")
-    assert ("cannot use a socks5 proxy" in result.log) == bool(result.code) == (route == "middleware")
 
 
 @pytest.mark.parametrize(("route", "seed"), [("addon", 1), ("middleware", 2)])

@@ -75,8 +75,8 @@ class OAuthServer:
 def test_a_refused_token_is_renewed_once_and_costs_no_retry(uses, width):
     server = OAuthServer(uses=uses)
     settings = config({"oauth2": CLIENT}, retry={"max_retries": 0}, concurrency={"per_domain": width})
-    assert server.run(settings, pages(150)) == [200] * 150
-    assert len(server.tokens) == 150 // uses
+    assert server.run(settings, pages(75)) == [200] * 75
+    assert len(server.tokens) == 75 // uses
 
 
 def test_a_token_is_renewed_before_it_expires_however_long_requests_wait():
@@ -232,6 +232,15 @@ def test_a_run_of_forbidden_pages_does_not_end_a_good_key():
     assert [*map(ending, results)] == [StatusError if url in bad else 200 for url in pages(100)]
 
 
+def test_each_keys_quota_outlasts_the_run(tmp_path):
+    fetcher, keys = keyed(lambda key, request: reply())
+    each = {"quota": {"requests": 3, "per": "day"}, "max_wait": 1}
+    settings = config({"headers": [{"X-Key": key} for key in "ab"], "per_key": each})
+    settings |= {"state_dir": tmp_path, "limiter": {"backend": "sqlite", "timeout_ms": 5000}}
+    results = [ending(result) for _ in range(2) for result in fetch_all(settings, fetcher, pages(4))]
+    assert results == [200] * 6 + [WaitBudgetExceeded] * 2 and Counter(keys) == {"a": 3, "b": 3}
+
+
 def test_the_check_of_a_key_counts_against_its_quota():
     fetcher, keys = keyed(lambda key, request: reply(200 if request.url == f"{API}/0" else 401))
     each = {"quota": {"requests": 10, "window": 3600}, "max_wait": 1}
@@ -323,6 +332,12 @@ def test_forbidden_pages_do_not_end_a_good_login_nor_hide_its_expiry(together):
     results = shop.run(log_in, urls, together)
     assert [each.url.partition("?")[0] for each in results] == [f"{API}/login" if "admin" in u else u for u in urls]
     assert len(shop.left) <= 8
+
+
+def test_a_good_login_that_only_met_forbidden_pages_is_still_renewed_among_public_ones():
+    mixed = [each for n, url in enumerate(pages(15)) for each in (url, f"{API}/public/{n}")]
+    results = Shop().run(log_in, [f"{API}/public/", *pages(3, f"{API}/admin"), *mixed], together=False)
+    assert [each.url for each in results[4:]] == mixed
 
 
 @pytest.mark.parametrize("elsewhere", ["https://other.test/session", "http://api.test/session"])

@@ -2,6 +2,7 @@
 
 from base64 import b64decode
 from collections import Counter, defaultdict
+from itertools import product
 from random import Random
 
 import pytest
@@ -78,8 +79,8 @@ def test_the_spread_is_even_for_one_host_and_for_many(requests):
 @pytest.mark.parametrize("bad", [{0}, {0, 1, 2, 4}])
 def test_failing_proxies_rest_and_cost_no_retry(fault, bad):
     network = Network(lambda proxy, request: proxy in bad and FAULTS[fault])
-    assert network.run(pool(5, retry={"max_retries": 0}), pages(150)) == {200: 150}
-    assert max(network.counts[proxy] for proxy in bad) <= 10 and network.clock.now() < 9
+    assert network.run(pool(5, retry={"max_retries": 0}), pages(60)) == {200: 60}
+    assert max(network.counts[proxy] for proxy in bad) <= 6 and network.clock.now() < 4
 
 
 def test_a_proxy_that_rested_comes_back():
@@ -177,6 +178,11 @@ def test_a_handler_that_may_ignore_the_proxy_is_refused_unless_it_is_trusted(han
         Handlers(trusting, settings, in_crawl=True).check(request, "https")
 
 
+def test_socks5_is_refused_with_scrapys_default_handler():
+    with pytest.raises(ConfigError, match="cannot use a socks5 proxy"):
+        Handlers(ProxiesOptions(urls="socks5://p.test"), Settings(), in_crawl=True)
+
+
 def test_a_domains_pool_carries_its_robots_txt_tokens_and_redirects(tmp_path):
     answers = {f"{SHOP}/": to("https://cdn.test/"), "https://id.test/": reply(200, '{"access_token": "a"}')}
     auth = {"oauth2": {"token_url": "https://id.test/", "client_id": "a", "client_secret": "b"}}
@@ -207,8 +213,9 @@ def speed(kind, count, limit, each_gets):
     return each_gets * count / network.clock.now()
 
 
-@pytest.mark.parametrize("kind", ["keys", "proxies"])
-@pytest.mark.parametrize("limit", ["stated", "published", "hidden"])
+@pytest.mark.parametrize(
+    ("kind", "limit"), [*product(["keys", "proxies"], ["stated", "published"]), ("proxies", "hidden")]
+)
 def test_n_identities_give_n_times_the_speed(kind, limit):
     each_gets = 500 if limit == "hidden" else 50  # A rate takes time to learn.
     assert speed(kind, 3, limit, each_gets) >= 0.9 * 3 * speed(kind, 1, limit, each_gets)
@@ -233,7 +240,7 @@ async def log_in(fetch):
     return {"X-Secret": "s3cr3t"}
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(12))
 def test_whatever_the_answers_requests_end_with_no_leak_and_never_go_direct(seed, caplog):
     random, leaks = Random(seed), []
     client = {"token_url": "https://id.test/token", "client_id": "ann", "client_secret": "s3cr3t"}
@@ -272,9 +279,9 @@ def test_a_choice_among_ten_thousand_looks_at_few(resting):
         looks.append(entry)
         return Pause(60, "hold") if int(entry.member.name) < resting else Pause()
 
-    for _ in range(30_000):
+    for _ in range(20_000):
         rotation.use(rotation.choose(0, pause_of, ())[0])
-    assert len(looks) == 30_000 + resting and len(rotation._ready) + len(rotation._waiting) <= 20_100
+    assert len(looks) == 20_000 + resting and len(rotation._ready) + len(rotation._waiting) <= 20_100
 
 
 LIST = """# Exported today

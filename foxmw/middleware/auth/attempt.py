@@ -84,6 +84,7 @@ class AuthAttempt(Attempt[Credential]):
         # A page that is known to need a session is not replaced by one that may be public.
         if is_plain and len(response.body) <= LARGE and (renewal_helped or not credential.opens_pages):
             credential.good_url = request.url
+            credential.maybe_public.append(request.url)
 
     async def _refused(self, response: Response) -> None:
         job, credential, session, status = self.job, self._credential, self._session, response.status
@@ -111,7 +112,7 @@ class AuthAttempt(Attempt[Credential]):
     async def _give_up_unless_accepted(self, status: int) -> None:
         """If a page that worked still does, the refused pages are to blame."""
         pool, credential = self.pool, self._credential
-        answer = await pool.check(credential, self.job, self._session)
+        answer = await pool.check(credential, self.job, credential.good_url, self._session)
         if answer and not pool.options.expired.is_shown_by(answer):
             credential.tries = 0
         elif answer or not credential.good_url:
@@ -131,7 +132,7 @@ class AuthAttempt(Attempt[Credential]):
         # Renewals have stopped helping. The next needs better evidence, or a wrong password would go with each page.
         if not await self._is_known_to_work():
             return False
-        answer = await self.pool.check(credential, self.job, session)
+        answer = await self.pool.check(credential, self.job, credential.good_url, session)
         return answer is None or answer.status != 200
 
     async def _is_known_to_work(self) -> bool:
@@ -139,10 +140,10 @@ class AuthAttempt(Attempt[Credential]):
         credential = self._credential
         if not self.pool.options.login:
             return credential.health.has_served
-        is_open_question = not credential.opens_pages and credential.good_url != credential.public_url
-        if is_open_question and (answer := await self.pool.check(credential, self.job, None)):
-            if answer.status == 200:
-                credential.public_url = answer.url
-            elif 300 <= answer.status < 500 and answer.status != 429:
-                credential.opens_pages, credential.good_url = True, answer.url
+        while credential.maybe_public and not credential.opens_pages:
+            answer = await self.pool.check(credential, self.job, url := credential.maybe_public[-1], None)
+            if url in credential.maybe_public:
+                credential.maybe_public.remove(url)
+            if answer and 300 <= answer.status < 500 and answer.status != 429:
+                credential.opens_pages, credential.good_url = True, url
         return credential.opens_pages

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import deque
 from collections.abc import Awaitable, Callable, Hashable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -56,11 +57,11 @@ class Credential(Member):
         """The most requests that a session was good for."""
         self.good_url = ""
         """A page that it was accepted for, which a check asks for again."""
-        self.public_url = ""
-        """The last `good_url` that was served without a session too."""
+        self.maybe_public: deque[str] = deque(maxlen=8)
+        """The latest of those that have not yet been asked for without a session."""
         self.opens_pages = False
         """Whether a page that is refused without a valid session has been served with one."""
-        self.checks: dict[Session | None, asyncio.Task[Response | None]] = {}
+        self.checks: dict[Hashable, asyncio.Task[Response | None]] = {}
 
 
 class Credentials(Pool[Credential]):
@@ -148,17 +149,17 @@ class Credentials(Pool[Credential]):
                     await self._closing.wait()
                     return
 
-    async def check(self, credential: Credential, job: Job, session: Session | None) -> Response | None:
-        """Asks for `good_url` again, with a session or with none, once however many ask. None if that fails."""
+    async def check(self, credential: Credential, job: Job, url: str, session: Session | None) -> Response | None:
+        """Asks for a page again, with a session or with none, once however many ask. None if that fails."""
 
         async def ask() -> Response | None:
             meta = {IS_CHECK: True, "dont_redirect": True, "dont_merge_cookies": session is None}
             with suppress(Exception):
-                request = Request(credential.good_url, headers=session.headers if session else None, meta=meta)
+                request = Request(url, headers=session.headers if session else None, meta=meta)
                 return await self._sender(credential, job)(request)
             return None
 
-        return await asyncio.shield(_once(credential.checks, session, ask)) if credential.good_url else None
+        return await asyncio.shield(_once(credential.checks, (url, session), ask)) if url else None
 
     def _sender(self, credential: Credential, job: Job) -> Send:
         """Sends requests on behalf of a page: in its jar, through its proxies, and never from or into the cache."""
