@@ -281,7 +281,7 @@ def test_a_choice_among_ten_thousand_looks_at_few(resting):
 
     for _ in range(20_000):
         rotation.use(rotation.choose(0, pause_of, ())[0])
-    assert len(looks) == 20_000 + resting and len(rotation._ready) + len(rotation._waiting) <= 20_100
+    assert len(looks) == 20_000 + resting and len(rotation._ready) + len(rotation._waiting) == 10_000
 
 
 LIST = """# Exported today

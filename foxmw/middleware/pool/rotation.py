@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
-from heapq import heapify, heappop, heappush
 from itertools import count
 from math import inf
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
+
+from pqdict import pqdict
 
 from foxmw.limits import Identity, Pause
 from foxmw.pacing.backend import EPSILON
@@ -83,14 +84,13 @@ class Entry(Generic[M]):
     identity: Identity | None = None
     """The identity that it was last part of."""
     turn: int = 0
-    ticket: int = 0
-    """Marks its one valid place in the heaps."""
+    """Grows with each use; 0 before the first."""
 
 
 class Rotation(Generic[M]):
-    """Each member is either ready, ordered by its requests in flight and then by its last use, or waiting.
+    """Each member is either ready or waiting. A choice takes O(log n), amortized.
 
-    A choice takes O(log n), amortized. Members join as their first turn comes, so a small host stays small.
+    Members join as their first turn comes, so a small host stays small.
     """
 
     def __init__(self, members: Sequence[M], first: int) -> None:
@@ -98,9 +98,11 @@ class Rotation(Generic[M]):
         self.entries: dict[str, Entry[M]] = {}
         self.last_served: Entry[M] | None = None
         self.resting: set[Health] = set()
-        self._ready: list[tuple[int, int, int, Entry[M]]] = []
-        self._waiting: list[tuple[float, str, int, Entry[M]]] = []
-        self._counter = count(1)
+        self._ready: pqdict[Entry[M], tuple[int, int]] = pqdict()
+        """By requests in flight, and then by the last use."""
+        self._waiting: pqdict[Entry[M], tuple[float, str]] = pqdict()
+        """By the end of the wait, with its cause."""
+        self._turns = count(1)
 
     def entry(self, member: M) -> Entry[M]:
         if member.name not in self.entries:
@@ -112,56 +114,33 @@ class Rotation(Generic[M]):
         self, now: float, pause_of: Callable[[Entry[M]], Pause], avoid: Container[str]
     ) -> tuple[Entry[M], Pause]:
         """The next member that can go, else one to `avoid` that can, else the one that waits least."""
-        while (first := _first(self._waiting)) and first[0] <= now + EPSILON:
-            self.review(first[-1])
+        while self._waiting and self._waiting.topvalue()[0] <= now + EPSILON:
+            self.review(self._waiting.top())
         avoided = []
-        try:
-            while entry := self._next_ready():
-                if (pause := pause_of(entry)).seconds:
-                    entry.ticket = next(self._counter)
-                    heappush(self._waiting, (now + pause.seconds, pause.term, entry.ticket, entry))
-                elif entry.member.name in avoid:
-                    avoided.append(heappop(self._ready))
-                else:
-                    return entry, pause
-        finally:
-            for place in avoided:
-                heappush(self._ready, place)
-        if avoided:
-            return avoided[0][-1], Pause()
-        first = _first(self._waiting)
-        assert first
-        return first[-1], Pause(first[0] - now, first[1])
+        while entry := self._next_ready():
+            if (pause := pause_of(entry)).seconds:
+                self._waiting[self._ready.pop()] = now + pause.seconds, pause.term
+            elif entry.member.name in avoid:
+                avoided.append(self._ready.pop())
+            else:
+                break
+        for each in avoided:
+            self.review(each)
+        if entry or avoided:
+            return entry or avoided[0], Pause()
+        entry, (until, term) = self._waiting.topitem()
+        return entry, Pause(until - now, term)
 
     def use(self, entry: Entry[M]) -> None:
-        entry.turn = next(self._counter)
+        entry.turn = next(self._turns)
         self.review(entry)
 
     def review(self, entry: Entry[M]) -> None:
         """Takes a member to be ready, until a choice finds that it is not."""
-        entry.ticket = next(self._counter)
-        heappush(self._ready, (entry.health.in_flight, entry.turn, entry.ticket, entry))
-        if len(self._ready) + len(self._waiting) > 2 * len(self.entries) + 64:
-            _compact(self._ready)
-            _compact(self._waiting)
+        self._waiting.pop(entry, None)
+        self._ready[entry] = entry.health.in_flight, entry.turn
 
     def _next_ready(self) -> Entry[M] | None:
-        while not (first := _first(self._ready)) or first[-1].turn:
-            if (member := next(self._newcomers, None)) is None:
-                break
+        while (not self._ready or self._ready.top().turn) and (member := next(self._newcomers, None)):
             self.entry(member)
-        return first[-1] if first else None
-
-
-Place = TypeVar("Place", bound=tuple[Any, Any, int, Entry[Any]])
-
-
-def _first(heap: list[Place]) -> Place | None:
-    while heap and heap[0][2] != heap[0][3].ticket:
-        heappop(heap)
-    return heap[0] if heap else None
-
-
-def _compact(heap: list[Place]) -> None:
-    heap[:] = [place for place in heap if place[2] == place[3].ticket]
-    heapify(heap)
+        return self._ready.top(None)
