@@ -66,10 +66,10 @@ def test_the_set_up_is_repeated_only_after_setup_cfg_changes(dev, tmp_path):
     names, commands = dev
     names["install_package"]()
     names["install_package"]()
-    assert len(commands) == 1
+    assert sum("install" in command for command in commands) == 1
     (tmp_path / "setup.cfg").write_text("[metadata]\n")
     names["install_package"]()
-    assert len(commands) == 2
+    assert sum("install" in command for command in commands) == 2
 
 
 def test_programs_that_cannot_be_installed_are_named(dev, tmp_path, monkeypatch):

@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from tests.compat.random_site import RandomSite
+from tests.compat.runner import QUICK_RETRIES
 
 # Listening to the first two keeps foxmw from dropping links early, so each route runs once with them and once without.
 SCHEDULING = ["request_scheduled", "request_dropped"]
@@ -46,6 +47,8 @@ def test_a_random_site_gives_scrapys_items_requests_stats_and_signals(serve, run
     site.serve(serve)
     settings = {"ROBOTSTXT_OBEY": True, "DEPTH_LIMIT": site.depth_limit, "RETRY_TIMES": 2}
     settings["DOWNLOADER_MIDDLEWARE_RESPONSE_EXCEPTIONS"] = True
+    # Before it lets a broken page go, the breaker asks again for one that worked. test_hostile.py has it on.
+    settings["FOXMW"] = {"middleware": {**QUICK_RETRIES["middleware"], "circuit_breaker": {"enabled": False}}}
 
     def crawl(route, counted):
         return run(route, [site.start], settings, counted=counted, allowed_domains=site.allowed_domains)
