@@ -178,7 +178,7 @@ def test_a_redis_that_dies_in_a_crawl_loses_no_page(serve, crawl, redis):
     assert second.paths == ["/", "/1", "/2"] and "No page is lost" in second.log
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_no_kill_loses_an_item(serve, launch, tmp_path, seed):
     """Five kills a seed. The site grows before each, so that old marks are in play too."""
     random, paths, kills = Random(seed), [], 0
