@@ -19,7 +19,7 @@ from foxmw.crawler.outcomes import Outcomes
 from foxmw.crawler.seams import Engine, receivers, wrap
 from foxmw.crawler.start import Start
 from foxmw.driver import Driver
-from foxmw.errors import LimiterUnavailable
+from foxmw.errors import LimiterUnavailable, StateError
 from foxmw.events import Event
 from foxmw.monitor.verdict import OUTCOMES, Verdict
 from foxmw.urls import origin_of
@@ -46,15 +46,17 @@ class Accounting:
         context.events.on("degraded", self._degraded)
 
     def install(
-        self, engine: Engine, output_filters: list[OutputFilter], on_closed: Callable[[str, bool], Awaitable[None]]
+        self, engine: Engine, output_filters: list[OutputFilter], on_closed: Callable[[str, Verdict], Awaitable[None]]
     ) -> None:
-        """`on_closed(reason, stored)` is called after every receiver of `spider_closed`."""
+        """After every receiver of `spider_closed`, it closes the driver and calls `on_closed(reason, verdict)`."""
         crawler, context = self._crawler, self._driver.context
         self._engine, self._on_closed = engine, on_closed
         self._storage = ItemStorage(crawler, self._storage_failed, in_job=bool(self.job))
         self._start = Start(crawler, engine, context, self._lost, self.job)
-        self.outcomes = Outcomes(crawler, context, self.counts, self._lost, self.job, self._start)
-        hooks = CallbackHooks(crawler, self._driver.chain, output_filters, self.outcomes, self._storage.check)
+        self.outcomes = outcomes = Outcomes(crawler, context, self.counts, self._lost, self.job, self._start)
+        hooks = CallbackHooks(
+            crawler, self._driver.chain, output_filters, outcomes.skipped, outcomes.visited, self._storage.check
+        )
         engine.before_closing(hooks.note_closing)
         wrap(crawler.engine.scraper, "close_spider_async", self._close_pipelines)
 
@@ -121,10 +123,15 @@ class Accounting:
                 self._storage.has_failed = True
                 self._problems.append("a feed was not stored")
             failed = any(isinstance(result, BaseException) for _, result in results)
-            await self._on_closed(arguments["reason"], not (failed or self._storage.has_failed))
+            try:
+                await self._driver.close(commit=await self._settle(stored=not (failed or self._storage.has_failed)))
+            except StateError as error:
+                logger.error("%s", error)
+            finally:
+                await self._on_closed(arguments["reason"], await self._close())
         return results
 
-    async def settle(self, stored: bool) -> bool:
+    async def _settle(self, *, stored: bool) -> bool:
         """Says whether the work of every visit is safe. `stored` is whether the feeds and pipelines closed well."""
         if not stored and any(type(each).commit is not Middleware.commit for each in self._driver.chain):
             logger.warning("A pipeline or a feed failed, so this run's pages do not count as scraped.")
@@ -134,7 +141,7 @@ class Accounting:
             await self._lost.commit()
         return stored
 
-    async def close(self) -> Verdict:
+    async def _close(self) -> Verdict:
         await self._lost.close()
         if self.job:
             await self.job.close()

@@ -5,7 +5,7 @@ import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextvars import ContextVar
 from traceback import clear_frames
-from typing import Any, Protocol
+from typing import Any
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
@@ -39,8 +39,8 @@ class CrawlVisit(Visit):
     has_items = False
     """Whether an item came out of the pipelines."""
     is_retried = links_unstored = _asks_for_itself = False
-    queued = 0
-    """Its requests that passed every filter."""
+    has_queued = False
+    """Whether one of its requests passed every filter."""
     _retry: Request | None = None
 
     def __init__(self, crawler: Crawler, request: Request, item_filters: Iterable[ItemFilter]) -> None:
@@ -56,7 +56,7 @@ class CrawlVisit(Visit):
     @property
     def went_on(self) -> bool:
         """Whether it gave a request. One for its own page counts only if that was queued."""
-        return bool(self.queued or (self.requests and not self._asks_for_itself))
+        return self.has_queued or (self.requests > 0 and not self._asks_for_itself)
 
     def fail(self, reason: str, cause: object) -> None:
         self.failed = True
@@ -72,7 +72,7 @@ class CrawlVisit(Visit):
             self.fail("callback_error", error)
 
     def note_queued(self, request: Request, *, is_stored: bool) -> None:
-        self.queued += 1
+        self.has_queued = True
         self.is_retried |= request is self._retry
         self.links_unstored |= not is_stored
 
@@ -114,25 +114,20 @@ VISIT: ContextVar[CrawlVisit | None] = ContextVar("foxmw_visit", default=None)
 """The one that the current task works on."""
 
 
-class Endings(Protocol):
-    def skipped(self, request: Request) -> None: ...
-
-    async def visited(self, result: Response | Failure, visit: CrawlVisit) -> None: ...
-
-
 class CallbackHooks:
-    """Tells `endings` and the layers how each visit went, and `on_item_error` of each item that was not stored."""
+    """Runs each visit, and tells the layers how it went."""
 
     def __init__(
         self,
         crawler: Crawler,
         chain: Chain,
         output_filters: list[OutputFilter],
-        endings: Endings,
+        on_skip: Callable[[Request], None],
+        on_end: Callable[[Response | Failure, CrawlVisit], Awaitable[None]],
         on_item_error: Callable[[BaseException], None],
     ) -> None:
         self._crawler, self._output_filters = crawler, output_filters
-        self._endings, self._on_item_error = endings, on_item_error
+        self._on_skip, self._on_end, self._on_item_error = on_skip, on_end, on_item_error
         self._observers = [each.visited for each in chain if type(each).visited is not Middleware.visited]
         self._item_filters = [each.keeps_item for each in chain if type(each).keeps_item is not Middleware.keeps_item]
         self._closing = self._cut_off = False
@@ -151,7 +146,7 @@ class CallbackHooks:
         if isinstance(result, Failure) and isinstance(result.value, Skipped):
             # A skip is only counted. The frames of its traceback would keep a response alive.
             clear_frames(result.tb)
-            self._endings.skipped(request)
+            self._on_skip(request)
             return
         VISIT.set(visit := CrawlVisit(self._crawler, request, self._item_filters))
         try:
@@ -163,7 +158,7 @@ class CallbackHooks:
             VISIT.set(None)
             if self._cut_off and visit.has_items:
                 visit.fail(Interrupted.kind, "The close cut off a download that its items may have needed")
-            await self._endings.visited(result, visit)
+            await self._on_end(result, visit)
         if isinstance(result, Response):
             for observe in self._observers:
                 observe(visit)

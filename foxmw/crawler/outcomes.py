@@ -121,7 +121,7 @@ class Outcomes:
 
     def _of_response(self, response: Response, visit: CrawlVisit, fault: Exception | None) -> Outcome:
         request, status = visit.request, response.status
-        if "redirect_urls" in request.meta and self._sign_in.is_page(request, response) and not visit.queued:
+        if "redirect_urls" in request.meta and self._sign_in.is_page(request, response) and not visit.has_queued:
             return _sent_to_sign_in(request)
         if visit.loss:
             return Outcome("lost", *visit.loss)

@@ -31,10 +31,11 @@ from foxmw.crawler.screens import Screens
 from foxmw.crawler.seams import Engine, check_seams, disconnect, prefer
 from foxmw.crawler.stock_handlers import redacted_logs
 from foxmw.driver import Driver
-from foxmw.errors import ConfigError, StateError
+from foxmw.errors import ConfigError
 from foxmw.events import Events
 from foxmw.layer import Layer
 from foxmw.monitor.reporter import Reporter
+from foxmw.monitor.verdict import Verdict
 
 logger = logging.getLogger("foxmw")
 
@@ -178,11 +179,6 @@ class Runtime:
     async def _send(self, request: Request) -> Response:
         return await self.crawler.engine.download_async(request)
 
-    async def _close(self, reason: str, stored: bool) -> None:
-        try:
-            await self.driver.close(commit=await self.accounting.settle(stored))
-        except StateError as error:
-            logger.error("%s", error)
-        finally:
-            self.at_close.close()
-            await self._reporter.close(reason, await self.accounting.close())
+    async def _close(self, reason: str, verdict: Verdict) -> None:
+        self.at_close.close()
+        await self._reporter.close(reason, verdict)

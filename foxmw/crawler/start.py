@@ -45,8 +45,8 @@ class Start:
         self._resent_starts = KeySet()
         self.unsent = 0
         """Lost requests that cannot be sent again."""
-        self.may_name_hosts = False
-        """Whether start requests are still to come that may name the private hosts of queued pages."""
+        self.may_name_hosts = self._retries_all
+        """Whether start requests that this run has not read may name the private hosts of its pages."""
         engine.replace_start(self._outputs)
 
     def _outputs(self, start: AsyncIterator[Any]) -> AsyncIterator[Any]:

@@ -13,6 +13,7 @@ from foxmw.monitor.timeline import Timeline
 MAX_HOSTS = 1000
 MAX_REASONS = 50
 OTHER_HOSTS = "(other hosts)"
+_SUMMED = ("attempts", "in_flight", "responses", "download_seconds", "pages", "retries", "blocks", "too_many")
 
 
 @dataclass(slots=True)
@@ -42,14 +43,8 @@ class HostStats:
         return self.attempts + self.pages + sum(self.failures.values()) + bool(self.skips or self.lost)
 
     def add(self, other: "HostStats") -> None:
-        self.attempts += other.attempts
-        self.in_flight += other.in_flight
-        self.responses += other.responses
-        self.download_seconds += other.download_seconds
-        self.pages += other.pages
-        self.retries += other.retries
-        self.blocks += other.blocks
-        self.too_many += other.too_many
+        for name in _SUMMED:
+            setattr(self, name, getattr(self, name) + getattr(other, name))
         self.skips.update(other.skips)
         self.failures.update(other.failures)
         self.lost.update(other.lost)

@@ -70,10 +70,13 @@ class Dying(Walker):
         return response.follow_all(css="a")
 
     async def checkpoint(self):
-        synced, database = asyncio.Event(), self.crawler.foxmw.accounting.job.database
-        sync = database.sync
-        database.sync = lambda: synced.set() or sync()
+        synced, job = asyncio.Event(), self.crawler.foxmw.accounting.job
+        self.crawler.engine.pause()  # Or the kill could come first.
+        await job.idle.wait()  # One that has begun would leave out the latest pages.
+        sync = job.database.sync
+        job.database.sync = lambda: synced.set() or sync()
         await synced.wait()
+        self.crawler.engine.unpause()
 
 
 @pytest.fixture

@@ -138,6 +138,14 @@ def test_an_ordinary_run_takes_a_request_off_the_list_only_if_its_feed_is_stored
     assert listed() == {}
 
 
+def test_a_page_on_a_private_host_that_only_the_start_names_stays_listed(serve, run, listed):
+    pages = {"/a": Reply(500)}
+    origin = serve(site(pages), hosts=2)
+    run("addon", [origin.url("/a"), origin.url("/", 1)], NO_RETRY)
+    pages["/a"] = page(origin.url("/b", 1))
+    assert outcomes(run("addon", [], AGAIN)) == {"scraped": 1, "lost": 1} and listed() == {"/b": "private_address"}
+
+
 def test_a_lost_start_url_is_sent_once_by_a_resumed_job(serve, run):
     origin = serve(site({"/": [Reply(500), page()]}))
     runs = [run("addon", [{"url": origin.url(), "dont_filter": True}], NO_RETRY | {"JOBDIR": "job"}) for _ in range(2)]

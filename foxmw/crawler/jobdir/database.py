@@ -90,14 +90,16 @@ class JobDatabase:
         return self._cursor.rowcount > 0
 
     def commit(self) -> None:
-        self.new_keys.clear()
-        self.run("COMMIT")
-        # At once, since the lock keeps a second crawl out of the job.
-        self.run("BEGIN IMMEDIATE")
+        self._begin_again("COMMIT")
 
     def roll_back(self) -> None:
-        self.run("ROLLBACK")
-        self.run("BEGIN IMMEDIATE")
+        self._begin_again("ROLLBACK")
+
+    def _begin_again(self, *statements: str) -> None:
+        self.new_keys.clear()
+        # At once, since the lock keeps a second crawl out of the job.
+        for statement in (*statements, "BEGIN IMMEDIATE"):
+            self.run(statement)
 
     async def sync(self) -> None:
         """Copies the commits from the log into the file."""
@@ -113,8 +115,7 @@ class JobDatabase:
             return
         if pages > LOG_PAGES:
             # The log starts over only if all is copied between two transactions, and the crawl has gone on meanwhile.
-            for statement in ("COMMIT", _COPY_LOG, "BEGIN IMMEDIATE"):
-                self.run(statement)
+            self._begin_again("COMMIT", _COPY_LOG)
 
     async def close(self) -> None:
         self.run("COMMIT")

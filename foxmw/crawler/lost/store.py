@@ -78,6 +78,8 @@ class LostFile:
 
     def write(self, lost: Sequence[Entry], recovered: Sequence[bytes], run: str) -> None:
         """Adds entries, and notes those that `run` has recovered."""
+        if not (lost or recovered):
+            return
         self._run("BEGIN IMMEDIATE", creates=bool(lost))
         for entries in _batches(lost):
             rows = ", ".join([f"({'?, ' * len(Entry._fields)}NULL)"] * len(entries))
@@ -137,7 +139,7 @@ class LostRequests:
         changes, self._changes = self._changes, {}
         lost, recovered = list(filter(None, changes.values())), [key for key, entry in changes.items() if not entry]
         # Even with no changes, this waits for those that the thread is writing.
-        await (self._call(self._file.write, lost, recovered, self._run) if changes else self._call(bool))
+        await self._call(self._file.write, lost, recovered, self._run)
         return not self.has_failed
 
     async def commit(self) -> None:
