@@ -5,6 +5,7 @@ has accepted shows its limit. The rate is cut to just under that and creeps up, 
 is refused again or no longer binds. `python -m benchmarks.learner` shows what a constant is worth.
 """
 
+from math import sqrt
 from typing import NamedTuple
 
 from foxmw.pacing.backend import Outcome, Pace, Permit, Tally
@@ -15,15 +16,21 @@ ALARM, FORGIVEN = 2.5, 0.08
 # Holds cost too much to wait for an alarm. Two refusals in a row will do, or this many lone ones.
 PAIR, LONE = 1.9, 8
 # A real limit lets a CLEAN run of requests follow a cut. After DOUBTS cuts without one, lone refusals are strays.
-CLEAN, DOUBTS = 150, 5
+CLEAN, DOUBTS = 150, 4
+# Among strays, the rate goes back to what the host has proved, and climbs by a fifth in every 100 requests.
+STRAY_REACH, STRAY_HORIZON = 0.2, 100
 # A limit is confirmed by a BUNCH of refusals at once, or by an alarm SOON after its pace was lifted.
 BUNCH, SOON = 4, 50
+# So it is by far more refusals than this share of strays explains, or by three equal runs of up to SHORT requests.
+STRAYS, SHORT = 0.05, 25
 # A cut lands this far under the estimate. No smaller change of rate is worth a call to the backend.
 MARGIN = 0.015
 # The next refusal is planned this many requests ahead, or this many holds, so that it costs 2% at most...
-HORIZON, HOLDS = 250, 50
+HORIZON, HOLDS = 300, 50
 # ...but an estimate is trusted for only this many times the requests that it rests on, and less if it may be chance.
 TRUST = 20
+# The share of a proven rate that outlasts a cut.
+FADE = 0.98
 # A count may be off by this many requests, since some are always in flight.
 MISCOUNT = 4
 # However long a host stays shut, it is tried this often.
@@ -69,14 +76,16 @@ def _refused(state: LearnerState, permit: Permit, hold: float, tally: Tally) -> 
     paced = bool(state.marks and (pace.gap or pace.concurrency))
     run, state.served = tally.served - state.served, tally.served
     bunch, state.refused = tally.refused - state.refused, tally.refused
-    state.confirmed |= bunch >= BUNCH
+    state.runs = [*state.runs[-2:], run]
+    is_regular = not state.confirmed and _are_alike(state.runs)
+    state.confirmed |= is_regular or bunch >= BUNCH or _beats_chance(tally.refused, permit.number)
     if paced:
         state.recount(accepted)
     if paced and pace.gap and permit.number == state.cut + 1:
         state.confirmed |= not hold
         return _still_shut(state, permit, hold, tally)
     earlier = max(state.score - FORGIVEN * run, 0)
-    state.score = earlier + 1
+    state.score = max(earlier + 1, ALARM * is_regular)
     state.crowd = min(state.crowd, permit.in_flight) if earlier else permit.in_flight
     # Strays fall close together now and then, so a host that has only sent strays needs one refusal more.
     is_alarm = state.score >= ALARM + (state.lifted_at > 0 and not state.confirmed)
@@ -86,7 +95,10 @@ def _refused(state: LearnerState, permit: Permit, hold: float, tally: Tally) -> 
             # Slowing down has not helped. If there is a limit after all, an alarm will soon confirm it.
             state.marks, state.lifted_at = [Checkpoint(permit.at + hold, accepted)], tally.admitted
             return _Change("lifted")
-    believed = state.doubts < DOUBTS and (paced or (hold and (tally.refused >= LONE or state.score >= PAIR)))
+    if paced:
+        believed = state.doubts < DOUBTS or permit.number - state.cut >= STRAY_HORIZON
+    else:
+        believed = state.doubts < DOUBTS and hold > 0 and (tally.refused >= LONE or state.score >= PAIR)
     if not (is_alarm or believed):
         if hold and not state.marks:
             state.burst = tally.admitted - tally.refused
@@ -100,11 +112,21 @@ def _refused(state: LearnerState, permit: Permit, hold: float, tally: Tally) -> 
         state.confirmed |= state.lifted_at > 0 and permit.number < state.lifted_at + SOON
         # Refusals that begin after a long run at full speed get one cut to prove a limit.
         state.doubts = 0 if state.confirmed or permit.number < SOON else DOUBTS
-    # An alarm earns one more cut, since its own estimate is a rough one.
-    state.doubts = min(state.doubts, DOUBTS - 1)
+    if is_alarm or not paced:
+        # An alarm earns one more cut, since its own estimate is a rough one.
+        state.doubts = min(state.doubts, DOUBTS - 1)
     state.score, state.marks = 0.0, [Checkpoint(permit.at + hold, accepted)]
     state.cut, state.cut_at, state.cut_crowd = tally.admitted, permit.at, state.crowd
     return _Change("refused", 0.0 if state.cap else 1 / state.rate, state.cap)
+
+
+def _beats_chance(refused: int, sent: int) -> bool:
+    expected = STRAYS * sent
+    return refused > expected + 3 * sqrt(expected) + 0.5
+
+
+def _are_alike(runs: list[int]) -> bool:
+    return len(runs) == 3 and min(runs) > 1 and max(runs) <= min(min(runs) + 1, SHORT)
 
 
 def _weigh_doubts(state: LearnerState, permit: Permit, run: int) -> None:
@@ -140,22 +162,31 @@ def _still_shut(state: LearnerState, permit: Permit, hold: float, tally: Tally) 
 
 
 def _settle(state: LearnerState, permit: Permit, hold: float, tally: Tally, *, may_be_stray: bool) -> None:
-    shown, count = state.shown(permit.at, hold, permit.number - tally.refused)
-    rate, before = shown * (1 - MARGIN), state.rate
-    if gap := tally.pace.gap:
+    accepted, before, gap = permit.number - tally.refused, state.rate, tally.pace.gap
+    shown, count = state.shown(permit.at, hold, accepted)
+    # An old proof fades, since the limit may have fallen.
+    state.proven = max(shown * (1 - MARGIN), state.proven * FADE if state.score < ALARM else 0)
+    # If the holds of strays counted against the rate, each would lower it further.
+    spares_hold = hold > 0 and not state.confirmed
+    if spares_hold:
+        shown, count = state.shown(permit.at, 0, accepted)
+    rate = shown * (1 - MARGIN)
+    if gap:
         # A short sample can be far too low, so the firmer the last estimate, the less of it one cut takes.
         is_firm = state.horizon and state.score < ALARM
-        kept = 0.85 if is_firm else 0.5 if state.horizon or may_be_stray else 0.125
+        kept = 1 if spares_hold else 0.85 if is_firm else 0.5 if state.horizon or may_be_stray else 0.125
         state.rate = max(min(rate, (1 - 3 * MARGIN) / gap), before * kept, 1 / LONGEST_GAP)
     else:
         state.rate = max(rate, before)
-    confirmed = state.horizon and 0.9 < state.rate / before < 1.1
-    state.evidence = max(count, MISCOUNT) + (state.evidence if confirmed else 0)
+    agrees = state.horizon and 0.9 < (rate if spares_hold else state.rate) / before < 1.1
+    state.evidence = max(count, MISCOUNT) + (state.evidence if agrees else 0)
     # The limit is no higher than the count would allow with no burst at all, nor than what was refused.
     headroom = max(1 / (gap * state.rate) - 1, 0) if gap else 1
     state.reach = min(2 * MARGIN + max(MISCOUNT, state.burst) / state.evidence, headroom)
-    trust = TRUST if state.confirmed or state.evidence > 3 * MISCOUNT else 1.5
+    trust = TRUST if state.confirmed or (state.evidence > 3 * MISCOUNT and (agrees or not hold)) else 1.5
     state.horizon = min(trust * state.evidence, max(HORIZON, HOLDS * hold * state.rate))
+    if state.doubts >= DOUBTS and state.score < ALARM:
+        state.rate, state.reach, state.horizon = max(state.rate, state.proven), STRAY_REACH, STRAY_HORIZON
 
 
 def _cap(state: LearnerState, accepted: int, pace: Pace) -> int:

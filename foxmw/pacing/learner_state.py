@@ -23,6 +23,8 @@ class LearnerState:
     served: int = 0
     refused: int = 0
     """The host's counts at the last refusal."""
+    runs: list[int] = field(default_factory=list)
+    """How many requests were served between the latest refusals."""
     crowd: int = 0
     """The fewest requests in flight at the latest refusals."""
     doubts: int = 0
@@ -36,6 +38,8 @@ class LearnerState:
     rate: float = 0.0
     """Requests a second at the last cut. Under a `cap`, the rate to fall back on."""
     cap: int = 0
+    proven: float = 0.0
+    """The highest rate that the host has sustained lately."""
     evidence: float = 0.0
     """How many requests `rate` rests on."""
     horizon: float = 0.0

@@ -1,3 +1,4 @@
+from itertools import count
 from random import Random
 
 import pytest
@@ -152,3 +153,18 @@ def test_any_history_gives_a_usable_pace(seed):
             assert lesson.pace.version == pace.version + 1
             pace = lesson.pace
         assert 0 <= pace.gap <= LONGEST_GAP and 0 <= pace.concurrency < 2**31 and len(pace.memo) < 2000
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_strays_early_in_a_short_crawl_cost_it_little(seed):
+    def crawl(learns):
+        random, sent = Random(seed), count()
+        refused = {*random.sample(range(20, 24), 2), random.randrange(36, 45), random.randrange(60, 80)}
+        return simulate(lambda *_: next(sent) in refused, 300, latency=0.08, retry_after=True, learn=learns).seconds
+
+    assert crawl(True) < crawl(False) + 4
+
+
+def test_bad_urls_with_retry_after_do_not_wear_down_a_learned_rate():
+    result = simulate(bad_pages(range(50, 1500, 100), bucket(10, 5)), 1500, retry_after=True)
+    assert len(result.lost) == 15 and result.seconds < 150 / 0.78
