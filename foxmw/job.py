@@ -54,7 +54,7 @@ class Blame(Enum):
 
 
 @dataclass(slots=True)
-class Verdict:
+class Diagnosis:
     """What is known of a failed attempt. Times are `Clock.now()`."""
 
     failures: int
@@ -74,7 +74,7 @@ class Verdict:
 class Job:
     """One attempt: the request, its host's state, its limits and its follow-up."""
 
-    verdict: Verdict | None = None
+    diagnosis: Diagnosis | None = None
     """Set by the gate after a network error, a 5xx or a refusal."""
     give_up: Callable[[], None] | None = None
     """Set by a layer whose retries are used up. The driver calls it, unless another layer makes a follow-up."""

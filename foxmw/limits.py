@@ -57,7 +57,7 @@ class Host:
 
     __slots__ = (
         "down", "held_by", "held_until", "in_flight", "keep_until", "last_sent", "last_served", "name",
-        "serves_retries", "state", "trips", "users", "vouched",
+        "resources", "serves_retries", "state", "trips", "users", "vouched",
     )  # fmt: skip
 
     def __init__(self, name: str) -> None:
@@ -71,6 +71,8 @@ class Host:
         """Above 0 while the host serves probes and no page, so the URLs are to blame. Each refusal adds 1."""
         self.serves_retries = False
         """Whether the last page that was served had failed before."""
+        self.resources: tuple[str, ...] = ()
+        """The first path segments, such as `search`, for which the site publishes a separate budget."""
         self.users = 0
         """Jobs and queue lanes that need this state."""
         self.held_until = self.keep_until = self.last_sent = self.last_served = -inf
@@ -98,6 +100,8 @@ class Identity(NamedTuple):
 
     proxy: str = ""
     credential: str = ""
+    resource: str = ""
+    """One of the host's `resources`. The site counts it apart, as it does another key."""
 
 
 class Pause(NamedTuple):
@@ -220,7 +224,7 @@ class Limits:
         """The first one carries the holds, the learned rate and the published budget."""
         self.proxies: Iterable[str] = ()
         self.credentials: Sequence[str] = ()
-        """A layer may offer names of proxies and of credentials, best first. The gate takes the first that can go."""
+        """A layer may offer the name of a proxy or of a credential, which takes the place of the request's own."""
         self.identity, self.sender = lane.identity, host
         """The identity that the gate took, and its state at this host. With no identity, that is the host's."""
         self.max_wait = lane.max_wait
@@ -253,6 +257,11 @@ class Limits:
         return (
             self.on(f"slot:{self.lane.host}") if _HAS_SLOTS in self.host.state and not self.domain else self.on_domain()
         )
+
+    def note_served(self, now: float, had_failed: bool) -> None:
+        """Records that the page was served. The failures of the host's other pages are judged against that."""
+        self.host.last_served = self.sender.last_served = now
+        self.host.vouched, self.host.serves_retries = 0, had_failed
 
     def wait(self, seconds: float, why: str, *, single: bool = False) -> None:
         """Pauses the host in this process, and with `single` lets only one request go at a time after that."""

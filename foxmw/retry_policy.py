@@ -98,7 +98,7 @@ class RetryPolicy:
         """The part of a Retry-After that the page itself waits for. Under another identity, it may go at once."""
         return (
             0.0
-            if job.verdict and job.verdict.blame is Blame.IDENTITY
+            if job.diagnosis and job.diagnosis.blame is Blame.IDENTITY
             else min(retry_after, self.options.max_retry_after)
         )
 
@@ -112,7 +112,7 @@ class RetryPolicy:
         meta = job.original.meta
         used = meta.get("retry_times", 0)
         if not self.has_retries(job):
-            if used and job.verdict:  # An outage may be to blame, and then the page is not given up.
+            if used and job.diagnosis:  # An outage may be to blame, and then the page is not given up.
                 job.give_up = partial(self.give_up, job, reason)
             else:
                 self.give_up(job, reason)
@@ -140,4 +140,4 @@ class RetryPolicy:
 
 
 def _is_free(job: Job) -> bool:
-    return job.verdict is not None and job.verdict.free
+    return job.diagnosis is not None and job.diagnosis.free

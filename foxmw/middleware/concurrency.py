@@ -13,17 +13,15 @@ from foxmw.config.section import Derived
 from foxmw.config.values import Count
 from foxmw.layer import Layer
 from foxmw.limits import Limits
+from foxmw.middleware.download_slots import BySlot
 
 _PER_DOMAIN, _PER_IP = "CONCURRENT_REQUESTS_PER_DOMAIN", "CONCURRENT_REQUESTS_PER_IP"
 
 
-class ConcurrencyOptions(LayerOptions):
+class ConcurrencyOptions(BySlot, LayerOptions):
     per_domain: Count = Field(2, description="Requests in flight to one host; 0 is no cap.")
     from_scrapy: Derived[bool] = False
     """The cap is Scrapy's setting, which counts by download slot."""
-    by_domain: Derived[bool] = False
-    """The cap is from `domains`, which wins over a host's entry in DOWNLOAD_SLOTS."""
-    slots: Derived[dict[str, int]] = {}
 
     settings = {_PER_DOMAIN: "per_domain", _PER_IP: "per_domain"}
     replaces = Stock(overridden_by=("DOWNLOADER",), needed_by=("scrapy_zyte_api",))
@@ -54,12 +52,8 @@ class ConcurrencyOptions(LayerOptions):
             yield f"{self.per_domain or 'any number'} in flight to each host (Scrapy: {stock})"
 
     def limits(self, host: str) -> dict[str, Any]:
-        cap = self.slot_cap(host, None)
+        cap = self.of_slot(host)
         return {"per_domain": self.per_domain} if cap is None else {"slots": cap}
-
-    def slot_cap(self, host: str, slot: str | None) -> int | None:
-        """The cap of the request's entry in DOWNLOAD_SLOTS, if it has one."""
-        return self.slots.get(slot or host) if slot or not self.by_domain else None
 
 
 class Concurrency(Layer[ConcurrencyOptions]):
@@ -70,7 +64,7 @@ class Concurrency(Layer[ConcurrencyOptions]):
 
     def limit(self, limits: Limits, options: ConcurrencyOptions) -> None:
         lane = limits.lane
-        slot_cap = options.slot_cap(lane.host, lane.slot) if options.slots else None
+        slot_cap = options.of_slot(lane.host, lane.slot) if options.slots else None
         if (slot_cap is not None or options.from_scrapy) and "concurrency" not in limits.written:
             limits.on_slot().cap(options.per_domain if slot_cap is None else slot_cap)
         # A host's entry in DOWNLOAD_SLOTS refines its cap, but a slot of another name never lifts it.

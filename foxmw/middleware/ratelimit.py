@@ -13,17 +13,14 @@ from foxmw.config.section import Derived
 from foxmw.config.values import written_duration
 from foxmw.layer import Layer
 from foxmw.limits import Limits
+from foxmw.middleware.download_slots import BySlot
 
 _LIMITS = {*Pacing.rivals, "min_delay", "quota"}
 
 
-class RateLimitOptions(Pacing, OptInOptions):
+class RateLimitOptions(Pacing, BySlot, OptInOptions):
     scrapy_jitter: Derived[float | None] = None
     """Set when `min_delay` is DOWNLOAD_DELAY, which counts by download slot and has a two-sided jitter."""
-    by_domain: Derived[bool] = False
-    """`min_delay` is from `domains`, which wins over a host's entry in DOWNLOAD_SLOTS."""
-    slots: Derived[dict[str, tuple[float, float]]] = {}
-    """The delay and the jitter of each entry in DOWNLOAD_SLOTS that has its own."""
 
     settings = {"DOWNLOAD_DELAY": "min_delay"}
     replaces_slots = True
@@ -86,13 +83,9 @@ class RateLimitOptions(Pacing, OptInOptions):
             if name in self.model_fields_set or (name == "burst_size" and self.rate)
         ]
         limits = {name: getattr(self, name) for name in names}
-        if slot := self.slot_delay(host, None):
+        if slot := self.of_slot(host):
             return limits | {"slots": slot[0]}
         return limits | {"scrapy_jitter": self.scrapy_jitter} if self.scrapy_jitter else limits
-
-    def slot_delay(self, host: str, slot: str | None) -> tuple[float, float] | None:
-        """The delay and jitter of the request's entry in DOWNLOAD_SLOTS, if it has one."""
-        return self.slots.get(slot or host) if slot or not self.by_domain else None
 
 
 class RateLimit(Layer[RateLimitOptions]):
@@ -101,9 +94,15 @@ class RateLimit(Layer[RateLimitOptions]):
     section = "ratelimit"
     switchable = True
 
+    def __init__(self, requests_per_sec: float | None = None, *values: Any, **options: Any) -> None:
+        super().__init__(requests_per_sec, *values, **options)
+        # In code, a limit that is named and empty means no limit.
+        if requests_per_sec is None and options.keys() & _LIMITS:
+            self.options = self.options.model_copy(update={"requests_per_sec": None})
+
     def limit(self, limits: Limits, options: RateLimitOptions) -> None:
         lane = limits.lane
-        slot = options.slot_delay(lane.host, lane.slot) if options.slots else None
+        slot = options.of_slot(lane.host, lane.slot) if options.slots else None
         if (slot or options.scrapy_jitter is not None) and "delay" not in limits.written:
             delay, jitter = slot or (options.min_delay, options.scrapy_jitter or 0.0)
             limits.on_slot().space(delay * (1 - jitter), delay * (1 + jitter))

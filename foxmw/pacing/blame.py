@@ -7,11 +7,10 @@ from scrapy.http import Response
 
 from foxmw.clock import Clock
 from foxmw.errors import classify
-from foxmw.job import Blame, Job, Verdict
+from foxmw.job import Blame, Diagnosis, Job
 from foxmw.limits import Host, Limits
 from foxmw.meta import FAILURES
 from foxmw.pacing.backend import Allowance, Outcome
-from foxmw.pacing.long_waits import LONG
 from foxmw.pacing.pushback import published_budget, retry_after
 from foxmw.transport.errors import StaleConnection
 
@@ -26,7 +25,7 @@ def is_network_failure(error: BaseException) -> bool:
 
 
 def weigh(job: Job, limits: Limits, result: Response | BaseException, max_reset: float, clock: Clock) -> Outcome:
-    """What to tell the backend. After a failure it also sets `job.verdict`."""
+    """What to tell the backend. After a failure it also sets `job.diagnosis`."""
     if not isinstance(result, Response):
         if is_network_failure(result):
             note_failure(job, clock).error = type(result)
@@ -44,39 +43,39 @@ def weigh(job: Job, limits: Limits, result: Response | BaseException, max_reset:
     refused = status == 429 or used_up or (status == 403 and asked > 0)
     if status < 500 and not refused:
         return Outcome(served=True, late=job.connect_time, allowance=allowance)
-    verdict = note_failure(job, clock, is_pushback=refused or asked > 0)
-    verdict.refused = refused
+    diagnosis = note_failure(job, clock, is_pushback=refused or asked > 0)
+    diagnosis.refused = refused
     if used_up:
-        verdict.blame, verdict.free = Blame.HOST, verdict.failures <= FREE_WHILE_LIMITED
-    if verdict.blame is Blame.URL:
+        diagnosis.blame, diagnosis.free = Blame.HOST, diagnosis.failures <= FREE_WHILE_LIMITED
+    if diagnosis.blame is Blame.URL:
         job.host.vouched += refused and job.host.vouched > 0
         return Outcome(late=job.connect_time, allowance=allowance)
     return Outcome(False, refused and not used_up, min(asked, limits.max_hold), job.connect_time, allowance)
 
 
-def note_failure(job: Job, clock: Clock, *, is_pushback: bool = False) -> Verdict:
-    """Counts a failed attempt in the page's meta, and sets `job.verdict`."""
+def note_failure(job: Job, clock: Clock, *, is_pushback: bool = False) -> Diagnosis:
+    """Counts a failed attempt in the page's meta, and sets `job.diagnosis`."""
     now, wall, host = clock.now(), clock.wall(), job.host
     count, first, last, had_pushback = job.original.meta.get(FAILURES, (0, wall, wall, False))
     job.original.meta[FAILURES] = count + 1, first, wall, had_pushback or is_pushback
-    job.verdict = verdict = Verdict(count + 1, now - max(wall - first, 0), now - max(wall - last, 0))
-    neighbours_served = job.sender.last_served > verdict.first_at + ROUNDING
+    job.diagnosis = diagnosis = Diagnosis(count + 1, now - max(wall - first, 0), now - max(wall - last, 0))
+    neighbours_served = job.sender.last_served > diagnosis.first_at + ROUNDING
     # If those neighbours had failed before too, then failures on this host pass, and it takes a third to tell.
-    failures_pass = count == 1 and host.serves_retries and host.last_served > verdict.previous_at + ROUNDING
+    failures_pass = count == 1 and host.serves_retries and host.last_served > diagnosis.previous_at + ROUNDING
     # A page's first pushback counts against the host, whatever else went wrong with the page before.
     keeps_failing = neighbours_served and not failures_pass and (had_pushback or not is_pushback)
     if keeps_failing or (host.vouched and not job.is_probe):
-        verdict.blame = Blame.URL
-    return verdict
+        diagnosis.blame = Blame.URL
+    return diagnosis
 
 
-def excuse_refusal(job: Job, verdict: Verdict) -> None:
+def excuse_refusal(job: Job, diagnosis: Diagnosis) -> None:
     """Under a learned pace, a refusal is the price of finding the limit, so the page does not pay for it."""
-    most = FREE_IF_URL_BLAMED if verdict.blame is Blame.URL else FREE_WHILE_LIMITED
-    since = verdict.previous_at if verdict.failures > 1 else -inf
+    most = FREE_IF_URL_BLAMED if diagnosis.blame is Blame.URL else FREE_WHILE_LIMITED
+    since = diagnosis.previous_at if diagnosis.failures > 1 else -inf
     # Requests in flight have had no chance to be served yet.
     may_serve = job.host.last_served > since - ROUNDING or job.host.in_flight > 1
-    verdict.free |= verdict.refused and may_serve and verdict.failures <= most
+    diagnosis.free |= diagnosis.refused and may_serve and diagnosis.failures <= most
 
 
 def _believed(sender: Host, allowance: Allowance, size: int | None, *, refused: bool) -> Allowance:
@@ -84,7 +83,7 @@ def _believed(sender: Host, allowance: Allowance, size: int | None, *, refused: 
     state, (remaining, reset) = sender.state, allowance
     if remaining or refused:
         state["empty_budgets"] = -inf
-    elif size != 1 and reset > LONG:
+    elif size != 1:
         # A site that keeps serving, and has never had anything left, is sending a constant.
         state["empty_budgets"] = state.get("empty_budgets", 0) + 1
         if state["empty_budgets"] > 1:

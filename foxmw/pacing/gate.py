@@ -1,6 +1,5 @@
-"""The one place where a request waits for its limits, and where the server's pushback is read."""
+"""The one place where a request waits for its limits."""
 
-import asyncio
 from collections.abc import Iterable
 from functools import partial
 from math import inf
@@ -9,31 +8,23 @@ from scrapy import Request
 from scrapy.http import Response
 
 from foxmw.context import Context
-from foxmw.errors import ConfigError, GenerationRetired, Interrupted, WaitBudgetExceeded, classify
-from foxmw.events import Event
+from foxmw.errors import GenerationRetired, WaitBudgetExceeded, classify
 from foxmw.job import Fetcher, Job, identity_of
 from foxmw.limits import Host, Identity, IdleMap, Lane, Limit, Limits, Pause, Terms
-from foxmw.meta import FAILURES, IS_ROBOTS, NOT_BEFORE
-from foxmw.pacing.backend import EPSILON, Limiter, Outcome, Pace, Permit, Tally, Wait
-from foxmw.pacing.blame import excuse_refusal, weigh
-from foxmw.pacing.identities import Identities, hostname_of, reroute
-from foxmw.pacing.learner import learn, lift
-from foxmw.pacing.long_waits import HOLD_CAP, LongWaits
-from foxmw.pacing.quotas import add_quota
+from foxmw.meta import FAILURES, NOT_BEFORE
+from foxmw.pacing.backend import EPSILON, Limiter, Outcome, Permit, Wait
+from foxmw.pacing.deadlines import Deadlines, past_max_wait
+from foxmw.pacing.feedback import Feedback
+from foxmw.pacing.identities import Identities, reroute, with_resource
+from foxmw.pacing.long_waits import LongWaits
+from foxmw.pacing.quotas import add_quotas, add_scope
 from foxmw.pacing.waiting import Reservations, Stopwatch, Waiters
-from foxmw.tasks import Tasks
 from foxmw.transport.errors import StaleConnection
 
-# Waits on these terms end by themselves at the host's usual pace, so an orderly close sits them out.
-ROUTINE_TERMS = frozenset({"concurrency", "rate", "delay", "learned", "autothrottle"})
-# For any other wait, an orderly close allows this many seconds in which the host serves nothing.
-CLOSING_GRACE = 30.0
 # Each resend uses up a dead connection, and a pool seldom holds more.
 MOST_RESENDS = 16
 # Seconds after which a waiting request chooses again among the identities on offer.
 CHOOSE_AGAIN = 1.0
-# If this many pages are refused at a pace at which probes were served, the pace was learned from bad URLs.
-BAD_RUN = 3
 
 
 class Gate:
@@ -47,9 +38,9 @@ class Gate:
         """Applied to every request, before its own."""
         self._waiters = Waiters()
         self.reservations.watchers.append(self._waiters.by_budget.wake)
-        self._holding = Tasks()
-        self._started, self._closing_since, self._interrupted = clock.wall(), inf, False
-        self._generation = 0
+        self._deadlines, self._feedback = Deadlines(clock), Feedback(limiter, context, self.identities, self.long_waits)
+        self.hold = self._feedback.hold
+        self._started, self._generation = clock.wall(), 0
 
     async def reconfigure(self) -> None:
         """Applies edited limits, also to requests that already wait. Counters are not reset."""
@@ -66,10 +57,12 @@ class Gate:
         is_shared = entry and entry.shared
         limits = Limits(lane, host, domain if is_shared else None, context.retry_rules(lane.host).max_retry_after)
         if lane.scope is not None:
-            self._add_scope(limits, lane.scope)
+            add_scope(limits, lane.scope, context.config.limiter.scopes)
         for add in (*self.terms, *terms):
             add(limits)
-        self._add_quotas(limits)
+        for limit in limits.budgets:
+            if limit.more_quotas:
+                add_quotas(limits, limit, self._clock.wall())
         if lane.identity or limits.proxies or limits.credentials:
             self.identities.choose(limits)
         if (held := self._held_for(limits)) > 0:
@@ -79,11 +72,6 @@ class Gate:
             limits.max_wait = None
         return limits
 
-    def _add_quotas(self, limits: Limits) -> None:
-        for limit in limits.budgets:
-            for quota in limit.more_quotas:
-                add_quota(limits, limit.budget, quota, self._clock.wall())
-
     def pause_of(self, like: Limits, identity: Identity, terms: Terms | None) -> Pause:
         """What one identity at a host waits for, apart from the host's own limits."""
         limits = Limits(like.lane, like.host, None, like.max_hold)
@@ -91,7 +79,8 @@ class Gate:
         limits.budgets = [Limit(sender.name)]
         if terms:
             terms(limits)
-            self._add_quotas(limits)
+            for limit in limits.budgets:
+                add_quotas(limits, limit, self._clock.wall())
         wait = self.reservations.expected_wait(limits, lambda budget: 0)
         if (held := sender.held_until - self._clock.now()) > (wait.seconds if wait else EPSILON):
             return Pause(held, "hold")
@@ -99,16 +88,6 @@ class Gate:
 
     def _held_for(self, limits: Limits) -> float:
         return max(limits.host.held_until, limits.sender.held_until) - self._clock.now()
-
-    def _add_scope(self, limits: Limits, name: str) -> None:
-        scopes, key = self._context.config.limiter.scopes, limits.lane.key
-        if name not in scopes:
-            raise ConfigError(f"limiter.scopes has no scope {name!r}; it has: {', '.join(scopes) or 'none'}")
-        limit = limits.on(f"scope:{name}" if key is None else f"scope:{name}:{key}")
-        limit.cap(scopes[name].concurrency)
-        limit.pace(scopes[name])
-        if limits.max_wait is None:
-            limits.max_wait = scopes[name].max_wait
 
     def delay_of(self, request: Request, limits: Limits) -> float:
         """Seconds until the request's own not-before time. Ask once, and time the wait on a steady clock."""
@@ -129,7 +108,7 @@ class Gate:
         try:
             while (left := due - self._clock.now()) > EPSILON:
                 wait = Wait("", "backoff", left, left)
-                await self._waiters.wait(job, wait, min(left, self._time_to_close(job, wait)))
+                await self._waiters.wait(job, wait, min(left, self._deadlines.time_left(job, wait)))
             outcome = "acquired"
             del job.request.meta[NOT_BEFORE]
         finally:
@@ -143,31 +122,19 @@ class Gate:
         max_wait, held = limits.max_wait, self._held_for(limits)
         if max_wait is not None and held > max_wait + EPSILON:
             self._events.about(job, "wait", reason="budget_exceeded", detail="hold")
-            raise _over_budget(job, Wait(job.lane.host, "hold", held, held), max_wait)
+            raise past_max_wait(job, Wait(job.lane.host, "hold", held, held), max_wait)
 
-    def hold(self, host: Host, seconds: float, set_by: str = "retry.hold") -> None:
-        """Holds a host or an identity: in this process at once, and for other workers as soon as the backend hears."""
-        self._hold_here(host, seconds, set_by)
-        self._holding.spawn(self.limiter.hold(host.name, seconds))
-
-    def _hold_here(self, host: Host, seconds: float, set_by: str) -> None:
-        if (until := self._clock.now() + seconds) > host.held_until:
-            host.held_until, host.held_by = until, set_by
-            self.long_waits.log(host, "hold", seconds)
-        self._events.emit(Event("retry-after", hostname_of(host), seconds=seconds))
-
-    def drain(self) -> None:
+    def drain(self, *, interrupt: bool = False) -> None:
         """Begins an orderly close: scheduled requests stop waiting, and others, such as an item's files, go on."""
-        self._closing_since = min(self._closing_since, self._clock.now())
+        self._deadlines.begin_close(interrupt=interrupt)
         self._waiters.wake_all()
 
     def interrupt(self) -> None:
         """Ends all waits, now and from now on."""
-        self._interrupted = True
-        self.drain()
+        self.drain(interrupt=True)
 
     async def close(self) -> None:
-        await asyncio.gather(*self._holding)
+        await self._feedback.close()
         await self.limiter.close()
 
     def wrap(self, fetch: Fetcher) -> Fetcher:
@@ -212,6 +179,8 @@ class Gate:
         if identity := identity_of(job.request):
             self.identities.note(job.host, identity, late=identity != job.identity)
             job.lane = job.lane._replace(identity=identity)
+        if job.host.resources:
+            job.lane = job.lane._replace(identity=with_resource(identity, job.host, job.request))
         limits, answer = await self._ask(job)
         if isinstance(answer, Permit):
             return limits, answer
@@ -219,7 +188,7 @@ class Gate:
         try:
             while isinstance(answer, Wait):
                 stopwatch.switch(answer.term, self._clock.now())
-                timeout = self._patience(job, limits, answer, arrived)
+                timeout = self._deadlines.time_left(job, answer, limits.max_wait, arrived)
                 self.long_waits.log(limits.sender, answer.term, answer.seconds)
                 if self.identities.binds_one(limits, answer):
                     # The host's places are left to its other identities.
@@ -273,78 +242,22 @@ class Gate:
         # A newcomer may take a spare place, but never one that others are waiting for.
         return wait if wait and (limits.pause > EPSILON or limits.single or ahead(wait.budget)) else None
 
-    def _time_to_close(self, job: Job, wait: Wait) -> float:
-        """Seconds until a close cuts the request off. Raises if the wait would outlast that."""
-        if self._closing_since == inf:
-            return inf
-        left = 0.0
-        if not (self._interrupted or job.scheduled):
-            if wait.term in ROUTINE_TERMS:
-                return inf
-            if not job.request.meta.get(IS_ROBOTS):
-                left = max(self._closing_since, job.host.last_served) + CLOSING_GRACE - self._clock.now()
-        if wait.seconds >= left - EPSILON:
-            raise Interrupted(f"Closed while a request to {job.lane.host} waited on {wait.term}")
-        return left
-
-    def _patience(self, job: Job, limits: Limits, wait: Wait, arrived: float) -> float:
-        """Seconds for which the request may still wait, or an error."""
-        to_close = self._time_to_close(job, wait)
-        if limits.max_wait is None:
-            return to_close
-        left = arrived + limits.max_wait - self._clock.now()
-        if wait.seconds > left + EPSILON or left <= EPSILON:
-            raise _over_budget(job, wait, limits.max_wait)
-        return min(left, to_close)
-
     async def _release(self, job: Job, limits: Limits, permit: Permit, result: Response | BaseException) -> None:
-        host = job.host
         try:
-            if isinstance(result, Response) and result.status < 400 and not _may_publish_a_budget(result):
-                outcome = Outcome(True, False, 0.0, job.connect_time)
+            if limits.identity or permit.pace.version or not _is_plain(result):
+                await self._feedback.release(job, limits, permit, result)
             else:
-                outcome = weigh(job, limits, result, self._context.config.limiter.max_reset, self._clock)
-            if outcome.served and not job.is_probe:
-                host.last_served = limits.sender.last_served = self._clock.now()
-                host.vouched, host.serves_retries = 0, FAILURES in job.original.meta
-            blamed = self.identities.record(job, limits, outcome) if limits.identity else host
-            if outcome.hold:
-                self._hold_here(blamed, outcome.hold, HOLD_CAP)
-                # A release can hold only the first budget.
-                if blamed.name != limits.budgets[0].budget:
-                    self._holding.spawn(self.limiter.hold(blamed.name, outcome.hold))
-            shared = outcome._replace(hold=0.0) if blamed is not host and limits.budgets[0] is limits.own else outcome
-            tally = await self.limiter.release(permit, shared)
-            pace = await self._learn(job, permit, outcome, tally) if tally else permit.pace
-            if job.verdict and (pace.gap or pace.concurrency):
-                excuse_refusal(job, job.verdict)
+                if not job.is_probe:
+                    limits.note_served(self._clock.now(), FAILURES in job.original.meta)
+                await self.limiter.release(permit, Outcome(True, False, 0.0, job.connect_time))
         finally:
-            host.in_flight -= 1
+            job.host.in_flight -= 1
             self.reservations.changed(limits)
 
-    async def _learn(self, job: Job, permit: Permit, outcome: Outcome, tally: Tally) -> Pace:
-        """Gives the outcome to the learner, and returns the pace from now on."""
-        old = tally.pace
-        if not self._context.config.limiter.learn or job.host.vouched > BAD_RUN:
-            lesson = lift(old)
-        else:
-            lesson = learn(permit, outcome, tally, down=job.host.down)
-        if lesson is None:
-            return old
-        await self.limiter.hold(permit.limits[0].budget, 0.0, lesson.pace)
-        if (gap := lesson.pace.gap) != old.gap:
-            self._events.about(job, "rate", rate=1 / gap if gap else 0.0, reason=lesson.reason)
-        return lesson.pace
 
-
-def _may_publish_a_budget(response: Response) -> bool:
-    return b"limit" in b" ".join(response.headers).lower()
-
-
-def _over_budget(job: Job, wait: Wait, max_wait: float) -> WaitBudgetExceeded:
-    more = f"{wait.seconds:.3g} s more" if wait.seconds else "longer"
-    message = f"A request to {job.lane.host} must wait {more} ({wait.term}), past max_wait of {max_wait:g} s"
-    return WaitBudgetExceeded(message, wait.seconds)
+def _is_plain(result: Response | BaseException) -> bool:
+    """Whether it is a page with no header that could publish a budget."""
+    return isinstance(result, Response) and result.status < 400 and b"limit" not in b" ".join(result.headers).lower()
 
 
 def _ceiling(permit: Permit) -> float:

@@ -12,6 +12,7 @@ from foxmw.limits import Host, Identity, IdleMap, Limit, Limits
 from foxmw.meta import REROUTES
 from foxmw.pacing.backend import EPSILON, Limiter, Outcome, Wait
 from foxmw.pacing.blame import FREE_WHILE_LIMITED
+from foxmw.pacing.pushback import first_segment
 
 # The host is to blame when its RECENT identities were all refused, and there are at least SEVERAL of them.
 RECENT, SEVERAL = 8, 3
@@ -40,37 +41,33 @@ class Identities:
         self._hosts, self._limiter, self._now = hosts, limiter, clock.now
 
     def choose(self, limits: Limits) -> None:
-        """Takes the request's own identity, or the first on offer that can go, or else the one that waits least."""
-        own, best = limits.lane.identity or Identity(), None
-        proxies = () if own.proxy else limits.proxies
-        credentials = () if own.credential else limits.credentials
-        offered = (
-            Identity(proxy, credential)
-            for proxy in proxies or (own.proxy,)
-            for credential in credentials or (own.credential,)
-        )
-        for identity in offered:
-            sender = self.sender(limits.host, identity)
-            seconds = self._wait(sender) if proxies or credentials else 0.0
-            if best is None or seconds < best:
-                best, limits.identity, limits.sender = seconds, identity, sender
-            if not seconds:
-                break
-        if limits.identity and not self._is_pooled(limits.host):
+        """Settles the request's identity, and gives that a budget of its own."""
+        own = limits.lane.identity or Identity()
+        proxy, credential = next(iter(limits.proxies), own.proxy), next(iter(limits.credentials), own.credential)
+        limits.identity = Identity(proxy, credential)
+        limits.sender = self.sender(limits.host, Identity(proxy, credential, own.resource))
+        if own.resource or not self._is_pooled(limits.host):
             limits.budgets.insert(0, Limit(limits.sender.name))
+
+    def add_resource(self, host: Host, identity: Identity | None, resource: str) -> Host:
+        """Counts a resource apart from now on. Returns its state under the identity."""
+        host.state.setdefault(_KEY, _Seen(None)).only = None
+        if resource not in host.resources:
+            host.resources += (resource,)
+        return self.sender(host, (identity or Identity())._replace(resource=resource))
 
     def record(self, job: Job, limits: Limits, outcome: Outcome) -> Host:
         """Notes how the identity was answered. Returns what a hold should apply to: the identity, or the host."""
-        host, sender, verdict = job.host, limits.sender, job.verdict
+        host, sender, diagnosis = job.host, limits.sender, job.diagnosis
         seen: _Seen = host.state.setdefault(_KEY, _Seen(None))
-        if verdict and verdict.blame is Blame.HOST:
-            verdict.blame = Blame.IDENTITY
+        if diagnosis and diagnosis.blame is Blame.HOST:
+            diagnosis.blame = Blame.IDENTITY
             # Another identity on offer can take the page over.
             has_others = bool(limits.proxies or limits.credentials)
-            verdict.free |= has_others and verdict.refused and verdict.failures <= FREE_WHILE_LIMITED
+            diagnosis.free |= has_others and diagnosis.refused and diagnosis.failures <= FREE_WHILE_LIMITED
         # Offered keys are known to be separate accounts, so it says nothing of the host if all are used up.
         is_own_budget = limits.credentials and not (outcome.refused or outcome.hold)
-        refused = bool(verdict and verdict.blame is Blame.IDENTITY and (verdict.refused or outcome.hold))
+        refused = bool(diagnosis and diagnosis.blame is Blame.IDENTITY and (diagnosis.refused or outcome.hold))
         if not (outcome.served or (refused and not is_own_budget)):
             return sender
         seen.refused.pop(sender.name, None)
@@ -79,9 +76,9 @@ class Identities:
             del seen.refused[next(iter(seen.refused))]
         # Refusals come faster than pages, so at the start those in flight must answer first.
         too_soon = host.last_served == -inf and host.in_flight > 1 and len(seen.refused) < RECENT
-        if not verdict or too_soon or len(seen.refused) < SEVERAL or not all(seen.refused.values()):
+        if not diagnosis or too_soon or len(seen.refused) < SEVERAL or not all(seen.refused.values()):
             return sender
-        verdict.blame, seen.pooled_until = Blame.HOST, self._now() + POOLED
+        diagnosis.blame, seen.pooled_until = Blame.HOST, self._now() + POOLED
         return host
 
     def note(self, host: Host, identity: Identity, *, late: bool = False) -> bool:
@@ -103,7 +100,7 @@ class Identities:
         seen: _Seen | None = host.state.get(_KEY)
         if not seen or (seen.late and request.meta.get(REROUTES, 0) < MOST_REROUTES):
             return None
-        identity = identity_of(request)
+        identity = with_resource(identity_of(request), host, request)
         return identity if identity and self._wait(self.sender(host, identity)) else None
 
     def binds_one(self, limits: Limits, wait: Wait) -> bool:
@@ -123,6 +120,12 @@ class Identities:
         """Seconds that an identity must wait; a moment if that depends on a request in flight."""
         wait = self._limiter.peek(Limit(sender.name), 0)
         return max(sender.held_until - self._now(), (wait.seconds or EPSILON) if wait else 0.0)
+
+
+def with_resource(identity: Identity | None, host: Host, request: Request) -> Identity | None:
+    if host.resources and (segment := first_segment(request)) in host.resources:
+        return (identity or Identity())._replace(resource=segment)
+    return identity
 
 
 def hostname_of(sender: Host) -> str:

@@ -21,8 +21,12 @@ CLEAN, DOUBTS = 150, 4
 STRAY_REACH, STRAY_HORIZON = 0.2, 100
 # A limit is confirmed by a BUNCH of refusals at once, or by an alarm SOON after its pace was lifted.
 BUNCH, SOON = 4, 50
-# So it is by far more refusals than this share of strays explains, or by three equal runs of up to SHORT requests.
-STRAYS, SHORT = 0.05, 25
+# So it is by more early refusals than this share of strays explains, or by holds after equal runs of up to SHORT.
+STRAYS, SHORT = 0.05, 16
+# It takes FUTILE refusals, each within DENSE requests of the last, to show that slowing down does not help.
+FUTILE, DENSE = 6, 60
+# Such refusals bunch by chance, so an alarm then needs NOISE times their share more.
+NOISE = 15
 # A cut lands this far under the estimate. No smaller change of rate is worth a call to the backend.
 MARGIN = 0.015
 # The next refusal is planned this many requests ahead, or this many holds, so that it costs 2% at most...
@@ -31,6 +35,8 @@ HORIZON, HOLDS = 300, 50
 TRUST = 20
 # The share of a proven rate that outlasts a cut.
 FADE = 0.98
+# In a host's first search, the rate doubles at least once in this many seconds.
+DOUBLING = 2.0
 # A count may be off by this many requests, since some are always in flight.
 MISCOUNT = 4
 # However long a host stays shut, it is tried this often.
@@ -77,18 +83,22 @@ def _refused(state: LearnerState, permit: Permit, hold: float, tally: Tally) -> 
     run, state.served = tally.served - state.served, tally.served
     bunch, state.refused = tally.refused - state.refused, tally.refused
     state.runs = [*state.runs[-2:], run]
-    is_regular = not state.confirmed and _are_alike(state.runs)
+    is_regular = hold > 0 and not (state.confirmed or state.background) and _are_alike(state.runs)
     state.confirmed |= is_regular or bunch >= BUNCH or _beats_chance(tally.refused, permit.number)
     if paced:
         state.recount(accepted)
+        if run and (background := _background(state, run, tally)):
+            state.background, state.confirmed, state.doubts = background, False, DOUBTS
+            state.marks, state.score = [Checkpoint(permit.at + hold, accepted)], 0.0
+            return _Change("lifted")
     if paced and pace.gap and permit.number == state.cut + 1:
         state.confirmed |= not hold
         return _still_shut(state, permit, hold, tally)
-    earlier = max(state.score - FORGIVEN * run, 0)
+    earlier = max(state.score - max(FORGIVEN, 3 * state.background) * run, 0)
     state.score = max(earlier + 1, ALARM * is_regular)
     state.crowd = min(state.crowd, permit.in_flight) if earlier else permit.in_flight
     # Strays fall close together now and then, so a host that has only sent strays needs one refusal more.
-    is_alarm = state.score >= ALARM + (state.lifted_at > 0 and not state.confirmed)
+    is_alarm = state.score >= ALARM + (state.lifted_at > 0 and not state.confirmed) + NOISE * state.background
     if paced and state.horizon and not is_alarm:
         _weigh_doubts(state, permit, run)
         if state.doubts >= DOUBTS and not state.confirmed:
@@ -122,11 +132,24 @@ def _refused(state: LearnerState, permit: Permit, hold: float, tally: Tally) -> 
 
 def _beats_chance(refused: int, sent: int) -> bool:
     expected = STRAYS * sent
-    return refused > expected + 3 * sqrt(expected) + 0.5
+    return sent < SOON and refused > expected + 3 * sqrt(expected) + 0.5
 
 
 def _are_alike(runs: list[int]) -> bool:
     return len(runs) == 3 and min(runs) > 1 and max(runs) <= min(min(runs) + 1, SHORT)
+
+
+def _background(state: LearnerState, run: int, tally: Tally) -> float:
+    """The share of requests that is refused at any rate, as when so many URLs are bad; 0 unless that shows.
+
+    Under a real limit, a lower rate is refused less and gets as many pages. Here it only gets fewer.
+    """
+    if run > DENSE or not state.series:
+        state.series = [tally.now, tally.served, tally.refused]
+    since, served, refused = state.series
+    served, refused = tally.served - served, tally.refused - refused
+    is_slower = served * tally.pace.gap > 1.25 * (tally.now - since)
+    return refused / (served + refused) if is_slower and FUTILE <= refused < served else 0.0
 
 
 def _weigh_doubts(state: LearnerState, permit: Permit, run: int) -> None:
@@ -149,14 +172,16 @@ def _start_search(state: LearnerState, accepted: int, hold: float, mean_gap: flo
     # An idle spell inflates the mean gap, and a high guess costs only one more refusal.
     state.rate = state.burst / max(state.burst * min(mean_gap, 0.2) + hold, 1.0)
     state.evidence, state.horizon, state.cap = 0, 0.0, 0
+    state.searches, state.series, state.background = state.searches + 1, [], 0.0
 
 
 def _still_shut(state: LearnerState, permit: Permit, hold: float, tally: Tally) -> _Change:
     """Even the first request after a cut is refused, as when a window is used up. Retries must outlast it."""
     count, end = max(state.evidence, state.burst), permit.at + hold
     state.rate = count / (count / state.rate + max(end - state.marks[0].at, 0))
+    state.proven = min(state.proven, state.rate)
     state.marks, state.cut = [Checkpoint(end, permit.number - tally.refused)], tally.admitted
-    gap = max(tally.pace.gap, 0.0 if hold else (permit.at - state.cut_at) / 3)
+    gap = max(tally.pace.gap, 0.0 if hold else (permit.at - state.cut_at) / 2.5)
     # A host that has never served may have no rate at all, and its requests should come to an end.
     return _Change("shut", gap if tally.served else min(gap, 1.0))
 
@@ -167,7 +192,7 @@ def _settle(state: LearnerState, permit: Permit, hold: float, tally: Tally, *, m
     # An old proof fades, since the limit may have fallen.
     state.proven = max(shown * (1 - MARGIN), state.proven * FADE if state.score < ALARM else 0)
     # If the holds of strays counted against the rate, each would lower it further.
-    spares_hold = hold > 0 and not state.confirmed
+    spares_hold = hold > 0 and may_be_stray
     if spares_hold:
         shown, count = state.shown(permit.at, 0, accepted)
     rate = shown * (1 - MARGIN)
@@ -218,6 +243,9 @@ def _grow(state: LearnerState, permit: Permit, tally: Tally) -> _Change | None:
         # The first guess doubles within half a burst or 25 requests, and sooner if the refusals may have been strays.
         is_real = state.confirmed or tally.refused - state.refused >= BUNCH - 1
         gain, step = 1 + 2 * run / min(state.burst, 50 if is_real else 5), 10 * MARGIN
+        if state.searches == 1:
+            # What looks like a used-up window may have been an outage, until it happens again.
+            gain = max(gain, 2 ** min((permit.at - state.marks[0].at) / DOUBLING, 20))
     if state.cap:
         change = _Change("probing", concurrency=int(state.cap * gain))
         due, slack = change.concurrency > pace.concurrency, permit.in_flight < pace.concurrency / 2

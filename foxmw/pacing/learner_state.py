@@ -33,6 +33,11 @@ class LearnerState:
     """The number of the last permit before the pace was lifted because of those doubts."""
     confirmed: bool = False
     """Whether the host has shown that it has a limit, and does not only send strays."""
+    series: list[float] = field(default_factory=list)
+    """The time, and the counts of served and refused, when the refusals began to come close together."""
+    background: float = 0.0
+    """The share of requests that the host refuses at any rate."""
+    searches: int = 0
     burst: int = 0
     """What the host accepted before the search: more than it can have in store."""
     rate: float = 0.0

@@ -25,7 +25,6 @@ _KEYS = {
     "budget": "limiter.max_reset",
     "paused": "its `paused` key under domains",
     "robots_txt": "robots_txt.unreachable_wait",
-    "circuit_breaker": "circuit_breaker.give_up_after",
     **_CHOSEN,
 }
 
@@ -33,7 +32,8 @@ _KEYS = {
 class LongWaits:
     def __init__(self, context: Context) -> None:
         self._context, self._now = context, context.clock.now
-        self._logged: set[str] = set()
+        # The breaker logs an outage itself, once for all its waits.
+        self._logged = {"circuit_breaker"}
 
     def log(self, host: Host, term: str, seconds: float) -> None:
         if seconds >= 1:

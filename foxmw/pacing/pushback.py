@@ -7,7 +7,9 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from functools import lru_cache
 
+from scrapy import Request
 from scrapy.http import Response
+from scrapy.utils.httpobj import urlparse_cached
 
 from foxmw.pacing.backend import Allowance
 
@@ -56,6 +58,16 @@ def published_budget(response: Response, wall: float) -> tuple[Allowance, int | 
         if size is None or (size and remaining <= size):
             found.append((Allowance(remaining, reset), size))
     return min(found, key=lambda each: (each[0].remaining, -each[0].reset), default=None)
+
+
+def own_resource(request: Request, response: Response) -> str:
+    """The path's first segment, if the budget is only for that, as GitHub's `search` is for /search/issues."""
+    named = _header(response, b"X-RateLimit-Resource").lower().split("_")
+    return segment if named != [""] and (segment := first_segment(request)) in named else ""
+
+
+def first_segment(request: Request) -> str:
+    return urlparse_cached(request).path[1:].partition("/")[0]
 
 
 def _budgets(response: Response) -> Iterator[dict[str, str]]:

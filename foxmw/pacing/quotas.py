@@ -1,16 +1,34 @@
-"""Quotas that need a budget of their own: a second one on a host, and those that follow the calendar."""
+"""Limits that need a budget of their own: scopes, a second quota on a host, and quotas that follow the calendar."""
 
+from collections.abc import Mapping
 from datetime import datetime, timedelta
 from functools import lru_cache
 
-from foxmw.config.schema import Quota, zone_named
-from foxmw.limits import Limits
+from foxmw.config.schema import Quota, Scope, zone_named
+from foxmw.errors import ConfigError
+from foxmw.limits import Limit, Limits
 
 # A request sent within this many seconds of a period's end may arrive in the next, so it counts in both.
 IN_TRANSIT = 0.5
 
 
-def add_quota(limits: Limits, budget: str, quota: Quota, wall: float) -> None:
+def add_scope(limits: Limits, name: str, scopes: Mapping[str, Scope]) -> None:
+    if name not in scopes:
+        raise ConfigError(f"limiter.scopes has no scope {name!r}; it has: {', '.join(scopes) or 'none'}")
+    scope, key = scopes[name], limits.lane.key
+    limit = limits.on(f"scope:{name}" if key is None else f"scope:{name}:{key}")
+    limit.cap(scope.concurrency)
+    limit.pace(scope)
+    if limits.max_wait is None:
+        limits.max_wait = scope.max_wait
+
+
+def add_quotas(limits: Limits, limit: Limit, wall: float) -> None:
+    for quota in limit.more_quotas:
+        _add_quota(limits, limit.budget, quota, wall)
+
+
+def _add_quota(limits: Limits, budget: str, quota: Quota, wall: float) -> None:
     if quota.window:
         limits.on(f"quota:{quota.window:g}:{budget}").ration(quota.requests, quota.window)
         return

@@ -6,7 +6,7 @@ from random import Random
 
 import pytest
 
-from foxmw.middleware.circuit_breaker import CircuitBreakerOptions
+from foxmw.middleware.circuit_breaker.circuit import CircuitBreakerOptions
 from tests.compat.hostile_project import HABITS, SPIDERS, crawl, settings_of
 from tests.compat.hostile_site import HAZARDS, HOSTS, NAMES, HostileSite
 from tests.compat.runner import ALL_ROUTES, settings_for

@@ -163,8 +163,8 @@ def test_a_free_retry_is_not_counted_unless_retries_are_off(max_retries, expecte
         try:
             return await fetch(job)
         finally:
-            if job.verdict:
-                job.verdict.free = True
+            if job.diagnosis:
+                job.diagnosis.free = True
 
     assert attempts([Retry(max_retries), excuse], [reply(500), OSError()] * 3 + [reply()]) == expected
 

@@ -15,7 +15,7 @@ from scrapy.http import Response
 from foxmw import Client, ConfigError, FoxmwError
 from foxmw.builder import load_config
 from foxmw.job import identity_of
-from foxmw.middleware import RateLimit, Retry
+from foxmw.middleware import RateLimit
 from foxmw.testing import FakeClock, ScriptedFetcher, reply
 from tests.support.virtual import ending, fetch_all
 
@@ -98,6 +98,7 @@ def budget(status, remaining, reset, **headers):
         ([budget(200, 0, 86400), reply()], {}, [0, 3900, 3900]),
         ([budget(200, 0, 600), reply()], {"limiter": {"max_reset": 0}}, [0, 0, 0]),
         ([budget(200, 0, 600)], {}, [0, 600, 600]),
+        ([budget(200, 0, 5)], {}, [0, 5, 5]),
         ([budget(503, 4997, 3000), reply()], {"middleware": {"retry": {"base_delay": 0}}}, [0, 0, 0, 0]),
         ([budget(429, 0, 600, **{"Retry-After": 7}), reply()], {}, [0, 7, 7, 7]),
         (
@@ -107,7 +108,7 @@ def budget(status, remaining, reset, **headers):
         ),
         ([reply(403, headers={"Retry-After": 7}), reply()], {"middleware": {"retry": {"enabled": False}}}, [0, 7, 7]),
     ],
-    ids=["used up", "capped", "off", "a constant", "budget left", "Retry-After wins", "costs no retry", "403"],
+    ids=["used up", "capped", "off", "a constant", "a short constant", "left", "Retry-After wins", "is free", "403"],
 )
 def test_what_a_budget_holds(steps, config, times):
     fetch_all(config, fetcher := ScriptedFetcher(default=steps), urls(3))
@@ -137,19 +138,43 @@ def test_an_identitys_name_holds_no_secret_and_is_the_same_after_scrapys_proxy_m
     assert identity_of(Request("http://a.test/", headers={"Authorization": "AWS4 Credential=a, Signature=b"})) is None
 
 
-def test_the_gate_takes_an_offered_identity_that_can_go_within_the_hosts_limit():
-    used = []
+@pytest.mark.parametrize("headers", [{}, {"Authorization": "Bearer secret"}])
+@pytest.mark.parametrize("size", [1, 5])
+def test_a_used_up_budget_for_one_resource_holds_only_that(headers, size):
+    clock, searches = FakeClock(), Counter()
 
-    async def pool(job, fetch):
-        job.limits.append(lambda limits: setattr(limits, "proxies", ["p0", "p1"]))
-        job.before_send.append(lambda job: used.append(job.identity.proxy))
-        return await fetch(job)
+    def answer(request):
+        if "/search/" not in request.url:
+            return budget(200, 4000, 3600, **{"X-RateLimit-Resource": "core"})
+        window, passed = divmod(clock.now(), 60)
+        searches[window] += 1
+        return budget(200, max(size - searches[window], 0), ceil(60 - passed), **{"X-RateLimit-Resource": "search"})
 
-    fetcher = ScriptedFetcher(
-        default=lambda _: reply(429, headers={"Retry-After": 60}) if used[-1] == "p0" else reply()
-    )
-    results = fetch_all([RateLimit(1), Retry(1), pool], fetcher, urls(3))
-    assert used == ["p0", "p1", "p1", "p1"] and fetcher.times == approx([0, 1, 2, 3]) and results[0].status == 200
+    paths = [*(f"search/{n}" for n in range(size)), *range(5), "search/more"]
+    fetcher = ScriptedFetcher(default=answer)
+    fetch_all({}, fetcher, [Request(f"http://a.test/{path}", headers=headers) for path in paths], clock=clock)
+    assert fetcher.times == approx([0] * (size + 5) + [60])
+
+
+@pytest.mark.parametrize("seconds", [30, 400])
+@pytest.mark.parametrize(
+    "failure",
+    [
+        ConnectionRefusedError(),
+        reply(502),
+        reply(429),
+        reply(429, headers={"Retry-After": 5}),
+        reply(403, "<title>Just a moment...</title>", {"cf-mitigated": "challenge"}),
+    ],
+    ids=["refused", "502", "429", "429 with a hold", "block"],
+)
+def test_an_outage_of_any_kind_loses_no_page_and_ends_promptly(failure, seconds):
+    clock = FakeClock()
+    fetcher = ScriptedFetcher(default=lambda _: failure if 1 < clock.now() < 1 + seconds else reply(delay=0.1))
+    results = fetch_all(EIGHT, fetcher, urls(200), together=True, clock=clock)
+    assert {ending(result) for result in results} == {200}
+    assert sum(1 < time < 1 + seconds for time in fetcher.times) < 70
+    assert clock.now() < 1 + seconds + max(15, seconds / 10) + 10
 
 
 @pytest.mark.parametrize(
@@ -228,3 +253,9 @@ def test_every_crawl_ends_in_a_time_that_the_config_bounds(seed):
     assert all(isinstance(result, Response | FoxmwError | ConnectionResetError) for result in results)
     # No wait is longer than `longest`, and a page's free retries are capped.
     assert len(fetcher.times) < 30 * pages and clock.now() <= longest * len(fetcher.times)
+
+
+@pytest.mark.parametrize("options", [{"min_delay": 0}, {"quota": None}, {"requests_per_minute": None}, {}])
+def test_in_code_a_limit_that_is_named_and_empty_is_no_limit(options):
+    fetch_all(RateLimit(**options), fetcher := ScriptedFetcher(), urls(2))
+    assert fetcher.times == [0, 0 if options else 1]

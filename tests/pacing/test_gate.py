@@ -12,7 +12,8 @@ from foxmw import Chain, Client
 from foxmw.builder import load_config
 from foxmw.errors import Interrupted, WaitBudgetExceeded
 from foxmw.middleware import CircuitBreaker, Concurrency, RateLimit, Retry
-from foxmw.pacing.gate import CLOSING_GRACE, MOST_RESENDS, Gate
+from foxmw.pacing.deadlines import CLOSING_GRACE
+from foxmw.pacing.gate import MOST_RESENDS, Gate
 from foxmw.pacing.memory import MemoryBackend
 from foxmw.testing import FakeClock, ScriptedFetcher, reply
 from foxmw.transport.errors import StaleConnection

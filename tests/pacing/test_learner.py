@@ -168,3 +168,14 @@ def test_strays_early_in_a_short_crawl_cost_it_little(seed):
 def test_bad_urls_with_retry_after_do_not_wear_down_a_learned_rate():
     result = simulate(bad_pages(range(50, 1500, 100), bucket(10, 5)), 1500, retry_after=True)
     assert len(result.lost) == 15 and result.seconds < 150 / 0.78
+
+
+def test_a_long_hold_on_a_host_with_no_limit_leaves_no_slow_rate_behind():
+    result = simulate(lambda now, *_: max(121 - now, 0) * (now > 1), 400, latency=0.1, retry_after=True)
+    assert not result.lost and result.seconds < 121 + 4 + 15
+
+
+@pytest.mark.parametrize("step", [3, 5])
+def test_a_large_share_of_bad_urls_does_not_slow_a_crawl_without_end(step):
+    result = simulate(bad_pages(bad := range(5, 200, step)), 200)
+    assert sorted(result.lost) == list(bad) and result.seconds < 15

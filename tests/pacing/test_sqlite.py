@@ -12,7 +12,7 @@ from foxmw import Client, LimiterUnavailable, StateError
 from foxmw.config.schema import Config
 from foxmw.limits import Limit
 from foxmw.pacing.backend import Outcome, Permit, Wait
-from foxmw.pacing.shared.sqlite import FILE_NAME, LEASE_TIME, SqliteBackend
+from foxmw.pacing.shared.sqlite import FILE_NAME, LEASE_TIME, MOST_REBOOKINGS, SqliteBackend
 from foxmw.testing import FakeClock, ScriptedFetcher, reply
 from tests.support.hidden_limits import bucket
 from tests.support.virtual import fetch_all
@@ -120,6 +120,20 @@ def test_a_request_that_wakes_late_is_booked_again(tmp_path):
         return permit.at
 
     assert clock.run(main()) - START == approx(0.5)
+
+
+def test_a_process_that_always_stalls_after_booking_books_again_and_still_gets_its_turn(tmp_path):
+    clock = FakeClock()
+
+    async def main():
+        backend = SqliteBackend(Config(state_dir=tmp_path), clock)
+        save = backend._file.save
+        backend._file.save = lambda *args: (save(*args), clock.advance(0.5))
+        permit = await backend.admit([Limit("a.test", rate=100, burst=1)], 0, 0.0)
+        await backend.close()
+        return permit
+
+    assert clock.run(main()).number == MOST_REBOOKINGS + 1
 
 
 def newer(path):

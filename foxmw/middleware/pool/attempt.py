@@ -115,7 +115,7 @@ class Attempt(Generic[M]):
         self.report("failed" if at_any_host else "refused")
         is_witness = entry is self.rotation.last_served or (entry.health.has_served and not entry.health.failures)
         # One that has served and now meets a rate limit is not failing. The gate slows it down.
-        if not (entry.health.has_served and job.verdict and job.verdict.refused):
+        if not (entry.health.has_served and job.diagnosis and job.diagnosis.refused):
             for health, resting in self._healths(at_any_host=at_any_host):
                 health.failed(now, job.latency or 0.0, how)
                 if health.rest:

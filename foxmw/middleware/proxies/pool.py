@@ -121,7 +121,7 @@ class ProxyAttempt(Attempt[Proxy]):
             self._unusable("it accepts no connection")
         if isinstance(error, TunnelError) and "'status': 407" in str(error):
             self._check_login()
-        if self.job.verdict:
+        if self.job.diagnosis:
             may_move = self.failed(type(error).__name__, at_any_host=True)
             if may_move and not self.job.follow_up and (not was_sent(error) or self.may_resend()):
                 self.resend()
@@ -149,7 +149,7 @@ class ProxyAttempt(Attempt[Proxy]):
     def _unusable(self, why: str) -> NoReturn:
         job, pool, was_down = self.job, self.pool, self.pool.down_since < inf
         # The request never reached the site, so neither its URL nor its host has failed.
-        job.verdict = None
+        job.diagnosis = None
         job.original.meta.pop(FAILURES, None)
         if self._earlier_failures:
             job.original.meta[FAILURES] = self._earlier_failures

@@ -121,7 +121,9 @@ class RobotsDownloader:
             response = await fetch(job)
         finally:
             # The wire's own error counts, since a project's middleware may turn it into a response.
-            site.unknown_name = bool(job.verdict and job.verdict.error and issubclass(job.verdict.error, UNKNOWN_NAME))
+            site.unknown_name = bool(
+                job.diagnosis and job.diagnosis.error and issubclass(job.diagnosis.error, UNKNOWN_NAME)
+            )
         if self._failure_in(response):
             job.fault = errors.StatusError(response)  # Or the HTTP cache would store the failure.
         elif (

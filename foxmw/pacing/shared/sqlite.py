@@ -33,6 +33,8 @@ MEMORY, PACE_MEMORY = 60.0, 30 * 86400.0
 LEAD = 0.02
 # A process that waits for a place asks every POLL, and is handed the next one after TURN.
 POLL, TURN = 0.01, 0.2
+# A process that is always late must still get its turn.
+MOST_REBOOKINGS = 3
 _HEARTBEATS_A_PURGE = 300
 
 
@@ -61,6 +63,21 @@ class SqliteBackend:
         return replies.refusal(limit, now) or replies.backlog(ahead, now)
 
     async def admit(self, limits: Sequence[Limit], generation: int, draw: float) -> Permit | Wait:
+        for _ in range(MOST_REBOOKINGS):
+            answer = await self._book(limits, generation, draw)
+            if isinstance(answer, Wait) or not self._is_late(answer):
+                return answer
+            await self.release(answer, Outcome())
+        return await self._book(limits, generation, draw)
+
+    def _is_late(self, permit: Permit) -> bool:
+        """Whether this process stalled after the booking, so that the request would arrive with the next ones."""
+        if self._clock.wall() <= permit.at + LEAD:
+            return False
+        # A place in a quota is too dear to give up.
+        return any(each.rate or each.delay for each in permit.limits) and not any(each.quota for each in permit.limits)
+
+    async def _book(self, limits: Sequence[Limit], generation: int, draw: float) -> Permit | Wait:
         if generation <= self._retired:
             raise GenerationRetired(f"generation {generation} of the limits is retired")
         try:
@@ -79,10 +96,6 @@ class SqliteBackend:
             except asyncio.CancelledError:
                 await self.release(answer, Outcome())
                 raise
-            # Sent this late, it would arrive together with the next ones. A place in a quota is too dear to give up.
-            if self._clock.wall() > answer.at + LEAD and not any(limit.quota for limit in limits):
-                await self.release(answer, Outcome())
-                return await self.admit(limits, generation, draw)
         return answer
 
     async def release(self, permit: Permit, outcome: Outcome) -> Tally | None:
