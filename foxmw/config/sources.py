@@ -1,10 +1,10 @@
 """Finds the sources of config: the file, and the FOXMW settings."""
 
-import gc
 import os
 from collections.abc import Iterator, Mapping
 from importlib import import_module
 from pathlib import Path
+from traceback import walk_stack
 from typing import Any
 
 from scrapy import Spider
@@ -52,9 +52,9 @@ def script_settings(crawler: Crawler) -> BaseSettings | None:
     """The settings of the crawler's runner, if a spider's FOXMW may have replaced the one there."""
     if priority_of(crawler.settings, "FOXMW") != SPIDER:
         return None
-    # A crawler keeps no reference to its runner.
-    runners = (each for each in gc.get_objects() if issubclass(type(each), CrawlerRunnerBase))
-    return next((runner.settings for runner in runners if crawler in runner.crawlers), None)
+    # A crawler keeps no reference to its runner, which is among the callers while the crawl starts.
+    callers = (frame.f_locals.get("self") for frame, _ in walk_stack(None))
+    return next((each.settings for each in callers if isinstance(each, CrawlerRunnerBase)), None)
 
 
 def setting_documents(

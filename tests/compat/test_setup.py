@@ -47,9 +47,9 @@ def test_the_addon_survives_a_spiders_own_list(origin, run):
     check(run("addon", [origin.url()], {"ROBOTSTXT_OBEY": True}, spider=OwnList), origin)
 
 
-def crawl_with_deferreds(settings, urls):
+def crawl_with_deferreds(settings, urls, spider=Walker):
     process = CrawlerProcess(settings)
-    crawler = process.create_crawler(Walker)
+    crawler = process.create_crawler(spider)
     report = Report(crawler)
     process.crawl(crawler, urls=urls)
     process.start()
@@ -72,3 +72,9 @@ def test_a_scripts_config_and_its_spiders_are_merged(serve, run, route):
     origin = serve(lambda hit: Reply(500))
     report = run(route, [origin.url()], {"FOXMW": {"middleware": {"retry": {"max_retries": 5}}}}, spider=Patient)
     assert len(origin.hits) == 6 and "backing off from 1ms" in report.log
+
+
+def test_they_are_merged_in_a_deferred_based_process_too(serve, spawn):
+    origin, config = serve(lambda hit: Reply(500)), {"FOXMW": {"middleware": {"retry": {"max_retries": 5}}}}
+    spawn(crawl_with_deferreds, settings_for("middleware", config), [origin.url()], Patient).wait()
+    assert len(origin.hits) == 6

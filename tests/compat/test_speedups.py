@@ -1,6 +1,7 @@
 """Speed-ups change nothing but the speed, and step aside for a Scrapy that they were not tested with."""
 
 import asyncio
+import gc
 from collections import Counter
 from functools import wraps
 from importlib import import_module
@@ -267,3 +268,24 @@ def test_a_missing_seam_is_named(monkeypatch):
     monkeypatch.delattr(Scraper, "_scrape")
     with pytest.raises(ConfigError, match=r"cannot run on Scrapy .* lacks scrapy.core.scraper:Scraper._scrape"):
         check_seams()
+
+
+class Collecting(Walker):
+    def describe(self, response):
+        self.notes.append(gc.get_threshold())
+        return super().describe(response)
+
+
+def thresholds_around_two_crawls(settings, url, own):
+    if own:
+        gc.set_threshold(*own)
+    before = gc.get_threshold()
+    reports = crawl_all(settings, [(Collecting, {"urls": [url]})] * 2)
+    return before, {report.notes[0] for report in reports}, gc.get_threshold(), gc.get_freeze_count()
+
+
+@pytest.mark.parametrize("own", [None, (900, 10, 10)])
+def test_the_collector_is_tuned_only_during_crawls_and_unless_the_program_does_it(serve, spawn, own):
+    url, settings = serve(site({})).url(), settings_for("addon", with_speedups(True))
+    before, during, after, frozen = spawn(thresholds_around_two_crawls, settings, url, own).wait().result
+    assert after == before and (during == {before}) == bool(own) and frozen < 5000

@@ -37,6 +37,7 @@ NAMES = (
     "item_signal",
     "feed_fields",
     "debug_log",
+    "garbage",
 )
 
 # Scrapy's default spider middlewares, whose code more than one speed-up relies on.
