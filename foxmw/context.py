@@ -50,11 +50,11 @@ class Shared:
     session_of: Callable[[Request], Hashable] = lambda request: None
     """Equal for requests that a site sees as one visitor, and None for a request that belongs to no session."""
 
-    def page_key(self, request: Request) -> bytes:
-        """16 bytes that are equal for requests of one page."""
+    def page_key(self, request: Request, url: str | None = None) -> bytes:
+        """16 bytes that are equal for requests of one page. With `url`, those of the same request for that URL."""
         if self.fingerprint:
-            return xxh3_128_digest(self.fingerprint(request))
-        return request_key(request, self.ignored_params(request.url))
+            return xxh3_128_digest(self.fingerprint(request.replace(url=url) if url else request))
+        return request_key(request, self.ignored_params(url or request.url), url)
 
 
 @dataclass

@@ -155,12 +155,12 @@ def _normalize_escape(escape: re.Match[str]) -> str:
     return character if _UNRESERVED.match(character) else f"%{ord(character):02X}"
 
 
-def request_key(request: Request, ignore_params: frozenset[str] = frozenset()) -> bytes:
+def request_key(request: Request, ignore_params: frozenset[str] = frozenset(), url: str | None = None) -> bytes:
     """16 bytes for a method, canonical URL, body, cookie jar and download handler.
 
     Marks and JOBDIR store it, so a change here is a change of their formats.
     """
-    meta, url = request.meta, request.url
+    meta, url = request.meta, url or request.url
     key = digest(url) if meta.get("verbatim_url") else url_key(url.partition("#")[0], ignore_params)
     jar, handler = meta.get("cookiejar"), meta.get("download_handler")
     if request.method == "GET" and not request.body and jar is None and handler is None:

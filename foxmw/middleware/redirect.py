@@ -141,7 +141,7 @@ class Redirect(Layer[RedirectOptions]):
     def _returns_to(self, urls: list[str], hop: Request) -> bool:
         """Whether the duplicate filter would drop the hop as a repeat of one of `urls`, which led to it."""
         page_key = self.context.page_key
-        return page_key(hop) in (page_key(hop.replace(url=url)) for url in urls)
+        return page_key(hop) in (page_key(hop, url) for url in urls)
 
 
 def _hops_left(request: Request, options: RedirectOptions) -> int:

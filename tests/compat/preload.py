@@ -1,6 +1,5 @@
 """What every crawl would do as it starts, done once in the process that they all fork from."""
 
-import gc
 from contextlib import suppress
 from importlib import import_module
 
@@ -24,5 +23,3 @@ for name in speedups.NAMES:
             speedups.source_hash(path)
 # Pydantic builds each model on its first use.
 build_chain(load_config({}))
-# A collection in a child would otherwise copy all of these pages.
-gc.freeze()
