@@ -315,3 +315,15 @@ def test_a_resumed_hold_is_cut_only_by_its_own_hosts_cap(tmp_path, config, set_b
     second = Rig(config, clock=FakeClock(wall + 100))
     SavedHolds(tmp_path / "holds.json", second.driver)
     assert second.push("http://a.test/").crawl().times == pytest.approx([left])
+
+
+def test_a_resource_whose_budget_is_used_up_waits_in_the_queue_while_the_host_goes_on():
+    def answer(request):
+        resource, left = ("search", 0) if "/search/" in request.url else ("core", 4000)
+        values = {"Resource": resource, "Remaining": left, "Limit": left or 1, "Reset": 60}
+        return reply(headers={f"X-RateLimit-{name}": value for name, value in values.items()}, delay=0.1)
+
+    rig = Rig({"middleware": {"concurrency": {"per_domain": 1}}}, ScriptedFetcher(default=answer), slots=2)
+    fetcher = rig.push(*pages("a.test/search", 3), *pages("a.test", 20)).crawl()
+    assert times(fetcher, "a.test/search") == pytest.approx([0, 60.1, 120.2])
+    assert sum(time < 3 for time in fetcher.times) == 21

@@ -160,8 +160,11 @@ def test_backends_decide_as_memory_does_on_the_same_history(other, server, monke
                 assert (here and (pytest.approx(here[:7], abs=1e-5), here.pace)) == (there and (there[:7], there.pace))
         await both[1].close()
 
+    admit = "admit", 0, False, 0
+
     @settings(max_examples=50)
-    @example([{"quota": 1, "window": 1}] * 4, [("admit", 0, False, 0)] * 2)
+    @example([{"quota": 1, "window": 1}] * 4, [admit] * 2)
+    @example([{}] * 4, [admit, ("release", 0, False, 0, 0, Allowance(0, 1)), admit])
     @given(st.lists(terms(), min_size=4, max_size=4), st.lists(steps, min_size=25, max_size=60))
     def check(choices, history):
         asyncio.run(replay(choices, history))

@@ -94,8 +94,6 @@ class Credentials(Pool[Credential]):
     def offer(self, limits: Limits, entry: Entry[Credential], pause: Pause) -> None:
         super().offer(limits, entry, pause)
         if len(self.members) > 1:
-            if own := limits.lane.identity:
-                limits.lane = limits.lane._replace(identity=own._replace(credential=""))
             limits.credentials = (entry.member.name,)
         if pause.term == self.section and self.down_since < inf:
             # A request in flight may yet be accepted. After that, the waits end and the attempt names the cause.

@@ -86,8 +86,6 @@ class ProxyAttempt(Attempt[Proxy]):
 
     def __call__(self, limits: Limits) -> None:
         if not self._has_own_proxy():
-            if own := limits.lane.identity:
-                limits.lane = limits.lane._replace(identity=own._replace(proxy=""))
             super().__call__(limits)
 
     def before_send(self, job: Job) -> None:

@@ -31,45 +31,48 @@ class Scripts:
         # The client's pool and pipelines cost more CPU time than all the rest of a call.
         self._connection: Any = client.connection_pool.make_connection()  # type: ignore[no-untyped-call]
         self._queued: list[_Call] = []
+        self._loaded: set[str] = set()
+        self._sent: list[_Call] = []
         self._sender: asyncio.Task[None] | None = None
 
     async def run(self, name: str, keys: Sequence[str], argument: str) -> Any:
         source, digest = script(name)
         # A second try would come after later calls, and a late restore brings back leases that they released.
-        if name != "restore":
+        if name in self._loaded and name != "restore":
             with suppress(NoScriptError):  # The script did not run, so what follows is no repeat.
                 return await self._send("EVALSHA", digest, str(len(keys)), *keys, argument)
+        self._loaded.add(name)
         return await self._send("EVAL", source, str(len(keys)), *keys, argument)
 
     async def close(self) -> None:
+        self._queued.clear()
         if self._sender:
             self._sender.cancel()
             await asyncio.wait([self._sender])
         await self._connection.disconnect()
 
-    def _send(self, *command: str) -> "asyncio.Future[Any]":
+    async def _send(self, *command: str) -> Any:
         reply = asyncio.get_running_loop().create_future()
         parts = [b"$%d\r\n%b\r\n" % (len(part), part) for part in map(str.encode, command)]
         self._queued.append((b"*%d\r\n%b" % (len(parts), b"".join(parts)), reply))
-        if self._sender is None:
-            self._send_queued()
-        return reply
-
-    def _send_queued(self, _: object = None) -> None:
-        calls = [(command, reply) for command, reply in self._queued if not reply.cancelled()]
-        self._queued, self._sender = [], None
-        if not calls:
-            return
-        self._sender = sender = asyncio.create_task(self._round_trip(calls))
-        sender.add_done_callback(self._send_queued)
-
-        def hang_up(_: object) -> None:
+        self._sender = self._sender or asyncio.create_task(self._send_queued())
+        try:
+            return await reply
+        except asyncio.CancelledError:
             # Once nobody waits for the replies, a dead connection may not hold up later calls.
-            if all(reply.cancelled() for _, reply in calls):
-                sender.cancel()
+            if self._sent and all(each.cancelled() for _, each in self._sent):
+                self._sent = []
+                self._sender.cancel()
+            raise
 
-        for _, reply in calls:
-            reply.add_done_callback(hang_up)
+    async def _send_queued(self) -> None:
+        try:
+            while calls := [call for call in self._queued if not call[1].cancelled()]:
+                self._sent, self._queued = calls, []
+                await self._round_trip(calls)
+        finally:
+            self._sent, self._queued = [], [call for call in self._queued if not call[1].cancelled()]
+            self._sender = asyncio.create_task(self._send_queued()) if self._queued else None
 
     async def _round_trip(self, calls: list[_Call]) -> None:
         answers: list[Any] = []
