@@ -5,28 +5,14 @@ has accepted shows its limit. The rate is cut to just under that and creeps up, 
 is refused again or no longer binds. `python -m benchmarks.learner` shows what a constant is worth.
 """
 
-from math import sqrt
 from typing import NamedTuple
 
 from foxmw.pacing.backend import Outcome, Pace, Permit, Tally
 from foxmw.pacing.learner_state import Checkpoint, LearnerState
+from foxmw.pacing.strays import ALARM, BUNCH, DOUBTS, MISCOUNT, STRAY_HORIZON, Sign, judge, weigh_search
 
-# A refusal adds 1 to a score and a success takes FORGIVEN off, so strays of a few percent seldom reach ALARM.
-ALARM, FORGIVEN = 2.5, 0.08
-# Holds cost too much to wait for an alarm. Two refusals in a row will do, or this many lone ones.
-PAIR, LONE = 1.9, 8
-# A real limit lets a CLEAN run of requests follow a cut. After DOUBTS cuts without one, lone refusals are strays.
-CLEAN, DOUBTS = 150, 4
-# Among strays, the rate goes back to what the host has proved, and climbs by a fifth in every 100 requests.
-STRAY_REACH, STRAY_HORIZON = 0.2, 100
-# A limit is confirmed by a BUNCH of refusals at once, or by an alarm SOON after its pace was lifted.
-BUNCH, SOON = 4, 50
-# So it is by more early refusals than this share of strays explains, or by holds after equal runs of up to SHORT.
-STRAYS, SHORT = 0.05, 16
-# It takes FUTILE refusals, each within DENSE requests of the last, to show that slowing down does not help.
-FUTILE, DENSE = 6, 60
-# Such refusals bunch by chance, so an alarm then needs NOISE times their share more.
-NOISE = 15
+# Among strays, the rate goes back to what the host has proved, and climbs by this share in each STRAY_HORIZON.
+STRAY_REACH = 0.2
 # A cut lands this far under the estimate. No smaller change of rate is worth a call to the backend.
 MARGIN = 0.015
 # The next refusal is planned this many requests ahead, or this many holds, so that it costs 2% at most...
@@ -37,8 +23,6 @@ TRUST = 20
 FADE = 0.98
 # In a host's first search, the rate doubles at least once in this many seconds.
 DOUBLING = 2.0
-# A count may be off by this many requests, since some are always in flight.
-MISCOUNT = 4
 # However long a host stays shut, it is tried this often.
 LONGEST_GAP = 30.0
 # While the circuit breaker is open it spaces the requests, and a longer gap would only delay the recovery.
@@ -80,86 +64,28 @@ def lift(pace: Pace) -> Lesson | None:
 def _refused(state: LearnerState, permit: Permit, hold: float, tally: Tally) -> _Change:
     pace, accepted = tally.pace, permit.number - tally.refused
     paced = bool(state.marks and (pace.gap or pace.concurrency))
-    run, state.served = tally.served - state.served, tally.served
-    bunch, state.refused = tally.refused - state.refused, tally.refused
-    state.runs = [*state.runs[-2:], run]
-    is_regular = hold > 0 and not (state.confirmed or state.background) and _are_alike(state.runs)
-    state.confirmed |= is_regular or bunch >= BUNCH or _beats_chance(tally.refused, permit.number)
     if paced:
         state.recount(accepted)
-        if run and (background := _background(state, run, tally)):
-            state.background, state.confirmed, state.doubts = background, False, DOUBTS
-            state.marks, state.score = [Checkpoint(permit.at + hold, accepted)], 0.0
-            return _Change("lifted")
-    if paced and pace.gap and permit.number == state.cut + 1:
-        state.confirmed |= not hold
+    sign = judge(state, permit, hold, tally, paced=paced)
+    if sign is Sign.SHUT:
         return _still_shut(state, permit, hold, tally)
-    earlier = max(state.score - max(FORGIVEN, 3 * state.background) * run, 0)
-    state.score = max(earlier + 1, ALARM * is_regular)
-    state.crowd = min(state.crowd, permit.in_flight) if earlier else permit.in_flight
-    # Strays fall close together now and then, so a host that has only sent strays needs one refusal more.
-    is_alarm = state.score >= ALARM + (state.lifted_at > 0 and not state.confirmed) + NOISE * state.background
-    if paced and state.horizon and not is_alarm:
-        _weigh_doubts(state, permit, run)
-        if state.doubts >= DOUBTS and not state.confirmed:
-            # Slowing down has not helped. If there is a limit after all, an alarm will soon confirm it.
-            state.marks, state.lifted_at = [Checkpoint(permit.at + hold, accepted)], tally.admitted
-            return _Change("lifted")
-    if paced:
-        believed = state.doubts < DOUBTS or permit.number - state.cut >= STRAY_HORIZON
-    else:
-        believed = state.doubts < DOUBTS and hold > 0 and (tally.refused >= LONE or state.score >= PAIR)
-    if not (is_alarm or believed):
+    if sign is Sign.NO_LIMIT:
+        state.marks = [Checkpoint(permit.at + hold, accepted)]
+        return _Change("lifted")
+    if sign is Sign.STRAY:
         if hold and not state.marks:
             state.burst = tally.admitted - tally.refused
         return _Change("noted", pace.gap, pace.concurrency)
     if paced:
         state.cap = _cap(state, accepted, pace)
-        _settle(state, permit, hold, tally, may_be_stray=not state.confirmed and run > MISCOUNT)
+        _settle(state, permit, hold, tally)
     else:
         accepted = tally.admitted - tally.refused
         _start_search(state, accepted, hold, tally.mean_gap)
-        state.confirmed |= state.lifted_at > 0 and permit.number < state.lifted_at + SOON
-        # Refusals that begin after a long run at full speed get one cut to prove a limit.
-        state.doubts = 0 if state.confirmed or permit.number < SOON else DOUBTS
-    if is_alarm or not paced:
-        # An alarm earns one more cut, since its own estimate is a rough one.
-        state.doubts = min(state.doubts, DOUBTS - 1)
+        weigh_search(state, permit)
     state.score, state.marks = 0.0, [Checkpoint(permit.at + hold, accepted)]
     state.cut, state.cut_at, state.cut_crowd = tally.admitted, permit.at, state.crowd
     return _Change("refused", 0.0 if state.cap else 1 / state.rate, state.cap)
-
-
-def _beats_chance(refused: int, sent: int) -> bool:
-    expected = STRAYS * sent
-    return sent < SOON and refused > expected + 3 * sqrt(expected) + 0.5
-
-
-def _are_alike(runs: list[int]) -> bool:
-    return len(runs) == 3 and min(runs) > 1 and max(runs) <= min(min(runs) + 1, SHORT)
-
-
-def _background(state: LearnerState, run: int, tally: Tally) -> float:
-    """The share of requests that is refused at any rate, as when so many URLs are bad; 0 unless that shows.
-
-    Under a real limit, a lower rate is refused less and gets as many pages. Here it only gets fewer.
-    """
-    if run > DENSE or not state.series:
-        state.series = [tally.now, tally.served, tally.refused]
-    since, served, refused = state.series
-    served, refused = tally.served - served, tally.refused - refused
-    is_slower = served * tally.pace.gap > 1.25 * (tally.now - since)
-    return refused / (served + refused) if is_slower and FUTILE <= refused < served else 0.0
-
-
-def _weigh_doubts(state: LearnerState, permit: Permit, run: int) -> None:
-    """A paced host is expected to refuse once the rate has crept up, but not soon after a cut."""
-    if state.confirmed:
-        state.doubts = 0 if run >= CLEAN else min(state.doubts + 1, DOUBTS)
-    elif permit.number - state.cut >= min(CLEAN, state.horizon / 2):
-        state.doubts = max(state.doubts - 1, 0)
-    elif run > MISCOUNT:
-        state.doubts += 2
 
 
 def _start_search(state: LearnerState, accepted: int, hold: float, mean_gap: float) -> None:
@@ -186,7 +112,9 @@ def _still_shut(state: LearnerState, permit: Permit, hold: float, tally: Tally) 
     return _Change("shut", gap if tally.served else min(gap, 1.0))
 
 
-def _settle(state: LearnerState, permit: Permit, hold: float, tally: Tally, *, may_be_stray: bool) -> None:
+def _settle(state: LearnerState, permit: Permit, hold: float, tally: Tally) -> None:
+    """Cuts the rate to just under what the host has accepted, and plans how it climbs again."""
+    may_be_stray = not state.confirmed and state.runs[-1] > MISCOUNT
     accepted, before, gap = permit.number - tally.refused, state.rate, tally.pace.gap
     shown, count = state.shown(permit.at, hold, accepted)
     # An old proof fades, since the limit may have fallen.
@@ -210,7 +138,7 @@ def _settle(state: LearnerState, permit: Permit, hold: float, tally: Tally, *, m
     state.reach = min(2 * MARGIN + max(MISCOUNT, state.burst) / state.evidence, headroom)
     trust = TRUST if state.confirmed or (state.evidence > 3 * MISCOUNT and (agrees or not hold)) else 1.5
     state.horizon = min(trust * state.evidence, max(HORIZON, HOLDS * hold * state.rate))
-    if state.doubts >= DOUBTS and state.score < ALARM:
+    if state.doubts >= DOUBTS:
         state.rate, state.reach, state.horizon = max(state.rate, state.proven), STRAY_REACH, STRAY_HORIZON
 
 
