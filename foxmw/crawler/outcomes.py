@@ -49,9 +49,12 @@ class Outcome(NamedTuple):
     detail: str = ""
 
 
-SCRAPED, ANSWERED, SKIPPED, REFUSED = map(Outcome, ("scraped", "answered", "skipped", "refused"))
+SCRAPED, ANSWERED, SKIPPED, REFUSED, UNFETCHED = map(
+    Outcome, ("scraped", "answered", "skipped", "refused", "unfetched")
+)
 # These are not counted: the request goes on, or a "skip" event has counted it.
 _QUEUED, _QUEUED_IN_MEMORY, _SKIP_COUNTED = _UNCOUNTED = Outcome("queued"), Outcome("in memory"), Outcome("counted")
+_UNANSWERED = _QUEUED, _QUEUED_IN_MEMORY, UNFETCHED
 
 
 class Outcomes:
@@ -115,8 +118,9 @@ class Outcomes:
             return _sent_to_sign_in(visit.request) if to_sign_in else REFUSED
         if visit.went_on and not visit.loss:
             return ANSWERED
-        if isinstance(error, CloseSpider) and error.reason.startswith(errors.BLOCKED):
-            return Outcome("lost", errors.Blocked.kind, error.reason)
+        if isinstance(error, CloseSpider):
+            is_block = error.reason.startswith(errors.BLOCKED)
+            return Outcome("lost", errors.Blocked.kind, error.reason) if is_block else UNFETCHED
         return Outcome("lost", errors.classify(error), str(error) or type(error).__name__)
 
     def _of_response(self, response: Response, visit: CrawlVisit, fault: Exception | None) -> Outcome:
@@ -211,15 +215,17 @@ class Outcomes:
         self.under_way.pop(request, None)
         if outcome not in _UNCOUNTED:
             self._counts[outcome.name] += 1
+        stays_in_job = outcome is UNFETCHED
         if is_lost := outcome.name == "lost":
             # The job's copy has none of the headers that layers added for one attempt, such as credentials.
             last = hop or (job.copy() if job else request)
             last.meta.setdefault(SOURCE, source_of(request))
-            if not self._list(last, outcome, status) and self._jobdir:
-                self._jobdir.requests.taken.pop(request, None)  # Its row stays, so the job can send it again.
-        elif self._lost.has_entries and outcome not in (_QUEUED, _QUEUED_IN_MEMORY) and not _is_a_commands(request):
+            stays_in_job = not self._list(last, outcome, status)
+        elif self._lost.has_entries and outcome not in _UNANSWERED and not _is_a_commands(request):
             self._lost.recover(list_key(request, self._context))
-        if self._jobdir:
+        if self._jobdir and stays_in_job:
+            self._jobdir.requests.taken.pop(request, None)  # Its row is not removed, so a resume sends it again.
+        elif self._jobdir:
             in_memory = outcome is _QUEUED_IN_MEMORY or bool(visit and visit.links_unstored)
             self._jobdir.ended(request, items=bool(visit and visit.has_items), links_unstored=in_memory, lost=is_lost)
 

@@ -13,6 +13,7 @@ from foxmw.monitor.verdict import OUTCOMES
 from tests.compat.runner import settings_for
 from tests.compat.spiders import Walker, path_of
 from tests.compat.test_commands import scrapy as command
+from tests.support.crawl import needs_2_20
 from tests.support.origin import Reply, page, redirect, site
 
 NO_RETRY = {"FOXMW": {"middleware": {"retry": {"max_retries": 0}}}}
@@ -249,3 +250,16 @@ def test_the_exit_status_follows_the_verdict(serve, spawn, tmp_path, fail_above,
     assert spawn(command, "runspider", "one.py").wait().code == code
     (file,) = tmp_path.glob("runs/walker-2*T*.json")
     assert json.loads(file.read_text())["verdict"] == ("failed" if code else "incomplete")
+
+
+class Stopping:
+    def process_request(self, request):
+        raise CloseSpider("enough")
+
+
+@needs_2_20
+def test_the_request_at_which_a_middleware_stops_the_crawl_is_unfetched_and_stays_in_the_job(serve, run):
+    url, job = serve(site({})).url(), {"JOBDIR": "job"}
+    stopped = run("addon", [url], job | {"DOWNLOADER_MIDDLEWARES": {Stopping: 1}})
+    assert outcomes(stopped) == {"unfetched": 1} and not stopped.stats["finish_reason_error"]
+    assert run("addon", [], job).paths == ["/"]
