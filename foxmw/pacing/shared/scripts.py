@@ -31,17 +31,18 @@ class Scripts:
         # The client's pool and pipelines cost more CPU time than all the rest of a call.
         self._connection: Any = client.connection_pool.make_connection()  # type: ignore[no-untyped-call]
         self._queued: list[_Call] = []
-        self._loaded: set[str] = set()
+        # A script's source goes with its first call. The health check goes by digest, which an account may forbid.
+        self._by_digest = {"renew"}
         self._sent: list[_Call] = []
         self._sender: asyncio.Task[None] | None = None
 
     async def run(self, name: str, keys: Sequence[str], argument: str) -> Any:
         source, digest = script(name)
         # A second try would come after later calls, and a late restore brings back leases that they released.
-        if name in self._loaded and name != "restore":
+        if name in self._by_digest and name != "restore":
             with suppress(NoScriptError):  # The script did not run, so what follows is no repeat.
                 return await self._send("EVALSHA", digest, str(len(keys)), *keys, argument)
-        self._loaded.add(name)
+        self._by_digest.add(name)
         return await self._send("EVAL", source, str(len(keys)), *keys, argument)
 
     async def close(self) -> None:
