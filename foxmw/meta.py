@@ -77,7 +77,7 @@ class RequestOptions(Section):
     key: str | None = Field(None, repr=False, description="Gives the scope one budget for each key.")
     cost: Positive = Field(1.0, description="The tokens that the request takes.")
     label: str | None = Field(None, description="Names the caller in events.")
-    deltafetch: bool | None = Field(None, description="True lets even a start request be skipped; False, never.")
+    deltafetch: bool | None = Field(None, description="True lets any page be skipped, and False forbids it.")
     deltafetch_key: str | None = Field(None, description="Identifies the page in place of its URL.")
 
 

@@ -43,7 +43,7 @@ class RetryRules(LayerOptions):
     max_retry_after: Duration = Field(300.0, description="The longest Retry-After that is obeyed in full.")
     statuses: SetOf[Status] = Field(STATUSES, description="Statuses to retry.")
     methods: SetOf[Method] | None = Field(
-        None, description="Methods that are safe to repeat; else all in a crawl, idempotent ones in a Client."
+        None, description="Methods to repeat. By default, all in a crawl and idempotent ones in a Client."
     )
 
 

@@ -80,12 +80,14 @@ class Quota(Section):
 
 
 class Pacing(Section):
-    requests_per_sec: Positive | None = Field(None, description="The token bucket's rate.")
+    requests_per_sec: Positive | None = Field(None, description="Requests a second, as a token bucket.")
     burst_size: PositiveCount = Field(1, description="The bucket's size. It starts full.")
-    requests_per_minute: Positive | None = Field(None, description="The rate, by the minute.")
+    requests_per_minute: Positive | None = Field(None, description="The same rate, by the minute.")
     min_delay: Duration = Field(0.0, description="The least time between requests.")
     jitter: Factor = Field(0.0, description="Lengthens `min_delay` at random by up to this fraction.")
-    spacing: Literal["send", "completion"] = Field("send", description="Where `min_delay` counts from.")
+    spacing: Literal["send", "completion"] = Field(
+        "send", description="`min_delay` counts from `send` or `completion`."
+    )
     quota: Quota | None = Field(None, description="A rolling or calendar quota.")
     max_wait: Duration | None = Field(None, description="Fail a request that would wait longer than this.")
 
@@ -146,11 +148,11 @@ class LimiterOptions(Section):
     timeout_ms: Positive = Field(100, description="How long a shared backend may take to answer.")
     failure_mode: Literal["closed", "local", "open"] = Field(
         "closed",
-        description="While it is down: send nothing, pace at this worker's share, or lift the limits.",
+        description="In an outage, `closed` sends nothing, `local` keeps to a share, `open` lifts the limits.",
     )
     cooldown: Annotated[Duration, Field(gt=0)] = Field(30.0, description="The longest time between probes.")
     give_up_after: Duration = Field(900.0, description="When `closed` stops waiting and closes the spider.")
-    workers: PositiveCount | None = Field(None, description="The fleet's size for `local`; else the workers last seen.")
+    workers: PositiveCount | None = Field(None, description="The fleet's size for `local`, if not the last one seen.")
     scopes: dict[str, Scope] = Field({}, description="Named limits that a request joins by its meta.")
 
 
@@ -193,7 +195,7 @@ class Config(Section):
     limiter: LimiterOptions = _shared(LimiterOptions)
     redis: RedisOptions = _shared(RedisOptions)
     client: ClientOptions = _shared(ClientOptions)
-    state_dir: FilePath = Field(Path(".foxmw"), description="Where marks, cookies and limits are kept.")
+    state_dir: FilePath = Field(Path(".foxmw"), description="The folder for all that outlasts a run.")
     speedups: bool = Field(True, description="Whether foxmw's faster code may stand in for parts of Scrapy's.")
     use_scrapy: ListOf[str] = Field((), description="Layers left to Scrapy's own components.")
     domains: MapOf[HostName, Domain] = Field({}, description="Options for a host and its subdomains.")

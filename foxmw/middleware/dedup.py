@@ -18,7 +18,7 @@ from foxmw.urls import origin_of
 
 class DedupOptions(LayerOptions):
     ignore_params: SetOf[str] = Field(
-        frozenset(), description="Query and `;path` parameters that do not change a page, in any case, with `*`."
+        frozenset(), description="Query and `;path` parameters to ignore, in any case. `*` is a wildcard."
     )
 
     replaces = Stock(overridden_by=("SCHEDULER", "DUPEFILTER_CLASS"))

@@ -32,7 +32,7 @@ class GuardOptions(LayerOptions):
     allow_hosts: ListOf[HostName] = Field((), description="If not empty, only these hosts and subdomains.")
     deny_hosts: ListOf[HostName] = Field((), description="Never these hosts and their subdomains.")
     private: Literal["named", "deny", "allow"] | None = Field(
-        None, description="Private addresses. The default is `named` in a crawl and `deny` in a Client."
+        None, description="Private addresses: `allow`, `named` (a crawl's default) or `deny` (a Client's)."
     )
     allow_private: ListOf[HostOrNetwork] = Field((), description="Private hosts or networks that are always allowed.")
     allow_schemes: ListOf[Scheme] = Field((), description="Schemes, such as s3, that a web page may lead to.")

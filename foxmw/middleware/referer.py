@@ -47,7 +47,7 @@ LastPages = dict[tuple[str, Hashable], LastPage]
 
 class RefererOptions(LayerOptions):
     first: Literal["auto", "search", "none"] = Field(
-        "auto", description="A host's first Referer. `auto` is `search` for a browser's User-Agent, and else as Scrapy."
+        "auto", description="A host's first Referer: `search`, `none`, or `auto`, which searches only as a browser."
     )
 
     settings = {"REFERER_ENABLED": "enabled"}

@@ -1,5 +1,7 @@
 """Writes the option tables of docs/configuration.md: `python -m tests.config.option_tables`."""
 
+import re
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
@@ -7,8 +9,7 @@ from pydantic import SecretStr
 
 from foxmw.builder import ORDER, load_config
 from foxmw.cli.output import yaml_line
-from foxmw.config.problems import dotted
-from foxmw.config.schema import Domain, Pacing, Scope, schema_for
+from foxmw.config.schema import Domain, Middlewares, Pacing, Scope, schema_for
 from foxmw.config.section import Section, public_fields
 from foxmw.config.values import parse_duration, parse_size
 from foxmw.meta import RequestOptions
@@ -17,7 +18,7 @@ from tests.support.paths import ROOT
 
 PAGE = ROOT / "docs" / "configuration.md"
 MARK = "<!-- Generated from here on by `python -m tests.config.option_tables`. -->\n"
-HEAD = ["| Key | Type | Default | Meaning |", "|---|---|---|---|"]
+HEAD = ["| Key | Default | Meaning |", "|---|---|---|"]
 NAMES = {bool: "boolean", int: "whole number", float: "number", str: "text", Path: "path", Any: "import path"}
 NAMES |= {SecretStr: "secret", Address: "text"}
 
@@ -26,10 +27,10 @@ def kind(annotation):
     """A type in words, and the section that it is or holds, if any."""
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is Literal:
-        return ", ".join(f"`{choice}`" for choice in arguments), None
+        return "one of " + ", ".join(f"`{choice}`" for choice in arguments), None
     if origin in (tuple, frozenset):
         words, section = kind(arguments[0])
-        return f"list: {words}", section
+        return words.replace("one of", "any of") if words.startswith("one of") else "list", section
     if origin is dict:
         return "mapping", None
     for note in arguments[1:]:
@@ -40,12 +41,20 @@ def kind(annotation):
     return (NAMES[annotation], None) if annotation in NAMES else ("mapping", annotation)
 
 
-def default(section, name, field):
+def default(section, name, field, words):
+    """A null default does not show that the value takes a unit."""
     if name == "user_agent" and field.default:
         return "`foxmw/<version>`"
     if field.is_required() or name in section.required:
         return "required"
-    return f"`{yaml_line(section.model_construct().written(name))}`"
+    written = yaml_line(section.model_construct().written(name))
+    return f"`null` ({words})" if written == "null" and words in ("duration", "size") else f"`{written}`"
+
+
+def choices(words, description):
+    """A sentence with an option's choices, unless its description has them all."""
+    is_told = all(choice in description for choice in re.findall(r"`\w+`", words))
+    return "" if is_told else f"{words.capitalize()}."
 
 
 def rows(section, prefix="", without=()):
@@ -56,36 +65,42 @@ def rows(section, prefix="", without=()):
         if name in without or (name == "enabled" and name not in settings):
             continue
         if not field.default_factory:
-            meaning = " ".join(
-                filter(
-                    None, [name != "enabled" and field.description, name in settings and f"From `{settings[name]}`."]
-                )
-            )
-            yield f"| `{prefix}{name}` | {words} | {default(section, name, field)} | {meaning} |"
+            description = "" if name == "enabled" else field.description
+            sentences = description, choices(words, description), name in settings and f"From `{settings[name]}`."
+            meaning = " ".join(filter(None, sentences))
+            yield f"| `{prefix}{name}` | {default(section, name, field, words)} | {meaning} |"
         if inner and issubclass(inner, Section) and inner is not Scope:
             yield from rows(inner, f"{prefix}{name}{'[]' if words.startswith('list') else ''}.")
 
 
-def table(key, section, without=(), intro=""):
-    title = f"`{dotted(key)}`" if key else "Top level"
-    return "\n".join([f"### {title}", "", *([intro, ""] if intro else []), *HEAD, *rows(section, without=without)])
+def table(title, intro, *groups):
+    return "\n".join([f"### {title}", "", *([intro, ""] if intro else []), *HEAD, *chain(*groups)])
 
 
-def home(section):
-    return ("domains", "HOST") if section.options.only_by_domain else (section.parent,)
+def layer_rows(sections):
+    return (row for each in sections for row in rows(each.options, f"{each.name}."))
 
 
 def generated():
     sections = [cls.config_section for cls in ORDER]
-    schema, layers = schema_for(load_config().loaded.sections), [each.name for each in sections]
-    parts = [name for name, field in public_fields(schema.document).items() if field.default_factory]
+    document = schema_for(load_config().loaded.sections).document
+    by_domain = [each for each in sections if each.options.only_by_domain]
+    layers = [each for each in sections if each.parent == "middleware" and each not in by_domain]
     tables = [
-        table((), schema.document, parts),
-        *(table((*home(each), each.name), each.options) for each in sections),
-        *(table((name,), kind(schema.document.model_fields[name].annotation)[1], layers) for name in parts),
-        table(("limiter", "scopes", "NAME"), Scope, Pacing.model_fields, "The limits of `middleware.ratelimit`, and:"),
-        table(("domains", "HOST"), Domain, (), "The sections of `middleware` except `custom`, and:"),
-        table(('meta["foxmw"]',), RequestOptions),
+        table("Under `middleware`", "", layer_rows(layers), rows(Middlewares)),
+        table(
+            "Under `domains.HOST`",
+            "An entry also takes the keys above, except `custom`.",
+            rows(Domain),
+            layer_rows(by_domain),
+        ),
+        table(
+            "At the top level",
+            "A scope also takes the keys of `ratelimit`.",
+            rows(document, without=["middleware"]),
+            rows(Scope, "limiter.scopes.NAME.", Pacing.model_fields),
+        ),
+        table('In `meta["foxmw"]`', "", rows(RequestOptions)),
     ]
     return PAGE.read_text().partition(MARK)[0] + MARK + "\n" + "\n\n".join(["## Options", *tables]) + "\n"
 

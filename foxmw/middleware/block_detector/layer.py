@@ -37,7 +37,7 @@ class BlockPattern(Section):
     headers: dict[str, str] = Field({}, description="All of these headers, each containing its text.")
     min_size: Size = Field(0, description="The smallest body.")
     max_size: Size | None = Field(None, description="The largest body.")
-    action: Literal["retry", "flag", "close"] = Field("retry", description="What a match does.")
+    action: Literal["retry", "flag", "close"] = Field("retry", description="`retry`, `flag` or `close`.")
 
 
 def _check_pattern(pattern: BlockPattern) -> BlockPattern:

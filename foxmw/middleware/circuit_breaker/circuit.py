@@ -32,7 +32,7 @@ class CircuitBreakerOptions(LayerOptions):
     max_timeout: Duration = Field(600.0, description="The longest wait between probes.")
     give_up_after: Duration = Field(600.0, description="After this long, requests fail with CircuitOpen.")
     patience: Literal["earned", "always"] = Field(
-        "earned", description="`always` also waits for a host that never served. Setting any other option implies it."
+        "earned", description="Unlike `earned`, `always` waits for a host that never served. Other options imply it."
     )
 
     @classmethod

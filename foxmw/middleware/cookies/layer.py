@@ -37,7 +37,7 @@ Stored = tuple[str | None, Sequence[int]]
 
 class CookiesOptions(LayerOptions):
     persist: bool = Field(False, description="Keep cookies in a file between runs.")
-    path: FilePath | None = Field(None, description="That file; else one for the spider under `state_dir`.")
+    path: FilePath | None = Field(None, description="That file, if not the spider's own under `state_dir`.")
 
     settings = {"COOKIES_ENABLED": "enabled"}
     replaces = Stock(

@@ -21,17 +21,17 @@ _PACKAGE = Stock("scrapy_deltafetch.middleware.DeltaFetch", "SPIDER_MIDDLEWARES"
 
 class DeltaFetchOptions(OptInOptions):
     strategy: Literal["skip_seen", "skip_recent", "skip_unchanged"] = Field(
-        "skip_seen", description="Skip a scraped page for good, within `ttl`, or while its items are the same."
+        "skip_seen", description="When to skip a scraped page."
     )
     ttl: Duration = Field(86400.0, description="How long `skip_recent` skips a page.")
-    store: Literal["memory", "sqlite", "redis"] = Field("sqlite", description="Where marks are kept.")
-    pages: Literal["leaves", "all"] = Field("leaves", description="`leaves` always reads listings again.")
+    store: Literal["memory", "sqlite", "redis"] = Field("sqlite", description="`memory`, `sqlite` or `redis`.")
+    pages: Literal["leaves", "all"] = Field("leaves", description="`all` skips listings too, and `leaves` does not.")
     checkpoint: Annotated[Duration, Field(gt=0)] | None = Field(
         None, description="Make marks final this often. Only for pipelines that store each item at once."
     )
-    ignore_fields: SetOf[str] = Field(frozenset({"scraped_at"}), description="Fields whose change is no change.")
+    ignore_fields: SetOf[str] = Field(frozenset({"scraped_at"}), description="Item fields to ignore.")
     lastmod: bool = Field(True, description="Whether to believe a sitemap's dates.")
-    dir: FilePath | None = Field(None, description="The folder of the SQLite store; else `state_dir`.")
+    dir: FilePath | None = Field(None, description="The SQLite store's folder, if not `state_dir`.")
 
     not_by_domain = ("store", "checkpoint", "dir")
 

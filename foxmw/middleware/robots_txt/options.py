@@ -14,14 +14,18 @@ CRAWL_MAX_DELAY, CLIENT_MAX_DELAY = 300.0, 60.0
 
 
 class RobotsOptions(OptInOptions):
-    user_agent: str | None = Field(None, description="The product token to match; else the request's User-Agent.")
-    crawl_delay: Literal["obey", "clamp", "ignore"] = Field("obey", description="What Crawl-delay does.")
+    user_agent: str | None = Field(None, description="The name to match, if not the request's User-Agent.")
+    crawl_delay: Literal["obey", "clamp", "ignore"] = Field(
+        "obey", description="Whether to `obey`, `clamp` or `ignore` Crawl-delay."
+    )
     max_crawl_delay: Duration | None = Field(
         None, description="Above this, `obey` fails requests and `clamp` uses this. 5m in a crawl, 1m in a Client."
     )
     timeout: Annotated[Duration, Field(gt=0)] = Field(30.0, description="The longest time for one robots.txt download.")
     unreachable_wait: Duration = Field(60.0, description="How long a failing robots.txt is asked for again.")
-    on_unreachable: Literal["refuse", "allow"] = Field("refuse", description="What happens after that.")
+    on_unreachable: Literal["refuse", "allow"] = Field(
+        "refuse", description="After that, `refuse` or `allow` the pages."
+    )
     ttl: Duration = Field(86400.0, description="How long the rules are used before they are fetched again.")
 
     settings = {"ROBOTSTXT_OBEY": "enabled", "ROBOTSTXT_USER_AGENT": "user_agent"}
