@@ -90,11 +90,11 @@ def test_slots_carry_over_except_what_a_domain_says_anew():
     slots = {"www.a.test": {"delay": 3, "concurrency": 1}, "api": {"delay": 1, "jitter": 0}}
     config = crawl_config({"domains": {"a.test": {"ratelimit": {"min_delay": 1}}}}, DOWNLOAD_SLOTS=slots)
     base, own = config.middleware, config.domains["a.test"]
-    assert (base.ratelimit.slot_delay("www.a.test", None), base.ratelimit.slot_delay("b.test", "api")) == (
+    assert (base.ratelimit.of_slot("www.a.test", None), base.ratelimit.of_slot("b.test", "api")) == (
         (3, 0.5),
         (1, 0),
     )
-    assert (own.ratelimit.slot_delay("www.a.test", None), own.concurrency.slot_cap("www.a.test", None)) == (None, 1)
+    assert (own.ratelimit.of_slot("www.a.test", None), own.concurrency.of_slot("www.a.test", None)) == (None, 1)
     assert config.middleware.ratelimit.enabled and not config.middleware.ratelimit.rate
 
 
