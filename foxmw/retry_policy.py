@@ -40,7 +40,9 @@ class RetryRules(LayerOptions):
     max_retries: Count = Field(3, description="Retries after the first attempt.")
     base_delay: Duration = Field(0.5, description="The first backoff. It doubles, give or take 25%.")
     max_delay: Duration = Field(30.0, description="The longest backoff.")
-    max_retry_after: Duration = Field(300.0, description="The longest Retry-After that is obeyed in full.")
+    max_retry_after: Duration = Field(
+        300.0, description="The longest Retry-After obeyed. 0 ignores published budgets too."
+    )
     statuses: SetOf[Status] = Field(STATUSES, description="Statuses to retry.")
     methods: SetOf[Method] | None = Field(
         None, description="Methods to repeat. By default, all in a crawl and idempotent ones in a Client."

@@ -62,11 +62,11 @@ def rows(section, prefix="", without=()):
     settings = {option: name for name, option in reversed(getattr(section, "settings", {}).items())}
     for name, field in public_fields(section).items():
         words, inner = kind(field.rebuild_annotation())
-        if name in without or (name == "enabled" and name not in settings):
+        if name in (*without, "enabled"):
             continue
         if not field.default_factory:
-            description = "" if name == "enabled" else field.description
-            sentences = description, choices(words, description), name in settings and f"From `{settings[name]}`."
+            source = name in settings and f"From `{settings[name]}`."
+            sentences = field.description, choices(words, field.description), source
             meaning = " ".join(filter(None, sentences))
             yield f"| `{prefix}{name}` | {default(section, name, field, words)} | {meaning} |"
         if inner and issubclass(inner, Section) and inner is not Scope:
