@@ -58,6 +58,8 @@ def note_failure(job: Job, clock: Clock, *, is_pushback: bool = False) -> Diagno
     now, wall, host = clock.now(), clock.wall(), job.host
     count, first, last, had_pushback = job.original.meta.get(FAILURES, (0, wall, wall, False))
     job.original.meta[FAILURES] = count + 1, first, wall, had_pushback or is_pushback
+    if job.follow_up:  # A block is known only after its retry has been made.
+        job.follow_up.request.meta[FAILURES] = job.original.meta[FAILURES]
     job.diagnosis = diagnosis = Diagnosis(count + 1, now - max(wall - first, 0), now - max(wall - last, 0))
     neighbours_served = job.sender.last_served > diagnosis.first_at + ROUNDING
     # If those neighbours had failed before too, then failures on this host pass, and it takes a third to tell.

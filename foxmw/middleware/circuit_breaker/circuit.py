@@ -32,13 +32,13 @@ class CircuitBreakerOptions(LayerOptions):
     max_timeout: Duration = Field(600.0, description="The longest wait between probes.")
     give_up_after: Duration = Field(600.0, description="After this long, requests fail with CircuitOpen.")
     patience: Literal["earned", "always"] = Field(
-        "earned", description="Unlike `earned`, `always` waits for a host that never served. Other options imply it."
+        "earned", description="Unlike `earned`, `always` waits for a host that never served. Some options imply it."
     )
 
     @classmethod
     def implied(cls, given: Tree | None, settings: BaseSettings | None) -> Tree:
         implied = super().implied(given, settings)
-        if given and "patience" not in given:
+        if given and "patience" not in given and given.keys() - {"give_up_after", "max_timeout"}:
             implied["patience"] = Entry("always", places(given))
         return implied
 

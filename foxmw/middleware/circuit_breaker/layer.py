@@ -12,7 +12,7 @@ from scrapy.http import Response
 from foxmw.compat import BodyFileResponse
 from foxmw.config.values import written_duration
 from foxmw.context import Context, Shared
-from foxmw.errors import Blocked, CircuitOpen, WaitBudgetExceeded
+from foxmw.errors import Blocked, CircuitOpen, StatusError, WaitBudgetExceeded
 from foxmw.job import Cause, Diagnosis, Fetcher, FollowUp, Job
 from foxmw.layer import Layer
 from foxmw.limits import Host, Limits
@@ -125,7 +125,7 @@ class CircuitBreaker(Layer[CircuitBreakerOptions]):
         if circuit.opened_at is None:
             suspect = circuit.trips(job, diagnosis, options, now)
             # A page is not given up while nothing shows that its host is up.
-            suspect |= has_page and job.give_up is not None and circuit.served_at <= diagnosis.previous_at + ROUNDING
+            suspect |= has_page and job.give_up is not None and self._may_be_outage(job, diagnosis, circuit)
             if suspect and not has_page:
                 self._open(job, circuit, options)
         elif suspect := circuit.is_probe(job, now):
@@ -138,6 +138,15 @@ class CircuitBreaker(Layer[CircuitBreakerOptions]):
         if circuit.opened_at is not None:
             self._check_patience(job, circuit, options)
             self._keep_retries(job, diagnosis, error)
+
+    def _may_be_outage(self, job: Job, diagnosis: Diagnosis, circuit: Circuit) -> bool:
+        """Whether a page that has no retry left may have failed because its host is down."""
+        if isinstance(job.fault, Blocked):
+            return circuit.served_at <= diagnosis.first_at + ROUNDING
+        # A crawl may have no other way on, but a Client's caller can judge one 500 for itself.
+        if isinstance(job.fault, StatusError) and job.fault.status == 500 and not self.context.in_crawl:
+            return circuit.streak > 1
+        return circuit.served_at <= diagnosis.previous_at + ROUNDING
 
     def _open(self, job: Job, circuit: Circuit, options: CircuitBreakerOptions) -> None:
         if circuit.opened_at is None:
