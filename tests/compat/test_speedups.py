@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import inspect
 from collections import Counter
 from functools import wraps
 from importlib import import_module
@@ -289,3 +290,20 @@ def test_the_collector_is_tuned_only_during_crawls_and_unless_the_program_does_i
     url, settings = serve(site({})).url(), settings_for("addon", with_speedups(True))
     before, during, after, frozen = spawn(thresholds_around_two_crawls, settings, url, own).wait().result
     assert after == before and (during == {before}) == bool(own) and frozen < 5000
+
+
+class Returning(Walker):
+    async def start(self):
+        getsource = inspect.getsource
+        inspect.getsource = lambda target: self.notes.append(target.__name__) or getsource(target)
+        yield scrapy.Request(self.urls[0] + "0", self.next_page)
+
+    def next_page(self, response):
+        if (number := int(path_of(response.url)[1:])) < 9:
+            yield response.follow(str(number + 1), self.next_page)
+        return "ignored"
+
+
+def test_a_callbacks_source_is_parsed_once_and_still_warned_of(serve, run):
+    report = run("addon", [serve(site({})).url()], with_speedups(True), spider=Returning)
+    assert report.notes == ["next_page"] and '"Returning.next_page" method is a generator' in report.log

@@ -36,6 +36,7 @@ NAMES = (
     "decompression",
     "item_signal",
     "feed_fields",
+    "callback_check",
     "debug_log",
     "garbage",
 )
