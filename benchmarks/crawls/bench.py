@@ -18,7 +18,7 @@ MANUAL = Path("/usr/share/doc/python3.11/html")
 ROBOTS = "User-agent: *\nDisallow: /private\nDisallow: /*.pdf$\n"
 WIDE = {"CONCURRENT_REQUESTS": 32, "CONCURRENT_REQUESTS_PER_DOMAIN": 8, "ROBOTSTXT_OBEY": True}
 AIOHTTP = "scrapy.core.downloader.handlers._aiohttp.AiohttpDownloadHandler"
-# With the layers that are on by default, these make thirteen. The limits are too high to bind.
+# The layers that need no site of their own and are off by default, with limits too high to bind.
 ALL_ON = {
     "middleware": {
         "concurrency": {"per_domain": 8},
@@ -52,8 +52,8 @@ ENTRANTS = {
     "stock": Entrant("Stock", "stock"),
     "tuned": Entrant("Tuned stock", "stock", {"DOWNLOAD_HANDLERS": {"http": AIOHTTP, "https": AIOHTTP}}),
     "line": Entrant("Middleware line", "middleware"),
-    "addon": Entrant("Add-on", "addon"),
-    "all": Entrant("All thirteen", "addon", config=ALL_ON),
+    "addon": Entrant("Add-on, no config", "addon"),
+    "all": Entrant("Add-on", "addon", config=ALL_ON),
 }
 
 
