@@ -126,7 +126,7 @@ class ReadsTheJar:
 
 class Middleware:
     def __init__(self, crawler):
-        self.crawler, self.tries = crawler, Counter()
+        self.crawler = crawler
 
     @classmethod
     def from_crawler(cls, crawler):
@@ -141,9 +141,11 @@ class RotatesAgents:
 class RotatesProxies(Middleware):
     def process_request(self, request):
         spider = self.crawler.spider
-        self.tries[request.url] += 1
+        # In `state`, or a resumed crawl would give a URL the dead proxy a second time.
+        tries = vars(spider).setdefault("state", {}).setdefault("tries", Counter())
+        tries[request.url] += 1
         # In an outage, a try lost to the proxy would let the order of requests decide which pages outlast it.
-        may_fail = self.tries[request.url] == 1 and urlsplit(request.url).hostname in HOSTS
+        may_fail = tries[request.url] == 1 and urlsplit(request.url).hostname in HOSTS
         request.meta["proxy"] = pick(request, spider.proxies + [spider.dead_proxy] * may_fail)
 
 
