@@ -23,7 +23,7 @@ from foxmw.chain import Chain, Middleware
 from foxmw.compat import SKIP_DUPEFILTER
 from foxmw.crawler.seams import disconnect
 from foxmw.driver import Driver
-from foxmw.errors import Postponed, Skipped
+from foxmw.errors import Interrupted, LimiterUnavailable, Postponed, Skipped
 from foxmw.job import Cause, Fetcher, FollowUp, Job
 from foxmw.layer import Layer
 from foxmw.urls import canonical
@@ -31,6 +31,8 @@ from foxmw.urls import canonical
 logger = logging.getLogger(__name__)
 
 Hook = Callable[..., Any]
+# A request that one of these ends is still to be fetched. A `process_exception` that answered it would lose its page.
+_NOT_FAILURES = (CloseSpider, Interrupted, LimiterUnavailable)
 
 
 class CrawlJob(Job):
@@ -216,7 +218,7 @@ class Hooks(Middleware):
         """A response in place of the error, and the place after the middleware that gave it."""
         try:
             answered = job.follow_up and job.follow_up.error is type(error)
-            if answered or job.errors_are_final or isinstance(error, CloseSpider):
+            if answered or job.errors_are_final or isinstance(error, _NOT_FAILURES):
                 raise error
             # An error that one of these hooks raises goes to none of the others.
             job.follow_up, job.errors_are_final = None, True

@@ -24,6 +24,7 @@ from foxmw.crawler.jobdir import checkpoints
 from foxmw.crawler.jobdir.database import JobDatabase
 from foxmw.crawler.jobdir.feeds import _end_of_rows
 from tests.accounts.offline import URLS, Offline
+from tests.compat.hostile_project import ErrorsBecomeResponses
 from tests.compat.spiders import Walker, path_of
 from tests.compat.test_stopping import Counting
 from tests.support.crawl import needs_2_20
@@ -385,3 +386,13 @@ def test_a_csv_file_is_cut_after_its_last_whole_row(tmp_path, monkeypatch, seed)
             ends.append(file.tell())
     os.truncate(path, size := random.randint(3, ends[-1]))
     assert _end_of_rows(path, 3, b'"') == max(end for end in ends if end <= size)
+
+
+def test_a_middleware_that_answers_errors_does_not_lose_a_page_that_a_stop_cut_off(serve, run):
+    quick = serve(site({}))
+    slow = serve(site({}), hosts=2, robots=lambda hit: Reply(200, "User-agent: *\nCrawl-delay: 1", delay=0.5))
+    urls = [quick.url("/quick"), slow.url("/slow", host=1)]
+    settings = JOB | {"ROBOTSTXT_OBEY": True, "DOWNLOADER_MIDDLEWARES": {ErrorsBecomeResponses: 120}}
+    run("addon", urls, settings | {"CLOSESPIDER_ITEMCOUNT": 1}, spider=Walker)
+    run("addon", urls, settings, spider=Walker)
+    assert len(slow.seen("/slow")) == 1
