@@ -231,6 +231,8 @@ def schema_for(sections: tuple[LayerSection, ...]) -> Schema:
         fields: Any = {each.name: (typed(each.options), _shared(each.options)) for each in own}
         return create_model(base.__name__, __base__=base, **fields)
 
+    for each in sections:
+        each.options.model_rebuild()  # Or pydantic builds it anew for each model below that holds it.
     middleware, monitor = extended(Middlewares, "middleware"), extended(MonitorOptions, "monitor")
     domain: Any = extended(Domain, "middleware")
     replaceable: Any = Literal[tuple(each.name for each in sections if each.options.replaces)]

@@ -53,6 +53,16 @@ def test_the_installed_scrapy_is_one_that_the_speedup_knows(name):
     assert {path: found for path, found in hashes.items() if found not in tested[path].split()} == {}
 
 
+def test_a_hash_covers_all_of_each_functions_source(monkeypatch):
+    read, codes = speedups._text_of, []
+    monkeypatch.setattr(speedups, "_text_of", lambda code: codes.append(code) or read(code))
+    speedups._source.cache_clear()
+    for name in set(speedups.NAMES) - set(SINCE_2_20 if BEFORE_2_20 else ()):
+        for path in import_module(f"foxmw.crawler.speedups.{name}").TESTED:
+            speedups.source_hash(path)
+    assert codes and [code for code in codes if read(code) != inspect.getsource(code)] == []
+
+
 def test_a_crawl_is_the_same_with_and_without_them(serve, run):
     origin, counted = serve(site(PAGES)), ("response_received", "item_scraped", "request_reached_downloader")
     fast, plain = (run("addon", [origin.url()], with_speedups(on), counted=counted) for on in (True, False))

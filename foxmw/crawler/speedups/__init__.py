@@ -12,11 +12,14 @@ They are applied before foxmw attaches to Scrapy, so it wraps them as it would w
 
 import hashlib
 import inspect
+import linecache
 import logging
+import re
 from collections import Counter
 from functools import cache
 from importlib import import_module
 from pkgutil import resolve_name
+from types import CodeType
 from typing import Any
 
 import scrapy
@@ -84,7 +87,7 @@ def source_hash(path: str) -> str | None:
         return hashlib.sha256("".join(_source(_stock_of.get(each, each)) for each in functions).encode()).hexdigest()[
             :8
         ]
-    except (ImportError, AttributeError, OSError):
+    except (ImportError, AttributeError):
         return None
 
 
@@ -92,8 +95,15 @@ def source_hash(path: str) -> str | None:
 def _source(function: Any) -> str:
     # By its code, since `inspect` would look past a wrapper. Those of Twisted change with its version, not Scrapy's.
     is_twisted = function.__globals__["__name__"].startswith("twisted.")
-    own = "" if is_twisted else inspect.getsource(function.__code__)
+    own = "" if is_twisted else _text_of(function.__code__)
     return own + (_source(function.__wrapped__) if hasattr(function, "__wrapped__") else "")
+
+
+def _text_of(code: CodeType) -> str:
+    """A function ends at a blank line before its next sibling. `inspect.getsource` would add 60 ms to each start."""
+    rest = "".join(linecache.getlines(code.co_filename)[code.co_firstlineno - 1 :])
+    indent = len(rest) - len(rest.lstrip(" "))
+    return re.split(rf"(?<=\n)\n+(?= {{0,{indent}}}\S)", rest, maxsplit=1)[0]
 
 
 def share(runtime: Any, owner: object, name: str, stock: object, faster: object) -> None:
