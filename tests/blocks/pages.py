@@ -2,7 +2,8 @@
 
 from scrapy.http import HtmlResponse
 
-from foxmw.middleware.block_detector.layer import BlockDetectorOptions
+from foxmw.middleware.block_detector.layer import find_block
+from foxmw.middleware.block_detector.options import BlockDetectorOptions
 
 PROSE = "<p>Plain words that fill an ordinary page of a site, and say nothing of note.</p>"
 
@@ -24,5 +25,5 @@ def verdict(body, status=200, headers=None, **options):
     body = body.encode() if isinstance(body, str) else body
     headers = {"Content-Type": "text/html", **(headers or {})}
     response = HtmlResponse("https://site.test/", status=status, headers=headers, body=body)
-    signature = BlockDetectorOptions.checked(options, "test").matcher.match(response, body)
+    signature = find_block(response, body, BlockDetectorOptions.checked(options, "test"))
     return signature and signature.name

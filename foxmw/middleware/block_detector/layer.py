@@ -1,82 +1,47 @@
-"""Backs off from challenge and denial pages, and keeps them from the spider."""
+"""Backs off from challenge and denial pages, and keeps them from the spider. Other pages cost one quick scan."""
 
 import logging
-from collections.abc import Iterator
-from functools import cached_property
-from typing import Annotated, Any, Literal
+import re
+from functools import cache
 
-from pydantic import AfterValidator, Field
+from ahocorasick_rs import AhoCorasick
 from scrapy.exceptions import CloseSpider
 from scrapy.http import Response
-from scrapy.settings import BaseSettings
 
 from foxmw.compat import BodyFileResponse
-from foxmw.config.options import LayerOptions
-from foxmw.config.scrapy_settings import setting
-from foxmw.config.section import Section
-from foxmw.config.values import Count, Duration, Line, ListOf, Size, Status
 from foxmw.context import Context, Shared
 from foxmw.errors import BLOCKED, Blocked
 from foxmw.job import Cause, Fetcher, FollowUp, Job
 from foxmw.layer import Layer
 from foxmw.meta import BLOCK_RETRIES
-from foxmw.middleware.block_detector.matcher import Matcher
-from foxmw.middleware.block_detector.signature import Signature, built_in_names
+from foxmw.middleware.block_detector.options import BlockDetectorOptions
+from foxmw.middleware.block_detector.page import MAX_BODY, phrase_finder
+from foxmw.middleware.block_detector.signature import Signature, built_in
 from foxmw.pacing.pushback import retry_after
 from foxmw.retry_policy import RetryPolicy
 
 logger = logging.getLogger(__name__)
 
+ORDINARY_STATUSES = frozenset({200, 201, 204, 206, 404, 410})
+"""With these, the built-in patterns parse a page only if a scan of its source finds one of their phrases."""
+SCAN = 12 * 1024
+"""Bytes. Of a larger page, the scan reads the opening and the title, or both ends if the title says nothing."""
+PLAIN_SCAN = 4 * 1024
+"""The same for a page with no inline script or style, whose size therefore comes from content."""
+OPENING = 256
+TITLE_WITHIN = 64 * 1024
 
-class BlockPattern(Section):
-    name: Line = Field(description="Names the block in flags, errors and metrics.")
-    status: ListOf[Status] = Field((), description="Any of these statuses.")
-    body_contains: ListOf[Annotated[str, Field(min_length=1)]] = Field(
-        (), description="Any of these texts, in any case."
-    )
-    headers: dict[str, str] = Field({}, description="All of these headers, each containing its text.")
-    min_size: Size = Field(0, description="The smallest body.")
-    max_size: Size | None = Field(None, description="The largest body.")
-    action: Literal["retry", "flag", "close"] = Field("retry", description="`retry`, `flag` or `close`.")
-
-
-def _check_pattern(pattern: BlockPattern) -> BlockPattern:
-    """One with no condition only sets the action of the built-in pattern of its name."""
-    if not Signature(**dict(pattern)).has_condition and pattern.name not in built_in_names():
-        raise ValueError(
-            f"{pattern.name!r} would match every page. Give it a status, body_contains, headers, min_size or max_size."
-        )
-    return pattern
-
-
-def _check_built_in(name: str) -> str:
-    if name not in built_in_names():
-        raise ValueError(f"{name!r} is none of: {', '.join(built_in_names())}")
-    return name
-
-
-class BlockDetectorOptions(LayerOptions):
-    max_retries: Count = Field(3, description="How often a block is retried.")
-    base_delay: Duration = Field(1.0, description="The first backoff. It doubles.")
-    patterns: ListOf[Annotated[BlockPattern, AfterValidator(_check_pattern)]] = Field(
-        (), description="Your own patterns."
-    )
-    disable: ListOf[Annotated[str, AfterValidator(_check_built_in)]] = Field(
-        (), description="Built-in patterns to leave out."
-    )
-
-    @classmethod
-    def carried(cls, settings: BaseSettings) -> Iterator[tuple[str, str, Any]]:
-        # A project that asks Scrapy for many retries expects them to cover block pages too.
-        if (times := setting(settings, "RETRY_TIMES", int).value or 0) > cls.model_fields["max_retries"].default:
-            yield "RETRY_TIMES", "max_retries", times
-
-    @cached_property
-    def matcher(self) -> Matcher:
-        return Matcher([Signature(**dict(pattern)) for pattern in self.patterns], self.disable)
-
-    def differences(self, settings: BaseSettings) -> Iterator[str]:
-        yield "block pages are retried and slow the host, and never reach a callback as pages"
+_HTML_START = re.compile(
+    rb"""(?:\xef\xbb\xbf)? \s{0,4096}+
+    (?: <(?!\?xml)                                        # a tag,
+      | <\?xml[^>]{0,100}>\s{0,100}<(?:!doctype\ h|html)  # XHTML,
+      | (?:\w[^{\0]{0,200}+)?\Z                           # or a sentence at most
+    )""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_TITLE = re.compile(rb"<(?i:title)[^<>]{0,200}>([^<]{0,300})")
+_EMPTY_OR_HOST_NAME = re.compile(rb"\s*+(?:[\w-]++\.[\w.-]++)?\s*+")
+_ONLY_TAGS = re.compile(rb"(?:\s*+<[^>]*+>){0,16}+\s*+")
 
 
 class BlockDetector(Layer[BlockDetectorOptions]):
@@ -95,7 +60,7 @@ class BlockDetector(Layer[BlockDetectorOptions]):
 
     def open(self, context: Context) -> None:
         super().open(context)
-        _ = self.options.matcher  # It reads a file, which would block the event loop later.
+        _clues()  # It reads a file, which would block the event loop later.
 
     async def handle(self, job: Job, fetch: Fetcher, options: BlockDetectorOptions) -> Response:
         response = await fetch(job)
@@ -164,4 +129,35 @@ class BlockDetector(Layer[BlockDetectorOptions]):
 
 def _match(job: Job, response: Response, options: BlockDetectorOptions) -> Signature | None:
     lacks_body = job.request.method == "HEAD" or response.status == 206 or isinstance(response, BodyFileResponse)
-    return options.matcher.match(response, None if lacks_body else response.body)
+    return find_block(response, None if lacks_body else response.body, options)
+
+
+def find_block(response: Response, body: bytes | None, options: BlockDetectorOptions) -> Signature | None:
+    """The pattern that a response matches. `body` is None if the response does not hold it."""
+    is_html = body is not None and _HTML_START.match(body) is not None
+    is_suspect = response.status not in ORDINARY_STATUSES or (is_html and _has_clue(body or b""))
+    if not (is_suspect or options.patterns):
+        return None
+    return options.matcher.match(response, body, is_html=is_html, is_suspect=is_suspect)
+
+
+def _has_clue(body: bytes) -> bool:
+    if len(body) > MAX_BODY:
+        return False
+    scan = SCAN if body.find(b"{", 0, SCAN) >= 0 else PLAIN_SCAN
+    if len(body) > scan:
+        title = _TITLE.search(body, 0, TITLE_WITHIN)
+        if title and not _EMPTY_OR_HOST_NAME.fullmatch(title[1]):
+            body = body[:OPENING] + title[1]
+        else:
+            body = body[: scan // 2] + body[-scan // 2 :]
+    elif _ONLY_TAGS.fullmatch(body):
+        return True
+    return bool(_clues().find_matches_as_indexes(body.decode("utf-8", "replace").lower()))
+
+
+@cache
+def _clues() -> AhoCorasick:
+    """Finds the phrases of which a block page with an ordinary status has at least one."""
+    possible = [each for each in built_in() if any(map(each.applies_to, ORDINARY_STATUSES))]
+    return phrase_finder(phrase for each in possible for phrase in each.clues)
