@@ -190,7 +190,7 @@ def _hide_secret(parameter: re.Match[str]) -> str:
     name, equals, value = parameter[0].partition("=")
     if _contains_secret(name):
         return "***"
-    if equals and (_is_secret(_decode(name).rpartition("?")[2]) or _contains_secret(value)):
+    if equals and (is_secret_name(_decode(name).rpartition("?")[2]) or _contains_secret(value)):
         return f"{name}=***"
     return parameter[0]
 
@@ -198,10 +198,10 @@ def _hide_secret(parameter: re.Match[str]) -> str:
 def _contains_secret(text: str) -> bool:
     """Whether a URL, query or JSON object inside this text has a credential."""
     text = _decode(text)
-    return bool(_USERINFO.search(text)) or any(map(_is_secret, _NESTED_NAME.findall(text)))
+    return bool(_USERINFO.search(text)) or any(map(is_secret_name, _NESTED_NAME.findall(text)))
 
 
-def _is_secret(name: str) -> bool:
+def is_secret_name(name: str) -> bool:
     words = _WORD_BREAK.sub("_", name).lower()
     return bool(SECRET_NAME.search(name) or SECRET_NAME.search(words) or _SECRET_PARAMETER.search(words))
 

@@ -12,6 +12,7 @@ from urllib.parse import unquote
 from foxmw.cli.output import say
 from foxmw.cli.project import Project
 from foxmw.crawler.lost.store import SUFFIX, LostFile, list_path
+from foxmw.monitor.text import safe_error
 from foxmw.urls import redact
 
 SUMMARY = "List the requests that crawls have lost, and that no later run has fetched."
@@ -44,7 +45,7 @@ def _rows(project: Project, spider: str) -> Iterator[dict[str, Any]]:
                 "reason": entry.reason,
                 "method": entry.method,
                 "url": redact(entry.url),
-                "detail": entry.detail,
+                "detail": safe_error(entry.detail),
                 "stored": entry.request is not None,
             }
 

@@ -10,6 +10,7 @@ from foxmw.cli.project import Project
 from foxmw.client import Client
 from foxmw.config.sources import find_file
 from foxmw.errors import FoxmwError, StatusError
+from foxmw.monitor.text import safe_error
 from foxmw.urls import WEB_SCHEMES, origin_of, redact
 
 # A page that is asked for by name is never skipped or marked, and the metrics port belongs to the crawl.
@@ -50,7 +51,7 @@ async def fetch(client: Client, url: str) -> Response:
     except StatusError as error:
         raise FetchFailed(str(error)) from error
     except Exception as error:  # The network, or the user's own middleware.
-        raise FetchFailed(f"{redact(url)} failed: {type(error).__name__}: {error}") from error
+        raise FetchFailed(f"{redact(url)} failed: {type(error).__name__}: {safe_error(str(error))}") from error
     if not 200 <= response.status < 300:
         raise FetchFailed(str(StatusError(response)))
     return response

@@ -5,18 +5,18 @@ import re
 import sys
 from collections.abc import Sequence
 
-from foxmw.monitor.text import shown
+from foxmw.monitor.text import safe_line
 
 _LONGEST_LINE = 2000
 _NEEDS_NO_QUOTES = re.compile(r"(?!null$)[\w./][\w./-]*", re.IGNORECASE)
 
 
 def say(line: str = "") -> None:
-    print(shown(line, _LONGEST_LINE))
+    print(safe_line(line, _LONGEST_LINE))
 
 
 def warn(message: str) -> None:
-    print(f"foxmw: {shown(message, _LONGEST_LINE)}", file=sys.stderr)
+    print(f"foxmw: {safe_line(message, _LONGEST_LINE)}", file=sys.stderr)
 
 
 def say_json(value: object, indent: int | None = 2) -> None:

@@ -15,7 +15,7 @@ from scrapy.utils.defer import ensure_awaitable
 
 from foxmw.crawler.jobdir.feeds import has_rows
 from foxmw.crawler.seams import is_stock, receivers, wrap
-from foxmw.monitor.text import shown
+from foxmw.monitor.text import safe_error, safe_line
 
 FLUSH = "foxmw_flush"
 """A pipeline's method that stores the items that it holds."""
@@ -41,7 +41,7 @@ class ItemStorage:
 
     def holders(self) -> list[str]:
         """The feeds and pipelines that may keep items in memory, or in a file that is not whole, until the close."""
-        names = [f"the feed {shown(slot.uri_template)}" for slot in self._slots() if not self._is_streamed(slot)]
+        names = [f"the feed {safe_line(slot.uri_template)}" for slot in self._slots() if not self._is_streamed(slot)]
         if not self._exporter and self._crawler.settings.getdict("FEEDS"):
             names.append("FEEDS")
         closing = [getattr(each, "__self__", None) for each in receivers(self._crawler, signals.spider_closed)]
@@ -67,7 +67,7 @@ class ItemStorage:
             # Batches that are full are closed by tasks.
             await asyncio.gather(*getattr(self._exporter, "_pending_close_tasks", ()))
         except Exception as error:
-            self._fail(f"Cannot store items: {type(error).__name__}: {error}")
+            self._fail(f"Cannot store items: {type(error).__name__}: {safe_error(str(error))}")
         return self._feeds_work() and not self.has_failed
 
     def check(self, error: BaseException, what: str = "items") -> None:

@@ -26,7 +26,7 @@ from foxmw.crawler.start import Start
 from foxmw.events import Event
 from foxmw.job import Job
 from foxmw.meta import RESENT, SOURCE, lenient_options_of, source_of
-from foxmw.monitor.text import shown
+from foxmw.monitor.text import safe_error, safe_line
 from foxmw.urls import origin_of, redact
 
 logger = logging.getLogger(__name__)
@@ -232,7 +232,7 @@ class Outcomes:
     def _list(self, last: Request, outcome: Outcome, status: int) -> bool:
         """Says whether the list has the request whole."""
         context, request, data = self._context, original_of(last), None
-        url, reason, detail = request.url, outcome.reason, shown(outcome.detail)
+        url, reason, detail = request.url, outcome.reason, safe_error(outcome.detail)
         host, label = origin_of(last.url).host, lenient_options_of(request).label
         context.events.emit(Event("lost", host, url, label, status, reason=reason, detail=detail))
         if _is_a_commands(request):
@@ -245,7 +245,7 @@ class Outcomes:
             if not self._logged_unstorable:
                 self._logged_unstorable = True
                 message = "The lost request for %s is listed, but cannot be stored to be sent again (logged once): %s"
-                logger.warning(message, shown(request.url), shown(str(error)))
+                logger.warning(message, safe_line(request.url), safe_line(str(error)))
         job_id = self._jobdir.database.id if self._jobdir else None
         self._lost.add(Entry(context.clock.wall(), key, request.method, url, reason, detail, job_id, data))
         return data is not None

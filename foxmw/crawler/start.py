@@ -18,7 +18,7 @@ from foxmw.crawler.seams import Engine
 from foxmw.crawler.serialization import load_request
 from foxmw.errors import Duplicate
 from foxmw.events import Event
-from foxmw.monitor.text import plural, shown
+from foxmw.monitor.text import plural, safe_line
 from foxmw.state.keyset import KeySet
 from foxmw.urls import origin_of
 
@@ -123,7 +123,7 @@ class Start:
             request = load_request(entry.request, self._context.spider)
         except ValueError as error:
             if not self.unsent:
-                logger.warning("Cannot send %s again (logged once): %s", shown(entry.url), shown(str(error)))
+                logger.warning("Cannot send %s again (logged once): %s", safe_line(entry.url), safe_line(str(error)))
             self.unsent += 1
             return None
         if request.dont_filter and request.meta.get("is_start_request"):

@@ -22,7 +22,7 @@ from foxmw.errors import PageBudgetExceeded, RepeatedSegment, Skipped
 from foxmw.job import Fetcher, Job
 from foxmw.layer import Layer
 from foxmw.meta import source_of
-from foxmw.monitor.text import shown
+from foxmw.monitor.text import safe_line
 from foxmw.state.keyset import Keys
 from foxmw.urls import WEB_SCHEMES, canonical, digest, origin_of, redact, split, wildcards
 
@@ -159,7 +159,7 @@ class Traps(Layer[TrapsOptions]):
 
     def _warn(self, request: Request, rule: str, why: object) -> None:
         if next(self._occurrences(host := origin_of(request.url).host, rule)) == 1:
-            logger.warning("Skipping links to %s: %s. The first is %s", shown(host), why, shown(request.url))
+            logger.warning("Skipping links to %s: %s. The first is %s", safe_line(host), why, safe_line(request.url))
 
     def _note_session_id(self, job: Job, name: str, value: str) -> None:
         url, host = job.request.url, job.origin.host
@@ -171,8 +171,8 @@ class Traps(Layer[TrapsOptions]):
             logger.warning(
                 "The parameter %s in the URLs of %s looks like a session id, and keeps making new pages. "
                 "If it does not change a page, list it in dedup.ignore_params.",
-                shown(name),
-                shown(host),
+                safe_line(name),
+                safe_line(host),
             )
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from foxmw.events import Event
 from foxmw.monitor.host_stats import MAX_REASONS, failure_of
-from foxmw.monitor.text import Labels, shown
+from foxmw.monitor.text import Labels, safe_error, safe_line
 
 MAX_LISTED = 1000
 MAX_FOR_A_REASON = 250
@@ -35,7 +35,7 @@ class Failures:
         room = MAX_FOR_A_REASON if self._length < MAX_LISTED else LEAST_FOR_A_REASON
         if len(self.listed[reason]) < room:
             self._length += 1
-            self.listed[reason].append(Failure(seconds, shown(event.url), shown(_message(event))))
+            self.listed[reason].append(Failure(seconds, safe_line(event.url), safe_error(_message(event))))
 
 
 def _message(event: Event) -> str:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 
 from foxmw.events import Event
 from foxmw.monitor.table import Cell, Column
-from foxmw.monitor.text import duration, shown
+from foxmw.monitor.text import duration, safe_line
 
 OUTCOMES = ("served", "refused", "failed")
 COLUMNS = (Column("proxy or key"), *(Column(title, numeric=True) for title in (*OUTCOMES, "latency")))
@@ -30,4 +30,4 @@ class IdentityStats(defaultdict[str, Counter[str]]):
     def _row(self, title: str, labels: list[str]) -> list[Cell]:
         counts = [sum(self[label][outcome] for label in labels) for outcome in OUTCOMES]
         latency = duration(sum(map(self._seconds.__getitem__, labels)) / sum(counts))
-        return [[shown(title, 70)], *([f"{count:,}"] for count in counts), [latency]]
+        return [[safe_line(title, 70)], *([f"{count:,}"] for count in counts), [latency]]

@@ -7,7 +7,7 @@ from math import inf
 from foxmw.context import Context
 from foxmw.events import Event
 from foxmw.monitor.host_stats import StatsByHost
-from foxmw.monitor.text import duration, per_second, plural, shown
+from foxmw.monitor.text import duration, per_second, plural, safe_line
 
 _PACED = ("rate", "delay", "quota", "learned", "autothrottle", "its limits")
 
@@ -75,7 +75,7 @@ class Progress:
         if self._limiter_down:
             yield "the shared limiter is down"
         if held_until > now:
-            yield f"{shown(held)} is held for {duration(held_until - now)} more"
+            yield f"{safe_line(held)} is held for {duration(held_until - now)} more"
         until, host, limit = self._context.known_wait
         if until > now and not in_flight and limit not in ("hold", "backoff"):
             yield self._waiting_on(host, limit)
@@ -86,7 +86,7 @@ class Progress:
         elif self._limiter_down or held_until > now:
             return
         elif retry_at > now:
-            yield f"waiting {duration(retry_at - now)} more to retry at {shown(retried)}"
+            yield f"waiting {duration(retry_at - now)} more to retry at {safe_line(retried)}"
         elif queued and self._hosts.last_host:
             yield self._waiting_on(self._hosts.last_host, "its limits")
 
@@ -94,5 +94,7 @@ class Progress:
         # A rate beside a limit of another kind would seem to be the cause.
         rate = self._hosts[host].rate if limit in _PACED and host in self._hosts else 0.0
         return (
-            f"waiting on {shown(host)} ({limit}, {per_second(rate)})" if rate else f"waiting on {shown(host)} ({limit})"
+            f"waiting on {safe_line(host)} ({limit}, {per_second(rate)})"
+            if rate
+            else f"waiting on {safe_line(host)} ({limit})"
         )

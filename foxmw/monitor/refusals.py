@@ -6,7 +6,7 @@ from itertools import count
 
 from foxmw.errors import Interrupted, Postponed, Refusal, RobotsDisallowed, Skipped
 from foxmw.events import Event
-from foxmw.monitor.text import shown
+from foxmw.monitor.text import safe_line
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ class RefusalLog:
         logger.log(
             logging.INFO if event.reason == RobotsDisallowed.kind else logging.WARNING,
             "Refused %s (%s; logged once for this host): %s",
-            shown(event.url),
+            safe_line(event.url),
             event.reason,
-            shown(event.detail, 1000),
+            safe_line(event.detail, 1000),
         )

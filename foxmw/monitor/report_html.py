@@ -8,7 +8,7 @@ from foxmw.monitor import identities, table
 from foxmw.monitor.failures import Failure, Failures
 from foxmw.monitor.host_stats import HostStats, StatsByHost
 from foxmw.monitor.plot import plot
-from foxmw.monitor.text import duration, per_second, plural, shown
+from foxmw.monitor.text import duration, per_second, plural, safe_line
 
 TABLE_HOSTS = 100
 PLOTTED_HOSTS = 24
@@ -27,8 +27,8 @@ def render(
 ) -> str:
     template = Template(files("foxmw.monitor").joinpath("report.html").read_text("utf-8"))
     return template.substitute(
-        name=escape(shown(name)),
-        summary=escape(shown(summary, 1000)),
+        name=escape(safe_line(name)),
+        summary=escape(safe_line(summary, 1000)),
         figures=_figures(stats.total(), seconds),
         table=_table(table.COLUMNS, table.rows(stats, TABLE_HOSTS)),
         identities=_identities(used),
@@ -82,7 +82,7 @@ def _figure(host: HostStats, seconds: float) -> str:
         return ""
     limit = f"last limit {per_second(host.rate)}" if host.rate else "no rate limit at the end"
     facts = f"{plural(host.attempts, 'request')}, {host.too_many:,} answered 429, {limit}"
-    caption = f"<figcaption><b>{escape(shown(host.name))}</b> <span>{facts}</span></figcaption>"
+    caption = f"<figcaption><b>{escape(safe_line(host.name))}</b> <span>{facts}</span></figcaption>"
     return f"<figure>{caption}{plot(host.timeline, seconds)}</figure>\n"
 
 

@@ -4,7 +4,7 @@ import json
 from datetime import UTC, datetime
 
 from foxmw.monitor.host_stats import HostStats, StatsByHost
-from foxmw.monitor.text import shown
+from foxmw.monitor.text import safe_line
 from foxmw.monitor.verdict import Verdict
 
 VERSION = 1
@@ -23,7 +23,7 @@ def render(name: str, started: float, seconds: float, reason: str, stats: StatsB
         "problems": verdict.problems if verdict else [],
         "requests": verdict and verdict.requests,
         "total": _row(stats.total()),
-        "hosts": {shown(host.name): _row(host) for host in stats.busiest(HOSTS)},
+        "hosts": {safe_line(host.name): _row(host) for host in stats.busiest(HOSTS)},
     }
     return json.dumps(summary, indent=2) + "\n"
 

@@ -5,7 +5,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from foxmw.monitor.host_stats import HostStats, StatsByHost
-from foxmw.monitor.text import duration, per_second, shown
+from foxmw.monitor.text import duration, per_second, safe_line
 
 MAX_CELL_LINES = 4
 Cell = list[str]
@@ -39,7 +39,7 @@ def rows(stats: StatsByHost, hosts: int) -> list[list[Cell]]:
 def _row(host: HostStats) -> list[Cell]:
     waited = max(host.waits, key=host.waits.__getitem__, default=None)
     return [
-        [shown(host.name, 50) or "(no host)"],
+        [safe_line(host.name, 50) or "(no host)"],
         [f"{host.pages:,}"],
         [f"{host.retries:,}"],
         [f"{host.blocks:,}"],

@@ -2,19 +2,40 @@
 
 import re
 
-from foxmw.urls import redact
+from foxmw.urls import is_secret_name, redact
 
 OTHER = "(other)"
 _WORD = re.compile(r"\S+")
+_NAME_BEFORE_VALUE = re.compile(
+    r"""(?<![\w/-]) (?! ^(?:[A-Z][a-z]+){2,}+: | \w*(?:Error|Exception): )  # Not the type of an exception.
+    ([\w-]++) (?: ["']?\ *+[=:]\ *+ | \ (?=b?["']) | (?<=[Bb]earer)\ )""",
+    re.VERBOSE,
+)
+# A list; a quotation; one word, after `name=`; or else the rest of a header such as `Cookie: a=1; b=2`.
+_VALUE = re.compile(r"""\[[^]]*\]?|b?(["'])(?:\\.|(?!\1).)*+\1?|(?<==)[^\s&]+|[^,}\n]+""")
 
 
-def shown(text: str, width: int = 300) -> str:
+def safe_line(text: str, width: int = 300) -> str:
     """One line of at most `width` characters, with no secrets in its URLs and no control characters."""
     # Redacted before it is cut, since half a credential no longer looks like one.
-    text = _WORD.sub(lambda word: redact(word[0]), text)[: width + 1]
+    text = _redact_urls(text)[: width + 1]
     if not text.isprintable():
         text = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
     return text if len(text) <= width else f"{text[: width - 3]}..."
+
+
+def safe_error(message: str, width: int = 300) -> str:
+    """As `safe_line`, and also hides a value that is named like a secret, as in `{'api_key': 'abc'}`."""
+    message, kept, end = _redact_urls(message), [], 0
+    for name in _NAME_BEFORE_VALUE.finditer(message):
+        if name.start() >= end and is_secret_name(name[1]) and (value := _VALUE.match(message, name.end())):
+            kept.append(message[end : name.end()])
+            end = value.end()
+    return safe_line("***".join([*kept, message[end:]]), width)
+
+
+def _redact_urls(text: str) -> str:
+    return _WORD.sub(lambda word: redact(word[0]), text)
 
 
 class Labels(dict[str | int, str]):
@@ -26,7 +47,7 @@ class Labels(dict[str | int, str]):
     def __missing__(self, value: str | int) -> str:
         if len(self) >= self._limit:
             return OTHER
-        label = self[value] = shown(str(value))
+        label = self[value] = safe_line(str(value))
         return label
 
 

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from foxmw.monitor.text import plural, shown
+from foxmw.monitor.text import plural, safe_line
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class Verdict:
     def log(self, spider: str, reasons: Mapping[str, int]) -> None:
         logger.info("Requests: %s", self.totals())
         if lost := self.requests["lost"]:
-            name = shlex.quote(shown(spider))
+            name = shlex.quote(safe_line(spider))
             advice = f"\n  List them:         foxmw failed --spider {name}"
             advice += f"\n  Fetch only those:  scrapy crawl {name} -s FOXMW_RETRY_FAILED=1"
             why = ", ".join(f"{count:,} {reason}" for reason, count in reasons.items())

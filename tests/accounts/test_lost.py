@@ -44,7 +44,7 @@ class Varied(Walker):
     def parse(self, response):
         path = path_of(response.url)
         if path == "/raises":
-            raise ValueError("no title")
+            raise ValueError("no title with api_key=hunter2")
         if path == "/rejected" or (path == "/rejected-once" and not response.meta.get("retry_times")):
             yield foxmw.retry(response, "no price")
         else:
@@ -58,7 +58,7 @@ class Varied(Walker):
 
 
 @pytest.mark.parametrize("speedups", [True, False])
-def test_each_way_to_end_has_one_outcome(serve, run, listed, speedups):
+def test_each_way_to_end_has_one_outcome(serve, run, listed, tmp_path, speedups):
     pages = {
         "/gone": Reply(404),
         "/down": Reply(503),
@@ -96,6 +96,8 @@ def test_each_way_to_end_has_one_outcome(serve, run, listed, speedups):
         "/rejected": "rejected",
     }
     assert outcomes(report) == {"scraped": 6, "answered": 2, "skipped": 2, "refused": 4, "lost": 10}
+    stored = (tmp_path / ".foxmw/lost/walker.sqlite3").read_bytes()
+    assert b"ValueError: no title with api_key=***" in stored and b"hunter2" not in stored
 
 
 class Posting(Walker):

@@ -14,7 +14,7 @@ from tests.support.paths import FIXTURES
 def lose(folder):
     def write(spider, *urls, age=0, data=b"request"):
         now = time.time() - age
-        entries = [Entry(now, url.encode(), "GET", url, "timeout", "No answer", None, data) for url in urls]
+        entries = [Entry(now, url.encode(), "GET", url, "timeout", "No token=hunter2", None, data) for url in urls]
         LostFile(list_path(folder / ".foxmw", spider), now).write(entries, [], "run")
 
     return write
@@ -28,7 +28,7 @@ def test_each_spiders_requests_are_listed_without_their_secrets(foxmw, lose):
     assert news.startswith("news/uk") and "cannot be sent again" in news
     assert "timeout" in shop and "shop.test" in shop and "hunter2" not in shop and "\x1b" not in shop
     (row,) = json.loads(foxmw("failed", "--spider", "shop", "--json").out)
-    assert (row["reason"], row["stored"]) == ("timeout", True) and "hunter2" not in row["url"]
+    assert (row["reason"], row["stored"]) == ("timeout", True) and "hunter2" not in str(row)
 
 
 def test_a_long_list_is_read_to_its_end(foxmw, lose):

@@ -2,22 +2,48 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from foxmw.monitor.text import OTHER, Labels, duration, per_second, shown
+from foxmw.monitor.text import OTHER, Labels, duration, per_second, safe_error, safe_line
 
 
 @given(st.text(st.characters(exclude_categories=())), st.integers(4, 80))
 def test_any_text_is_shown_as_one_short_printable_line(text, width):
-    line = shown(text, width)
+    line = safe_line(text, width)
     assert line.isprintable() and len(line) <= width
 
 
 def test_urls_inside_a_message_are_redacted_and_the_rest_stays():
     message = "http://bob:hunter2@a.test/?token=abc is refused; see guard.allow_hosts"
-    assert shown(message) == "http://***@a.test/?token=*** is refused; see guard.allow_hosts"
+    assert safe_line(message) == "http://***@a.test/?token=*** is refused; see guard.allow_hosts"
+
+
+@pytest.mark.parametrize(
+    ("message", "safe"),
+    [
+        ("ValueError: login failed, password=hunter2 user=ann", "ValueError: login failed, password=*** user=ann"),
+        ("{'api_key': 'hun, ter2', 'page': 3}", "{'api_key': ***, 'page': 3}"),
+        ('{"accessToken":"a\\"hunter2","n":1}', '{"accessToken":***,"n":1}'),
+        ("{b'X-Api-Key': [b'hunter2'], b'Accept': [b'*']}", "{b'X-Api-Key': ***, b'Accept': [b'*']}"),
+        ("sent Authorization: Basic hunter2, got 401", "sent Authorization: ***, got 401"),
+        ("Cookie: a=hunter2; b=hunter2", "Cookie: ***"),
+        ("refused Bearer hunter2", "refused Bearer ***"),
+        ("wrong password 'hunter2' for ann", "wrong password *** for ann"),
+        ("at postgres://ann:hunter2@db/shop?token=x&n=1", "at postgres://***@db/shop?token=***&n=1"),
+    ],
+)
+def test_an_error_loses_the_values_that_are_named_like_secrets(message, safe):
+    assert safe_error(message) == safe == safe_error(safe)
+
+
+@pytest.mark.parametrize(
+    "message",
+    ["KeyError: 'price'", "SessionExpired: try later", "http://auth:8080/ failed: timeout", "a: OAuthError: no scope"],
+)
+def test_an_error_without_a_secret_stays_whole(message):
+    assert safe_error(message) == message
 
 
 def test_a_cut_never_exposes_half_a_credential():
-    assert "hunter2" not in shown(f"http://bob:{'hunter2' * 100}@a.test/", 50)
+    assert "hunter2" not in safe_line(f"http://bob:{'hunter2' * 100}@a.test/", 50)
 
 
 def test_values_past_the_limit_share_a_label_and_earlier_ones_keep_theirs():

@@ -10,7 +10,7 @@ from scrapy.utils.misc import load_object
 
 from foxmw.crawler.jobdir.database import JobDatabase
 from foxmw.crawler.serialization import dump_request, load_request
-from foxmw.monitor.text import shown
+from foxmw.monitor.text import safe_line
 
 logger = logging.getLogger(__name__)
 
@@ -87,7 +87,9 @@ class StoredRequests:
             request = self.load(data)
         except ValueError as error:
             if not self.unreadable:
-                logger.error("A request stays in the job, since it cannot be read (logged once): %s", shown(str(error)))
+                logger.error(
+                    "A request stays in the job, since it cannot be read (logged once): %s", safe_line(str(error))
+                )
             self.unreadable += 1
             return None
         self.taken[request] = row
@@ -110,8 +112,8 @@ class StoredRequests:
             logger.warning(
                 "JOBDIR cannot store the request for %s (logged once): %s. Such requests wait in memory, and if the "
                 "crawl stops before their turn, the next run reads the pages that led to them again.",
-                shown(request.url),
-                shown(str(error)),
+                safe_line(request.url),
+                safe_line(str(error)),
             )
         self.unstorable += 1
 
