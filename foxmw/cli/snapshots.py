@@ -1,15 +1,20 @@
 """The text that `watch` last saw on each page."""
 
-import json
+from dataclasses import dataclass
 from pathlib import Path
 
 from xxhash import xxh3_128_hexdigest
 
-from foxmw.errors import StateError
-from foxmw.state.files import read_if_present, write_atomically
+from foxmw.state.json_file import read_json, write_json
 from foxmw.urls import canonical, redact
 
 VERSION = 1
+
+
+@dataclass
+class _Saved:
+    text: str
+    url: str = ""
 
 
 class Snapshot:
@@ -22,18 +27,8 @@ class Snapshot:
 
     def read(self) -> str | None:
         """None for a page that has not been seen."""
-        if (data := read_if_present(self.path)) is None:
-            return None
-        try:
-            content = json.loads(data)
-        except (ValueError, RecursionError):
-            content = None
-        match content:
-            case {"version": int(version)} if version > VERSION:
-                raise StateError(f"{self.path} has version {version}, and this foxmw reads version {VERSION}")
-            case {"version": 1, "text": str(text)}:
-                return text
-        raise StateError(f"{self.path} is damaged. Delete it to start again with {self._url}")
+        saved = read_json(self.path, VERSION, _Saved, f"Delete it to start again with {self._url}")
+        return saved.text if saved else None
 
     def write(self, text: str) -> None:
-        write_atomically(self.path, json.dumps({"version": VERSION, "url": self._url, "text": text}).encode())
+        write_json(self.path, VERSION, _Saved(text, self._url))

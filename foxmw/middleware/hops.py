@@ -9,7 +9,6 @@ import ada_url
 from scrapy import Request
 from scrapy.http import Response
 from scrapy.settings import BaseSettings
-from scrapy.utils.httpobj import urlparse_cached
 from scrapy.utils.python import to_unicode
 
 from foxmw.errors import InvalidRedirect
@@ -17,7 +16,8 @@ from foxmw.headers import Added
 from foxmw.job import Job
 from foxmw.meta import IS_ROBOTS, REDIRECT_POLICY
 from foxmw.middleware.referrers import Policies
-from foxmw.urls import SECRET_NAME, WEB_SCHEMES, Origin, origin_of, redact, site_of
+from foxmw.monitor.occurrences import Occurrences
+from foxmw.urls import SECRET_NAME, WEB_SCHEMES, Origin, origin_of, redact, site_of, userinfo_of
 
 logger = logging.getLogger(__name__)
 
@@ -76,7 +76,7 @@ class Hops:
         self._policies = Policies(settings)
         defaults = settings.getdict("DEFAULT_REQUEST_HEADERS")
         self._default_headers = {to_unicode(name).lower() for name, value in defaults.items() if value is not None}
-        self._warned: set[str] = set()
+        self._warnings = Occurrences()
 
     def build(self, job: Job, response: Response, location: bytes, keep_headers: Iterable[str] = ()) -> Request:
         """The request for `location`, counted in Scrapy's meta keys. Raises InvalidRedirect."""
@@ -109,7 +109,7 @@ class Hops:
             self._drop_private_headers(hop, old, new, {name.lower() for name in keep_headers})
         elif old.host != new.host and hop.headers.get(b"Host"):
             hop.headers[b"Host"] = new.authority
-        if _userinfo(hop) not in ("", _userinfo(source)):
+        if userinfo_of(hop.url) not in ("", userinfo_of(source.url)):
             _drop(hop, b"Authorization", _AUTH_META)
         self._check_referer(hop, response, moved=old != new)
 
@@ -125,8 +125,7 @@ class Hops:
                 hop.headers[name] = new.authority if name == "host" else None
                 dropped.add(name)
         if not hop.meta.get(IS_ROBOTS):
-            for name in sorted(dropped - _REBUILT - self._warned):
-                self._warned.add(name)
+            for name in filter(self._warnings.is_first, sorted(dropped - _REBUILT)):
                 logger.warning(
                     "The %s header was dropped on a redirect from %s to %s (logged once). %s",
                     name.title(),
@@ -162,10 +161,6 @@ def is_same_party(old: Origin, new: Origin) -> bool:
     if (old.scheme, new.scheme) == ("http", "https"):
         return new.port == (443 if old.port == 80 else old.port)
     return (old.scheme, old.port) == (new.scheme, new.port)
-
-
-def _userinfo(request: Request) -> str:
-    return urlparse_cached(request).netloc.rpartition("@")[0]
 
 
 def _drop(hop: Request, header: bytes, meta_keys: Iterable[str]) -> None:

@@ -6,7 +6,6 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from functools import lru_cache
-from itertools import count
 from typing import Annotated, NamedTuple
 from urllib.parse import unquote
 
@@ -22,13 +21,14 @@ from foxmw.errors import PageBudgetExceeded, RepeatedSegment, Skipped
 from foxmw.job import Fetcher, Job
 from foxmw.layer import Layer
 from foxmw.meta import source_of
+from foxmw.monitor.occurrences import Occurrences
 from foxmw.monitor.text import safe_line
 from foxmw.state.keyset import Keys
 from foxmw.urls import WEB_SCHEMES, canonical, digest, origin_of, redact, split, wildcards
 
 logger = logging.getLogger(__name__)
 
-MAX_REMEMBERED = 20_000
+REMEMBERED_PATHS = 20_000
 # Sites and APIs that put filters in the path repeat these for the unused ones, as in /films/all/all/all/all/page-2.
 PLACEHOLDERS = frozenset({"all", "any", "default", "false", "nil", "none", "null", "true", "undefined"})
 # A session id is reported once it has changed this often on paths that were already fetched.
@@ -102,8 +102,8 @@ class Traps(Layer[TrapsOptions]):
     def open(self, context: Context) -> None:
         super().open(context)
         self._spent = context.key_set("budgets", at_once=True)
-        self._occurrences = lru_cache(MAX_REMEMBERED)(lambda host, rule: count(1))
-        self._last_id: Callable[[int], list[int]] = lru_cache(MAX_REMEMBERED)(lambda name_and_path: [])
+        self._occurrences = Occurrences()
+        self._last_id: Callable[[int], list[int]] = lru_cache(REMEMBERED_PATHS)(lambda name_and_path: [])
 
     def screen(self, request: Request) -> type[Skipped] | None:
         if (options := self.options_of(request)) is None:
@@ -158,7 +158,7 @@ class Traps(Layer[TrapsOptions]):
         return not is_start and (is_new or not (context.seen and context.seen.was_seen(request)))
 
     def _warn(self, request: Request, rule: str, why: object) -> None:
-        if next(self._occurrences(host := origin_of(request.url).host, rule)) == 1:
+        if self._occurrences.is_first(host := origin_of(request.url).host, rule):
             logger.warning("Skipping links to %s: %s. The first is %s", safe_line(host), why, safe_line(request.url))
 
     def _note_session_id(self, job: Job, name: str, value: str) -> None:
@@ -167,7 +167,7 @@ class Traps(Layer[TrapsOptions]):
         last = self._last_id(hash((name, re.split("[;?#]", url, maxsplit=1)[0])))
         has_changed = bool(last) and last != [hash(value)]
         last[:] = [hash(value)]
-        if has_changed and next(self._occurrences(host, f"={name}")) == SESSION_CHANGES:
+        if has_changed and self._occurrences.add(host, f"={name}") == SESSION_CHANGES:
             logger.warning(
                 "The parameter %s in the URLs of %s looks like a session id, and keeps making new pages. "
                 "If it does not change a page, list it in dedup.ignore_params.",

@@ -1,16 +1,14 @@
 """Logs why foxmw refused a request, once for each host and reason."""
 
 import logging
-from functools import lru_cache
-from itertools import count
 
 from foxmw.errors import Interrupted, Postponed, Refusal, RobotsDisallowed, Skipped
 from foxmw.events import Event
+from foxmw.monitor.occurrences import Occurrences
 from foxmw.monitor.text import safe_line
 
 logger = logging.getLogger(__name__)
 
-MAX_REMEMBERED = 50_000
 _KINDS = {error.kind for error in Refusal.__subclasses__() if error not in (Interrupted, Postponed, Skipped)}
 
 
@@ -18,11 +16,10 @@ class RefusalLog:
     """A listener of "failed" events."""
 
     def __init__(self) -> None:
-        # A counter of refusals for each recent host and reason.
-        self._counter = lru_cache(MAX_REMEMBERED)(lambda host, reason: count())
+        self._occurrences = Occurrences()
 
     def __call__(self, event: Event) -> None:
-        if event.reason not in _KINDS or next(self._counter(event.host, event.reason)):
+        if event.reason not in _KINDS or not self._occurrences.is_first(event.host, event.reason):
             return
         logger.log(
             logging.INFO if event.reason == RobotsDisallowed.kind else logging.WARNING,

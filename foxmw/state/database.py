@@ -2,11 +2,13 @@
 
 import sqlite3
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 """After one of these result codes, writing on could destroy what can still be recovered."""
+# Old SQLites take 999 values in a statement. This leaves room for a few besides those of the rows.
+_MOST_VALUES = 990
 
 
 def connect(
@@ -58,6 +60,17 @@ def _use_wal(connection: sqlite3.Connection, lock_wait: float) -> None:
             time.sleep(0.01)
         else:
             return
+
+
+def in_batches(rows: Sequence[Sequence[object]]) -> Iterator[tuple[str, list[object]]]:
+    """Placeholders such as `(?, ?), (?, ?)` with their values, for as few statements as can take the rows.
+
+    That is much faster than `executemany` in a thread, which waits for the GIL after each row.
+    """
+    width = len(rows[0]) if rows else 1
+    for start in range(0, len(rows), size := _MOST_VALUES // width):
+        batch = rows[start : start + size]
+        yield ", ".join([f"({', '.join('?' * width)})"] * len(batch)), [value for row in batch for value in row]
 
 
 def code_of(error: object) -> int:

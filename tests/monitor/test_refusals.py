@@ -3,7 +3,7 @@ import logging
 import pytest
 
 from foxmw.events import Event
-from foxmw.monitor import refusals
+from foxmw.monitor import occurrences, refusals
 
 REFUSALS = [
     "robots_disallowed", "robots_unreachable", "host_refused", "private_address", "bot_block",
@@ -13,7 +13,7 @@ REFUSALS = [
 
 @pytest.fixture
 def refuse(caplog, monkeypatch, request):
-    monkeypatch.setattr(refusals, "MAX_REMEMBERED", getattr(request, "param", refusals.MAX_REMEMBERED))
+    monkeypatch.setattr(occurrences, "MAX_REMEMBERED", getattr(request, "param", occurrences.MAX_REMEMBERED))
     caplog.set_level(logging.INFO, "foxmw")
     log = refusals.RefusalLog()
     return lambda host, reason, detail="": log(Event("failed", host, f"http://{host}/", reason=reason, detail=detail))

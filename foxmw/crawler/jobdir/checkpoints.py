@@ -4,7 +4,6 @@ import asyncio
 import logging
 import pickle
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 from scrapy import Request
@@ -14,14 +13,16 @@ from scrapy.extensions.feedexport import FeedExporter
 from foxmw.crawler.item_storage import FLUSH, ItemStorage
 from foxmw.crawler.jobdir.database import JobDatabase
 from foxmw.crawler.jobdir.feeds import JobFeeds
-from foxmw.crawler.jobdir.holds import SavedHolds
+from foxmw.crawler.jobdir.holds import keep_holds
 from foxmw.crawler.jobdir.migration import import_keys
 from foxmw.crawler.jobdir.requests import State, StoredRequests
 from foxmw.crawler.lost.store import LostRequests
 from foxmw.crawler.seams import Engine
 from foxmw.driver import Driver
 from foxmw.errors import StateError
+from foxmw.monitor.occurrences import Occurrences
 from foxmw.state.files import read_if_present, write_atomically
+from foxmw.tasks import is_set_within
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +43,7 @@ class JobDir:
         own_queue: bool,
         own_dupefilter: bool,
     ) -> None:
-        self._chain, self._lost, self._holds = driver.chain, lost, SavedHolds(folder / "holds.json", driver)
+        self._chain, self._lost, self._holds = driver.chain, lost, keep_holds(folder / "holds.json", driver)
         self.database = database = JobDatabase(folder)
         driver.context.key_set = database.key_set
         self.has_queue = own_queue
@@ -64,7 +65,7 @@ class JobDir:
         self.idle.set()
         self._rows_with_items: list[int] = []
         self._lost_rows: list[int] = []
-        self._closing, self._last_error = asyncio.Event(), ""
+        self._closing, self._errors = asyncio.Event(), Occurrences()
         self._task: asyncio.Task[None] | None = None
 
     def start(self, engine: Engine, storage: ItemStorage, give_up: Callable[[str], None]) -> None:
@@ -117,10 +118,7 @@ class JobDir:
         await self.database.close()
 
     async def _repeat(self) -> None:
-        while not self.database.error:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._closing.wait(), INTERVAL)
-                return
+        while not (self.database.error or await is_set_within(self._closing, INTERVAL)):
             self.idle.clear()
             try:
                 await self._checkpoint()
@@ -140,9 +138,8 @@ class JobDir:
             try:
                 await self._chain.commit()
             except Exception as error:  # The next checkpoint tries again.
-                if str(error) != self._last_error:
+                if self._errors.is_first(str(error)):
                     logger.error("%s", error, exc_info=not isinstance(error, StateError))
-                self._last_error = str(error)
 
     async def _remove_ended(self, *, items_are_safe: bool) -> None:
         with_items, lost, self._rows_with_items, self._lost_rows = self._rows_with_items, self._lost_rows, [], []

@@ -1,17 +1,18 @@
 """Keeps hosts' holds in JOBDIR, so that a resumed job does not go before a Retry-After has ended."""
 
 import asyncio
-import json
 import logging
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from foxmw.driver import Driver
 from foxmw.errors import StateError
-from foxmw.events import Event
 from foxmw.limits import Lane
 from foxmw.pacing.identities import hostname_of
 from foxmw.pacing.long_waits import HOLD_CAP
-from foxmw.state.files import write_atomically
+from foxmw.state.autosave import Autosave
+from foxmw.state.json_file import read_json, write_json
 
 logger = logging.getLogger(__name__)
 
@@ -20,57 +21,40 @@ PAUSE = 0.1
 """Seconds between two writes of the file."""
 
 
-class SavedHolds:
-    """Building one blocks, and restores the holds. A new one is saved at once, since a kill may come at any time."""
+@dataclass
+class _Saved:
+    """Times are seconds since 1970."""
 
-    def __init__(self, path: Path, driver: Driver) -> None:
-        self._path, self._driver = path, driver
-        self._is_saved = True
-        self._writer: asyncio.Task[None] | None = None
-        _restore(path, driver)
-        driver.events.on("retry-after", self._held)
-
-    async def close(self) -> None:
-        if self._writer:
-            await self._writer
-
-    def _held(self, event: Event) -> None:
-        self._is_saved = False
-        if self._writer is None or self._writer.done():
-            self._writer = asyncio.get_event_loop().create_task(self._write())
-
-    async def _write(self) -> None:
-        while not self._is_saved:
-            self._is_saved = True
-            try:
-                await asyncio.to_thread(write_atomically, self._path, _dump(self._driver))
-            except StateError as error:
-                logger.error("%s", error)
-            await asyncio.sleep(PAUSE)
+    holds: dict[str, float]
+    """When each host's hold ends."""
+    set_by: dict[str, str] = field(default_factory=dict)
+    saved_at: float = 0.0
 
 
-def _restore(path: Path, driver: Driver) -> None:
-    if not path.exists():
-        return
-    try:
-        saved = json.loads(path.read_bytes())
-        if saved["version"] != VERSION:
-            raise ValueError(f"version {saved['version']}")
-        # The clock may have stepped back, and a hold must not grow by that.
-        wall = max(driver.context.clock.wall(), saved.get("saved_at", 0))
-        causes = saved.get("set_by", {})
-        holds = {name: (until - wall, causes.get(name, HOLD_CAP)) for name, until in saved["holds"].items()}
-    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-        raise StateError(f"{path} is damaged, or was written by a newer foxmw ({error})") from error
-    for name, (seconds, set_by) in holds.items():
-        host = driver.hosts[name]
+def keep_holds(path: Path, driver: Driver) -> Autosave:
+    """Restores the holds, which blocks. A new one is saved at once, since a kill may come at any time."""
+    if saved := read_json(path, VERSION, _Saved, "Delete it to resume without its holds."):
+        _restore(saved, driver)
+    autosave = Autosave(partial(_save, path, driver), PAUSE)
+    driver.events.on("retry-after", lambda event: autosave.changed())
+    return autosave
+
+
+def _restore(saved: _Saved, driver: Driver) -> None:
+    # The clock may have stepped back, and a hold must not grow by that.
+    wall = max(driver.context.clock.wall(), saved.saved_at)
+    for name, until in saved.holds.items():
+        host, seconds, set_by = driver.hosts[name], until - wall, saved.set_by.get(name, HOLD_CAP)
         longest = driver.gate.limits(Lane(hostname_of(host)), host, ()).max_hold if set_by == HOLD_CAP else seconds
         host.held_until, host.held_by = driver.context.clock.now() + min(seconds, longest), set_by
 
 
-def _dump(driver: Driver) -> bytes:
+async def _save(path: Path, driver: Driver) -> None:
     now, wall = driver.context.clock.now(), driver.context.clock.wall()
     held = [host for host in driver.hosts.entries.values() if host.held_until > now]
-    holds = {host.name: wall + host.held_until - now for host in held}
-    saved = {"version": VERSION, "saved_at": wall, "holds": holds, "set_by": {host.name: host.held_by for host in held}}
-    return json.dumps(saved).encode()
+    ends = {host.name: wall + host.held_until - now for host in held}
+    saved = _Saved(ends, {host.name: host.held_by for host in held}, wall)
+    try:
+        await asyncio.to_thread(write_json, path, VERSION, saved)
+    except StateError as error:
+        logger.error("%s", error)

@@ -5,13 +5,13 @@ import logging
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 from uuid import uuid4
 
 from foxmw.errors import StateError
-from foxmw.state.database import connect
+from foxmw.state.autosave import Autosave
+from foxmw.state.database import connect, in_batches
 from foxmw.state.files import file_name
 
 logger = logging.getLogger(__name__)
@@ -21,10 +21,8 @@ T = TypeVar("T")
 VERSION = 1
 SUFFIX = ".sqlite3"
 KEPT_FOR = 30 * 86400
-DELAY = 0.1
-"""Seconds for which changes are gathered."""
-# Many rows go in one statement, since the thread waits for the GIL after each. Old SQLites take 999 values.
-ROWS_A_STATEMENT = 120
+PAUSE = 0.1
+"""Seconds between two writes."""
 _TABLES = (
     "TABLE lost (time REAL, key BLOB UNIQUE, method TEXT, url TEXT, reason TEXT, detail TEXT, job TEXT, request BLOB, "
     "recovered_by TEXT)",
@@ -81,11 +79,10 @@ class LostFile:
         if not (lost or recovered):
             return
         self._run("BEGIN IMMEDIATE", creates=bool(lost))
-        for entries in _batches(lost):
-            rows = ", ".join([f"({'?, ' * len(Entry._fields)}NULL)"] * len(entries))
-            self._run(f"REPLACE INTO lost VALUES {rows}", *chain.from_iterable(entries))
-        for keys in _batches(recovered):
-            self._run(f"UPDATE lost SET recovered_by = ? WHERE key IN ({', '.join('?' * len(keys))})", run, *keys)
+        for rows, values in in_batches(lost):
+            self._run(f"REPLACE INTO lost SELECT *, NULL FROM (VALUES {rows})", *values)
+        for keys, values in in_batches([*zip(recovered)]):
+            self._run(f"UPDATE lost SET recovered_by = ? WHERE key IN ({keys})", run, *values)
         self._run("COMMIT")
 
     def remove_recovered(self, run: str) -> None:
@@ -118,7 +115,7 @@ class LostRequests:
         self._file, self._run = LostFile(path, now), uuid4().hex
         self._thread = ThreadPoolExecutor(1, "foxmw-lost")
         self._changes: dict[bytes, Entry | None] = {}
-        self._writer: asyncio.Task[None] | None = None
+        self._autosave = Autosave(self.flush, PAUSE)
         self.has_failed = False
         self._guarded(self._file.remove_old)
         self.has_entries = bool(self._guarded(self._file.read, START, 1))
@@ -148,21 +145,13 @@ class LostRequests:
             await self._call(self._file.remove_recovered, self._run)
 
     async def close(self) -> None:
-        await self.flush()
-        if self._writer:
-            self._writer.cancel()
+        await self._autosave.close()
         await self._call(self._file.close)
         self._thread.shutdown(wait=False)
 
     def _change(self, key: bytes, entry: Entry | None) -> None:
         self._changes[key] = entry
-        if self._writer is None or self._writer.done():
-            self._writer = asyncio.get_event_loop().create_task(self._write_until_empty())
-
-    async def _write_until_empty(self) -> None:
-        while self._changes:
-            await asyncio.sleep(DELAY)
-            await self.flush()
+        self._autosave.changed()
 
     async def _call(self, method: Callable[..., T], *arguments: object) -> T | None:
         return await asyncio.get_running_loop().run_in_executor(self._thread, self._guarded, method, *arguments)
@@ -175,7 +164,3 @@ class LostRequests:
                 logger.warning("%s. Lost requests are still counted.", error)
             self.has_failed = True
             return None
-
-
-def _batches(rows: Sequence[T]) -> Iterator[Sequence[T]]:
-    return (rows[start : start + ROWS_A_STATEMENT] for start in range(0, len(rows), ROWS_A_STATEMENT))

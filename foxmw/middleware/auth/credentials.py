@@ -29,6 +29,7 @@ from foxmw.middleware.pool.rotation import POLL, Entry, Member
 from foxmw.middleware.secrets import digest, revealed
 from foxmw.pacing.backend import EPSILON
 from foxmw.retry_policy import backoff
+from foxmw.tasks import is_set_within
 
 logger = logging.getLogger(__name__)
 
@@ -142,10 +143,10 @@ class Credentials(Pool[Credential]):
                 credential.sessions[jar] = session
                 logger.debug("Renewed the %s", credential.label)
                 return
-            with suppress(TimeoutError):
-                async with asyncio.timeout(backoff(FIRST_BACKOFF, failures, LONGEST_BACKOFF, self.context.random)):
-                    await self._closing.wait()
-                    return
+            if await is_set_within(
+                self._closing, backoff(FIRST_BACKOFF, failures, LONGEST_BACKOFF, self.context.random)
+            ):
+                return
 
     async def check(self, credential: Credential, job: Job, url: str, session: Session | None) -> Response | None:
         """Asks for a page again, with a session or with none, once however many ask. None if that fails."""

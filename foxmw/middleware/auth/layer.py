@@ -18,6 +18,7 @@ from foxmw.meta import DOWNGRADED, FOR_AUTH, IS_CHECK, SENT_FOR, source_of
 from foxmw.middleware.auth.options import AuthOptions
 from foxmw.middleware.hops import is_same_party
 from foxmw.middleware.secrets import put_headers
+from foxmw.monitor.occurrences import Occurrences
 from foxmw.urls import WEB_SCHEMES, origin_of, redact
 
 if TYPE_CHECKING:
@@ -45,8 +46,8 @@ class Auth(Layer[AuthOptions]):
     def open(self, context: Context) -> None:
         super().open(context)
         self._pools: dict[str, Credentials] = {}
-        # The names of the pools that have had a request by https, that the user has named with http, and that warned.
-        self._secure, self._plain, self._warned = set[str](), set[str](), set[str]()
+        # The names of the pools that have had a request by https, and of those that the user has asked by http.
+        self._secure, self._plain, self._warnings = set[str](), set[str](), Occurrences()
 
     async def close(self) -> None:
         await asyncio.gather(*(pool.close() for pool in self._pools.values()))
@@ -90,8 +91,7 @@ class Auth(Layer[AuthOptions]):
             if options is None or not options.runs or job.origin.scheme not in WEB_SCHEMES:
                 return fetch(job)
             if self._is_downgrade(request, options.pool_name):
-                if options.pool_name not in self._warned:
-                    self._warned.add(options.pool_name)
+                if self._warnings.is_first(options.pool_name):
                     message = "%s gets no credentials, since it leads from https to http (logged once)"
                     logger.warning(message, redact(request.url))
                 return fetch(job)

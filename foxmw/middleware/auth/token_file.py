@@ -1,19 +1,26 @@
 """Keeps the newest refresh token, since a server that rotates them accepts each only once."""
 
 import asyncio
-import json
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from foxmw.errors import StateError
-from foxmw.state.files import failing_as_state_error, read_if_present, write_atomically
+from foxmw.state.files import failing_as_state_error
+from foxmw.state.json_file import read_json, write_json
 
 logger = logging.getLogger(__name__)
 
 VERSION = 1
+_IF_DAMAGED = "Delete it, and put a new refresh_token in the config."
+
+
+@dataclass
+class _Saved:
+    refresh_token: str
 
 
 class TokenFile:
@@ -32,30 +39,18 @@ class TokenFile:
             await asyncio.to_thread(partial(self._path.parent.mkdir, 0o700, parents=True, exist_ok=True))
             await lock.acquire()
         try:
-            if not self._unsaved:
-                self._token = await asyncio.to_thread(self._read)
+            saved = (
+                None if self._unsaved else await asyncio.to_thread(read_json, self._path, VERSION, _Saved, _IF_DAMAGED)
+            )
+            self._token = saved.refresh_token if saved else self._token
             yield self._token
         finally:
             await lock.release()
 
     async def save(self, token: str) -> None:
         self._token, self._unsaved = token, True
-        content = json.dumps({"version": VERSION, "refresh_token": token}).encode()
         try:
-            await asyncio.to_thread(write_atomically, self._path, content)
+            await asyncio.to_thread(write_json, self._path, VERSION, _Saved(token))
             self._unsaved = False
         except StateError as error:
             logger.error("%s. This run goes on, but the next will need a new refresh_token.", error)
-
-    def _read(self) -> str:
-        if (content := read_if_present(self._path)) is None:
-            return self._token
-        try:
-            stored = json.loads(content)
-            if stored["version"] != VERSION:
-                raise StateError(f"{self._path} is from a newer foxmw. Upgrade foxmw.")
-            if isinstance(token := stored["refresh_token"], str):
-                return token
-        except (ValueError, LookupError, TypeError):
-            pass
-        raise StateError(f"{self._path} is damaged. Delete it, and put a new refresh_token in the config.")

@@ -17,6 +17,7 @@ from foxmw.meta import BLOCK_RETRIES
 from foxmw.middleware.block_detector.options import BlockDetectorOptions
 from foxmw.middleware.block_detector.page import MAX_BODY, phrase_finder
 from foxmw.middleware.block_detector.signature import Signature, built_in
+from foxmw.monitor.occurrences import Occurrences
 from foxmw.pacing.pushback import retry_after
 from foxmw.retry_policy import RetryPolicy
 
@@ -60,6 +61,7 @@ class BlockDetector(Layer[BlockDetectorOptions]):
 
     def open(self, context: Context) -> None:
         super().open(context)
+        self._warnings = Occurrences()
         _clues()  # It reads a file, which would block the event loop later.
 
     async def handle(self, job: Job, fetch: Fetcher, options: BlockDetectorOptions) -> Response:
@@ -99,9 +101,7 @@ class BlockDetector(Layer[BlockDetectorOptions]):
             raise job.fault
 
     def _warn_once(self, job: Job, name: str) -> None:
-        warned: set[str] = job.host.state.setdefault(self.section, set())
-        if name not in warned:
-            warned.add(name)
+        if self._warnings.is_first(job.lane.host, name):
             logger.warning(
                 "%s answered with a block page (%s). Such pages slow the host and are kept from the callback. "
                 "If it is an ordinary page, list the pattern in block_detector.disable.",

@@ -21,12 +21,13 @@ from foxmw.headers import Added, added
 from foxmw.job import Fetcher, Job
 from foxmw.layer import Layer
 from foxmw.meta import COOKIES_GIVEN, COOKIES_SENT
-from foxmw.middleware.cookies.buffer import WriteBuffer
 from foxmw.middleware.cookies.cookie import Cookie, Target, received
 from foxmw.middleware.cookies.file import CookieFile, default_path
 from foxmw.middleware.cookies.jar import Jars
 from foxmw.middleware.cookies.scrapy_jars import ScrapyJars
 from foxmw.middleware.cookies.user_cookies import user_cookies
+from foxmw.middleware.cookies.writer import CookieWriter
+from foxmw.monitor.occurrences import Occurrences
 from foxmw.urls import WEB_SCHEMES, redact
 
 logger = logging.getLogger(__name__)
@@ -58,7 +59,7 @@ class Cookies(Layer[CookiesOptions]):
 
     def open(self, context: Context) -> None:
         super().open(context)
-        self._run, self._warned = uuid4().hex, False
+        self._run, self._warnings = uuid4().hex, Occurrences()
         self._header_values: dict[Hashable, str | None] = {}
         self._debug = context.settings.getbool("COOKIES_DEBUG")
         self._default_header = Headers(context.settings.getdict("DEFAULT_REQUEST_HEADERS")).getlist(b"Cookie")
@@ -70,7 +71,7 @@ class Cookies(Layer[CookiesOptions]):
             logger.warning("cookies.path is not used, since cookies.persist is off.")
         files = [CookieFile(path) for path in paths if self.enabled]
         saved = [entry for file in files for entry in file.open(context.clock.wall())]
-        self._buffers = [WriteBuffer(file, context.clock) for file in files]
+        self._writers = [CookieWriter(file, context.clock) for file in files]
         self._jars = Jars(self._save if files else None, saved)
         self._scrapy_jars = ScrapyJars(self._jars, context.clock)
 
@@ -81,11 +82,11 @@ class Cookies(Layer[CookiesOptions]):
         self._stock, stock.jars = stock, self._scrapy_jars
 
     async def close(self) -> None:
-        if self._buffers:
+        if self._writers:
             self._scrapy_jars.read_edits()
         async with AsyncExitStack() as stack:
-            for buffer in self._buffers:
-                stack.push_async_callback(buffer.close)
+            for writer in self._writers:
+                stack.push_async_callback(writer.close)
 
     def wrap(self, fetch: Fetcher) -> Fetcher:
         def run(job: Job) -> Awaitable[Response]:
@@ -196,10 +197,9 @@ class Cookies(Layer[CookiesOptions]):
 
     def _save(self, jar_name: str | None, cookie: Cookie) -> None:
         if jar_name is not None:
-            for buffer in self._buffers:
-                buffer.add(jar_name, cookie)
-        elif not self._warned:
-            self._warned = True
+            for writer in self._writers:
+                writer.add(jar_name, cookie)
+        elif self._warnings.is_first("unsaved jar"):
             logger.warning("A cookie jar is not saved unless its key is text, a number or a tuple of them.")
 
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from foxmw.errors import StateError
 from foxmw.middleware.deltafetch.mark import Mark
 from foxmw.middleware.deltafetch.stores.store import Store
+from foxmw.monitor.occurrences import Occurrences
 from foxmw.tasks import Tasks
 
 logger = logging.getLogger(__name__)
@@ -35,7 +36,7 @@ class WriteBuffer:
         self._tasks = Tasks()
         self._ticker: asyncio.Task[None] | None = None
         self._has_summary, self._must_reset = at_once, reset
-        self._logged: set[str] = set()
+        self._errors = Occurrences()
 
     def find(self, key: bytes) -> "asyncio.Future[Mark | None]":
         """A page's final mark. Look-ups that come while the store is busy go in one batch."""
@@ -150,6 +151,5 @@ class WriteBuffer:
         except StateError as error:
             # A crawl does not wait for a dead store page by page; its next tick tries again.
             self.has_marks = self._at_once
-            if str(error) not in self._logged:
-                self._logged.add(str(error))
+            if self._errors.is_first(str(error)):
                 logger.error("%s. No page is lost, but some will be scraped again.", str(error).rstrip("."))

@@ -11,6 +11,7 @@ from foxmw.job import Job
 from foxmw.meta import lenient_options_of
 from foxmw.middleware.deltafetch.buffer import WriteBuffer
 from foxmw.middleware.deltafetch.keys import callback_of
+from foxmw.monitor.occurrences import Occurrences
 
 logger = logging.getLogger(__name__)
 
@@ -41,14 +42,13 @@ class Listings:
         self._marks, self._spider = marks, spider
         self._skipped: defaultdict[Reader, list[Request]] = defaultdict(list)
         self._not_kept: Counter[Reader] = Counter()
-        self._announced: set[str] = set()
+        self._notices = Occurrences()
 
     def includes(self, reader: Reader) -> bool:
         """Whether the callback reads listings. If so, that is logged once, and its skipped pages are queued again."""
         if not (evidence := self._evidence(reader)):
             return False
-        if reader.callback not in self._announced:
-            self._announced.add(reader.callback)
+        if self._notices.is_first(reader.callback):
             logger.info(
                 "deltafetch: %s reads listings, so none of its pages is skipped: %s.", reader.callback, evidence
             )

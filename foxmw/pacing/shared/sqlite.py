@@ -20,6 +20,7 @@ from foxmw.limits import IdleMap, Limit
 from foxmw.pacing.backend import Outcome, Pace, Permit, Tally, Wait
 from foxmw.pacing.shared.replies import Replies
 from foxmw.pacing.shared.sqlite_file import BudgetFile, StoredBudget
+from foxmw.tasks import is_set_within
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -222,8 +223,7 @@ class SqliteBackend:
         """Renews the leases and tidies the file, for as long as there is traffic."""
         while self._was_used or self._in_flight:
             self._was_used = False
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._closing.wait(), HEARTBEAT)
+            await is_set_within(self._closing, HEARTBEAT)
             if self._in_flight:
                 with suppress(StateError):
                     await self._file.transact(lambda: self._renew(self._clock.wall()))

@@ -2,22 +2,17 @@
 
 import asyncio
 import sqlite3
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from foxmw.errors import StateError
 from foxmw.middleware.deltafetch.stores.store import Summary
-from foxmw.state.database import DAMAGE, code_of, connect
-
-T = TypeVar("T")
+from foxmw.state.database import DAMAGE, code_of, connect, in_batches
 
 FILE_NAME, TAG, VERSION = "marks.sqlite3", b"fxmw", 1
 LOCK_WAIT = 30.0
-# Many rows go in one statement, since the thread waits for the GIL after each. Old SQLites take 999 values.
-ROWS_A_STATEMENT = 450
 # Other processes wait for the write lock no longer than this many rows take.
 ROWS_A_COMMIT = 10_000
 _SPIDER = "(SELECT id FROM spiders WHERE name = ?1)"
@@ -58,9 +53,9 @@ class SqliteStore:
 
     async def get(self, spider: str, keys: Collection[bytes]) -> dict[bytes, bytes]:
         found: dict[bytes, bytes] = {}
-        for some in _batches(keys):
-            query = f"SELECT key, mark FROM marks WHERE spider = {_SPIDER} AND key IN ({_times('?', some)})"
-            found.update(await self._run(query, spider, *some))
+        for listed, values in in_batches([*zip(keys)]):
+            query = f"SELECT key, mark FROM marks WHERE spider = {_SPIDER} AND key IN ({listed})"
+            found.update(await self._run(query, spider, *values))
         return found
 
     async def put(self, spider: str, marks: Mapping[bytes, bytes]) -> None:
@@ -119,20 +114,10 @@ class SqliteStore:
         return StateError(f"Cannot use the marks in {self._path}: {cause}")
 
     async def _insert(self, start: str, spider: str, marks: Mapping[bytes, bytes]) -> None:
-        for some in _batches(marks.items()):
-            await self._run(f"{start}, * FROM (VALUES {_times('(?, ?)', some)})", spider, *chain.from_iterable(some))
+        for rows, values in in_batches([*marks.items()]):
+            await self._run(f"{start}, * FROM (VALUES {rows})", spider, *values)
 
     async def _register(self, spider: str) -> None:
         if spider not in self._registered:
             await self._run("INSERT OR IGNORE INTO spiders (name) VALUES (?)", spider)
             self._registered.add(spider)
-
-
-def _batches(rows: Iterable[T]) -> Iterator[list[T]]:
-    remaining = iter(rows)
-    while some := list(islice(remaining, ROWS_A_STATEMENT)):
-        yield some
-
-
-def _times(placeholder: str, rows: Collection[object]) -> str:
-    return ", ".join([placeholder] * len(rows))
