@@ -75,7 +75,7 @@ class RequestOptions(Section):
     max_wait: Duration | None = Field(None, description="Fail rather than wait longer than this.")
     scope: str | None = Field(None, description="A name in `limiter.scopes`.")
     key: str | None = Field(None, repr=False, description="Gives the scope one budget for each key.")
-    cost: Positive = Field(1.0, description="The tokens that the request takes.")
+    cost: Positive = Field(1.0, description="How many requests this counts as against a rate.")
     label: str | None = Field(None, description="Names the caller in events.")
     deltafetch: bool | None = Field(None, description="True lets any page be skipped, and False forbids it.")
     deltafetch_key: str | None = Field(None, description="Identifies the page in place of its URL.")

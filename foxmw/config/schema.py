@@ -80,8 +80,8 @@ class Quota(Section):
 
 
 class Pacing(Section):
-    requests_per_sec: Positive | None = Field(None, description="Requests a second, as a token bucket.")
-    burst_size: PositiveCount = Field(1, description="The bucket's size. It starts full.")
+    requests_per_sec: Positive | None = Field(None, description="Requests a second.")
+    burst_size: PositiveCount = Field(1, description="How many may go at once after a pause.")
     requests_per_minute: Positive | None = Field(None, description="The same rate, by the minute.")
     min_delay: Duration = Field(0.0, description="The least time between requests.")
     jitter: Factor = Field(0.0, description="Lengthens `min_delay` at random by up to this fraction.")
@@ -105,8 +105,8 @@ class Scope(Pacing):
 
 class Custom(Section):
     target: ImportPath = Field(alias="class", description="Import path of a Middleware class or an async function.")
-    before: str | None = Field(None, description="The layer that it goes outside of.")
-    after: str | None = Field(None, description="The layer that it goes inside of. With neither, it is innermost.")
+    before: str | None = Field(None, description="The layer that it comes before.")
+    after: str | None = Field(None, description="The layer that it comes after. With neither, it is last.")
     options: Annotated[dict[str, Any], AfterValidator(untyped)] = Field({}, description="Its keyword arguments.")
 
     rivals = ("before", "after")
@@ -195,7 +195,7 @@ class Config(Section):
     limiter: LimiterOptions = _shared(LimiterOptions)
     redis: RedisOptions = _shared(RedisOptions)
     client: ClientOptions = _shared(ClientOptions)
-    state_dir: FilePath = Field(Path(".foxmw"), description="The folder for all that outlasts a run.")
+    state_dir: FilePath = Field(Path(".foxmw"), description="Where state is kept between runs.")
     speedups: bool = Field(True, description="Whether foxmw's faster code may stand in for parts of Scrapy's.")
     use_scrapy: ListOf[str] = Field((), description="Layers left to Scrapy's own components.")
     domains: MapOf[HostName, Domain] = Field({}, description="Options for a host and its subdomains.")

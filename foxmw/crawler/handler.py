@@ -37,7 +37,14 @@ MAX_CONNECTIONS = 4096
 
 
 class DownloadHandler(BaseDownloadHandler):
-    """Downloads http and https as Scrapy's default handler does, with less CPU."""
+    """Downloads http and https as Scrapy's default handler does, with less CPU.
+
+    It makes the same TLS handshake, sends the download signals, and honours names pinned in Scrapy's DNS cache.
+
+    Unlike Scrapy's, it replaces a request's own Content-Length with the real one, and allows 16 MiB of response headers
+    in all rather than 16 KiB a line. By default it keeps as many connections as Scrapy's, half the limit on open files,
+    but at most 4,096.
+    """
 
     def __init__(self, crawler: Crawler) -> None:
         if not is_asyncio_available():

@@ -32,6 +32,14 @@ class Dedup(Layer[DedupOptions]):
     """Skips a request whose method, canonical URL, body and cookie jar were seen before.
 
     A page that was first met at the depth limit is read again, for its links, if it turns up nearer.
+
+    The user name and `download_handler` count too. Fragments, the order of different parameters, the host's case or
+    trailing dot, the spelling of an IP address, default ports and needless escapes make no difference. The path's case
+    and a trailing slash do, and each of these pairs is two pages: `/a%2Bb` and `/a+b`, `?a=1&a=2` and `?a=2&a=1`, `?a`
+    and `?a=`, `/a;` and `/a`.
+
+    A page is kept as a 128-bit XXH3 hash. Among a billion URLs, the chance of an accidental collision is 1.5e-21, but
+    crafted ones are possible.
     """
 
     section = "dedup"

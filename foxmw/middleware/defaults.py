@@ -50,7 +50,12 @@ class DefaultsOptions(LayerOptions):
 
 
 class Defaults(Layer[DefaultsOptions]):
-    """Sets headers and a timeout, over the project's settings and under the request's own."""
+    """Sets headers and a timeout, over the project's settings and under the request's own.
+
+    They also win over a spider's attributes and the `client` section, but not over a link's Referer. They never reach
+    another host through a redirect or through copied `headers` or `meta`, unless you decode the values. Under
+    `use_scrapy: [robots_txt]`, Scrapy matches robots.txt before this layer sets a User-Agent.
+    """
 
     section = "defaults"
     switchable = True

@@ -50,7 +50,12 @@ class GuardOptions(LayerOptions):
 
 
 class Guard(Layer[GuardOptions]):
-    """Refuses hosts outside its lists, private addresses that nobody named, and links to local files."""
+    """Refuses hosts outside its lists, private addresses that nobody named, and links to local files.
+
+    Case, port, a trailing dot and IDN spelling make no difference to the lists, and an invalid host is refused. An
+    address that is not globally routable is private, however it is spelled (127.1) or wrapped (NAT64). The hosts that a
+    crawl has named survive in JOBDIR and in shared queues.
+    """
 
     section = "guard"
     skippable = False

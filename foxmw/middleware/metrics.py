@@ -32,7 +32,12 @@ class MetricsOptions(OptInOptions):
 
 
 class Metrics(Layer[MetricsOptions]):
-    """Serves the series on `port` (0: any free one) from `open` to `close`. The events feed them."""
+    """Serves the series on `port` (0: any free one) from `open` to `close`. The events feed them.
+
+    After 100 hosts, a new one counts under its entry in `domains`, or as "(other)". `identity` takes 200 values, and
+    other labels 50. The histogram's buckets go from 5 ms to 60 s. A request that skips this layer still counts among
+    retries, skips, failures and waits in the queue.
+    """
 
     section = "metrics"
     parent = "monitor"

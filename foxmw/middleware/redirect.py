@@ -43,7 +43,18 @@ class RedirectOptions(LayerOptions):
 
 
 class Redirect(Layer[RedirectOptions]):
-    """Makes each hop a follow-up, so that it meets every check and limit of its own host."""
+    """Makes each hop a follow-up, so that it meets every check and limit of its own host.
+
+    A hop keeps `dont_filter` and the retry count, and inherits the fragment. Of several Locations, the last counts. 301
+    and 302 turn POST into GET. 303, and any other status in REDIRECT_HTTP_CODES with no body, turn all but HEAD into
+    GET. 307 and 308 keep the method and the body.
+
+    A response with no Location is an ordinary one. A Location that is invalid or over 64 KiB ends the request as
+    InvalidRedirect. If it is not http or https, a crawl gets the response, and a Client raises that error.
+
+    A 200 with a Refresh header is followed if its body is empty, or is HTML and the delay is at most 1 s, but never to
+    an earlier URL of its chain.
+    """
 
     section = "redirect"
     pages_only = True

@@ -47,7 +47,7 @@ LastPages = dict[tuple[str, Hashable], LastPage]
 
 class RefererOptions(LayerOptions):
     first: Literal["auto", "search", "none"] = Field(
-        "auto", description="A host's first Referer: `search`, `none`, or `auto`, which searches only as a browser."
+        "auto", description="A host's first Referer: a `search` page or `none`. `auto` is `search` for browsers."
     )
 
     settings = {"REFERER_ENABLED": "enabled"}
@@ -63,6 +63,14 @@ class Referer(Layer[RefererOptions]):
     """A host's first request comes from a search, and later ones from the last page on their origin.
 
     By default this is only for a browser's User-Agent, and a bot sends what Scrapy would.
+
+    That last page must be of the same cookie jar, and is named without its credentials or fragment. If only other
+    origins or jars of the host have been fetched, there is no Referer.
+
+    The referrer policy comes from the `referrer_policy` meta key, or else the last page (<meta name="referrer"> in its
+    first 4 KiB, or Referrer-Policy), or else REFERRER_POLICY. It is applied again on a redirect to another origin,
+    where a link's page is taken to have the policy of its site's last page. A redirect's Referrer-Policy holds for the
+    rest of its chain. The meta tag does not change the Referer that Scrapy sets for a link.
     """
 
     section = "referer"

@@ -94,7 +94,14 @@ class _Budget(NamedTuple):
 
 
 class Traps(Layer[TrapsOptions]):
-    """Skips links that repeat a path segment or are past a budget of pages, and warns of session ids in URLs."""
+    """Skips links that repeat a path segment or are past a budget of pages, and warns of session ids in URLs.
+
+    A link is skipped only if it repeats a segment more often than its Referer does. Segments without letters do not
+    count, nor do all, any, default, true, false, nil, none, null and undefined.
+
+    A page counts once against a budget, with its retries and redirects. Start pages count, but duplicates and pages
+    that earlier layers stop do not.
+    """
 
     section = "traps"
     pages_only = True

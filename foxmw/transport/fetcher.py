@@ -29,6 +29,18 @@ class WebFetcher:
     """Fetches http and https. Building one blocks, since it reads the system's certificates.
 
     `resolver` replaces the system's DNS, and `tls` the default context, which verifies certificates.
+
+    `resolver` is an `async def resolve(host)` that gives a list of `ipaddress` objects. Answers are cached for 60 s.
+    IPv4 goes first, and the next address is tried after a failure or 250 ms. Up to 128 idle connections are kept for 30
+    s, or less if the server's Keep-Alive says so.
+
+    It adds User-Agent, `Accept: */*` and Accept-Encoding, unless the request sets them, even to None. `user:password@`
+    in a URL becomes basic auth. It decodes up to three nested encodings, and an unknown one stays in Content-Encoding.
+    It accepts the malformed replies that Scrapy does, and more that browsers do. A body that ends with its connection
+    has the flag `partial`.
+
+    These meta keys of Scrapy's work: download_timeout, download_maxsize, download_fail_on_dataloss, download_latency,
+    body_file, bindaddress, proxy, proxy_headers and verbatim_url.
     """
 
     def __init__(

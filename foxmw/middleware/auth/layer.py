@@ -28,7 +28,16 @@ logger = logging.getLogger(__name__)
 
 
 class Auth(Layer[AuthOptions]):
-    """API keys, OAuth 2 or a login, for the entries of `domains` that have an `auth` section."""
+    """API keys, OAuth 2 or a login, for the entries of `domains` that have an `auth` section.
+
+    If the fresh session is refused a page too, the page is to blame. After two such renewals in a row, the next five
+    minutes bring a renewal only if a page that worked is refused as well. After three failed tries in a row, with a
+    page that worked failing too, the host's requests end as AuthFailed, and the credentials are tried again after five
+    minutes.
+
+    If a login has opened no private page, a few pages that were served are asked for again without the session, to tell
+    which are public.
+    """
 
     section = "auth"
     pages_only = True

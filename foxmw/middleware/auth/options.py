@@ -66,7 +66,7 @@ class OAuth2(Section):
     client_id: Secret = Field(description="The client's id.")
     client_secret: Secret | None = Field(None, description="Its secret. A public client has none.")
     scope: Line | None = Field(None, description="Scopes, with spaces between them.")
-    refresh_token: Secret | None = Field(None, description="Use this grant, and not client credentials.")
+    refresh_token: Secret | None = Field(None, description="Used in place of the client credentials grant.")
     params: dict[str, Secret] = Field({}, description="Further fields of the token request, such as `audience`.")
 
     def check(self) -> None:

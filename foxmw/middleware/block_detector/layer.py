@@ -46,7 +46,17 @@ _ONLY_TAGS = re.compile(rb"(?:\s*+<[^>]*+>){0,16}+\s*+")
 
 
 class BlockDetector(Layer[BlockDetectorOptions]):
-    """Retries a block `max_retries` times, after `base_delay` seconds and then twice as long each time."""
+    """Retries a block `max_retries` times, after `base_delay` seconds and then twice as long each time.
+
+    The backoff stops at `retry.max_delay`, and never ends before Retry-After. A redirect to a known block page is
+    retried, not followed. A block that came from the HTTP cache holds no host.
+
+    A page with an ordinary status, such as 200 or 404, is parsed only if a quick scan finds a known phrase. Above 12
+    KiB (4 KiB without inline script or style), the scan covers only the opening and the title, or both ends of an
+    untitled page. Built-in patterns do not read the bodies of redirects, of successes that are not HTML, or of pages
+    over 1 MiB or 4,000 tags. A user's patterns read the first 1 MiB. No pattern reads the body of a HEAD, a 206 or a
+    `body_file` download.
+    """
 
     section = "block_detector"
     pages_only = True

@@ -1,5 +1,8 @@
 """The cookie file: a line with its version, and then a line of JSON for each change. The last line for a cookie counts.
 
+`_Record` has a line's fields. `jar` is the repr of the jar's key, text is Latin-1, port 0 means any, and times are Unix
+seconds. A session cookie's `expires` is null. The file is compacted at the start and whenever it doubles.
+
 Everything here blocks, and raises StateError with the file's name.
 """
 

@@ -52,7 +52,20 @@ class CookiesOptions(LayerOptions):
 
 
 class Cookies(Layer[CookiesOptions]):
-    """With `persist`, or in a crawl with JOBDIR, the cookies outlive the process."""
+    """With `persist`, or in a crawl with JOBDIR, the cookies outlive the process.
+
+    Jars follow RFC 6265, the __Secure- and __Host- prefixes, and tldextract's bundled suffix list. SameSite and
+    Partitioned are ignored, and so are attributes over 1 KiB and lines over 16 KiB. A cookie without a name is sent
+    back as its bare value. Redirects and failed attempts set cookies too. A cookie lasts at most 400 days. A domain
+    keeps 180, and drops the oldest first, sparing secure ones and the spider's own as long as it can.
+
+    With `dont_merge_cookies`, a Cookie header copied from an earlier request goes only to that request's origin. Code
+    that uses `CookiesMiddleware.jars` sees no HttpOnly, and its edits apply at the host's next request or the crawl's
+    end.
+
+    A jar is saved only if its key is None, text, bytes, a number, a UUID, an enum member, or a tuple or frozenset of
+    those. `foxmw.middleware.cookies.file` describes the file.
+    """
 
     section = "cookies"
     _stock: Any = None

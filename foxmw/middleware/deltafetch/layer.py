@@ -37,7 +37,18 @@ class _Fetched(NamedTuple):
 
 
 class DeltaFetch(Layer[DeltaFetchOptions]):
-    """Skips a scraped page for good, for `ttl` seconds, or while its items (in a `Client`, its text) stay the same."""
+    """Skips a scraped page for good, for `ttl` seconds, or while its items (in a `Client`, its text) stay the same.
+
+    Comparisons ignore the order of keys and sets. The bodies of HEAD and `body_file` requests are not compared. A
+    Client marks any 2xx at once.
+
+    CrawlSpider rules with the same `callback` and `follow` count as one callback. The run that finds a callback to read
+    listings goes back for up to 1,000 pages that it had skipped. A redirected page is marked at its first and last URL.
+    A new URL that redirects to a marked page is skipped only if each hop is a 301 or 308 of a GET.
+
+    The SQLite store is marks.sqlite3, with pending marks in TMPDIR. Redis's key is
+    `<prefix>:deltafetch:1:marks:<spider>`. The memory store is shared by a process's crawls, and a Client has its own.
+    """
 
     section = "deltafetch"
     pages_only = True

@@ -25,11 +25,11 @@ class DeltaFetchOptions(OptInOptions):
     )
     ttl: Duration = Field(86400.0, description="How long `skip_recent` skips a page.")
     store: Literal["memory", "sqlite", "redis"] = Field("sqlite", description="`memory`, `sqlite` or `redis`.")
-    pages: Literal["leaves", "all"] = Field("leaves", description="`all` skips listings too, and `leaves` does not.")
+    pages: Literal["leaves", "all"] = Field("leaves", description="Skip only item pages (`leaves`), or `all`.")
     checkpoint: Annotated[Duration, Field(gt=0)] | None = Field(
         None, description="Make marks final this often. Only for pipelines that store each item at once."
     )
-    ignore_fields: SetOf[str] = Field(frozenset({"scraped_at"}), description="Item fields to ignore.")
+    ignore_fields: SetOf[str] = Field(frozenset({"scraped_at"}), description="Item fields whose changes do not count.")
     lastmod: bool = Field(True, description="Whether to believe a sitemap's dates.")
     dir: FilePath | None = Field(None, description="The SQLite store's folder, if not `state_dir`.")
 

@@ -18,7 +18,15 @@ if TYPE_CHECKING:
 
 
 class Proxies(Layer[ProxiesOptions]):
-    """Spreads requests evenly over the healthy proxies. A cookie jar or a login keeps its proxy."""
+    """Spreads requests evenly over the healthy proxies. A cookie jar or a login keeps its proxy.
+
+    A request takes the available proxy with the fewest requests in flight, and then the one used longest ago. A proxy
+    that accepts no connection, or answers 407 before it has served a page, rests at once. After a 403, 407, 429, 502 to
+    504, a block page or a network error, it rests only if another proxy gets the page.
+
+    A rest starts at one second and doubles up to 10 s, and then one request probes the proxy. Rests are longer after
+    timeouts, in a long outage, and when many proxies rest.
+    """
 
     section = "proxies"
 

@@ -23,7 +23,19 @@ LONG_DELAY = 10.0
 
 
 class RobotsTxt(Layer[RobotsOptions]):
-    """Refuses what robots.txt forbids for `user_agent`, and keeps its Crawl-delay."""
+    """Refuses what robots.txt forbids for `user_agent`, and keeps its Crawl-delay.
+
+    The first 500 KiB are the rules, and a file over 32 MiB counts as unreachable. Five redirects are followed, even
+    with Redirect off; more, or a refused one, means no rules. A host name that does not resolve gets only
+    `retry.max_retries`. After a failure through a proxy, up to 20 proxies are tried. `on_unreachable` applies for the
+    length of `unreachable_wait`, and then the file is asked for again. If a refresh fails, the old rules stay.
+
+    Protego matches the rules, after dot segments are resolved. The group that applies has the longest name made of
+    whole words of the User-Agent, so `fox` does not match `foxbot`. As in Scrapy, any other directive ends a run of
+    User-agent lines, and `Allow: /dir/index.html` also allows `/dir/`. Of Google's 400 robotstxt-spec-test cases, 382
+    pass. The rest expect what RFC 9309 does not say: names cut at a space or digit (11), undecoded escapes (3), or a
+    forbidden /robots.txt (4).
+    """
 
     section = "robots_txt"
     skippable = False
