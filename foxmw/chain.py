@@ -49,7 +49,7 @@ class Middleware:
         """In a crawl, called when a response's callback and its items are done."""
 
     async def commit(self) -> None:
-        """Called before `close`, if all that was scraped is safely stored."""
+        """Called when all that was scraped so far is safely stored: before `close`, and with JOBDIR every second."""
 
     @classmethod
     def from_crawler(cls, crawler: "Crawler") -> Self:

@@ -18,7 +18,7 @@ BLOCKED = "blocked:"
 
 
 class FoxmwError(Exception):
-    """The root of every error that foxmw raises."""
+    """The root of every error that foxmw raises. Each can be pickled."""
 
     kind = "error"
 

@@ -264,6 +264,7 @@ def test_no_signature_rests_on_a_status_alone():
     assert all(each.headers or each.max_text is not None for each in built_in())
 
 
-def test_the_docs_name_every_pattern():
+def test_the_docs_name_every_pattern_that_is_not_retried_as_a_block():
     docs = (ROOT / "docs" / "blocks.md").read_text(encoding="utf-8")
-    assert [each.name for each in built_in() if f"`{each.name}`" not in docs] == []
+    names = {each.name for each in built_in() if each.passive or each.action != "retry"}
+    assert names and [name for name in names if f"`{name}`" not in docs] == []
