@@ -89,6 +89,21 @@ def source_of(request: Request) -> Source:
     return source or ("user" if parent_id_of(request) is None else "page")
 
 
+def is_from_user(request: Request) -> bool:
+    """Whether it is a start request or a redirect of one, and not a link."""
+    return source_of(request) in ("user", "hop")
+
+
+def hops_of(request: Request) -> list[str]:
+    """The URLs that redirected to the request."""
+    return request.meta.get("redirect_urls") or []
+
+
+def first_url_of(request: Request) -> str:
+    """The request's URL before any redirect."""
+    return (hops_of(request) or [request.url])[0]
+
+
 def options_of(request: Request) -> RequestOptions:
     """The checked content of `meta["foxmw"]`."""
     given = request.meta.get("foxmw")

@@ -52,5 +52,5 @@ def build_parser() -> ArgumentParser:
         command = commands.add_parser(name, help=module.SUMMARY, description=module.SUMMARY)
         module.add_arguments(command)
         command.add_argument("--config", metavar="FILE", default=SUPPRESS, help=_CONFIG_HELP)
-        command.set_defaults(run=module.run, refuse=command.error)
+        command.set_defaults(run=module.run, usage_error=command.error)
     return parser

@@ -26,7 +26,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     if arguments.file and arguments.config:
-        arguments.refuse("give FILE or --config, not both")
+        arguments.usage_error("give FILE or --config, not both")
     try:
         result = _check(Project(arguments.file or arguments.config), arguments.spiders)
     except ConfigError as error:
@@ -77,7 +77,7 @@ def _print(result: dict[str, Any], every_spider: bool) -> None:
     if not every_spider:
         return
     _print_group("The project", result["chain"], result["differences"])
-    # Spiders that are set up alike share a paragraph, which leaves out what the project's has said.
+    # Spiders that are set up alike share a paragraph, without the lines already printed for the project.
     groups = defaultdict(list)
     for name, summary in result["spiders"].items():
         own = [line for line in summary["differences"] if line not in result["differences"]]

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from contextlib import closing
 from datetime import datetime
 from typing import Any
-from urllib.parse import unquote
 
 from foxmw.cli.output import say
 from foxmw.cli.project import Project
-from foxmw.crawler.lost.store import SUFFIX, LostFile, list_path
+from foxmw.crawler.lost.store import LostFile, list_path
 from foxmw.monitor.text import safe_error
+from foxmw.state.files import names_beside
 from foxmw.urls import redact
 
 SUMMARY = "List the requests that crawls have lost, and that no later run has fetched."
@@ -26,8 +26,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     project = Project(arguments.config)
-    files = list_path(project.base.config.state_dir, "any").parent.glob(f"*{SUFFIX}")
-    stored = {unquote(file.stem) for file in files}
+    stored = names_beside(list_path(project.base.config.state_dir, "any"))
     if arguments.spider and arguments.spider not in stored:
         project.require_spider(arguments.spider)
     names = [arguments.spider] if arguments.spider else sorted({*project.spiders, *project.sections, *stored})

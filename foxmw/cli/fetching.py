@@ -15,7 +15,7 @@ from foxmw.urls import WEB_SCHEMES, origin_of, redact
 
 # A page that is asked for by name is never skipped or marked, and the metrics port belongs to the crawl.
 _LEFT_OUT = ("deltafetch", "dedup", "metrics")
-# A URL on the command line is the user's own, unlike most that a Client gets.
+# The user typed the URL, so it may name a private host, which a Client refuses by default.
 _DEFAULTS = {"middleware": {"guard": {"private": "named"}}}
 
 

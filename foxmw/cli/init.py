@@ -75,7 +75,7 @@ def _lines(defaults: Section, loaded: Section, tree: Tree, indent: str = "") -> 
 
 
 def _counts_when_empty(section: Section) -> bool:
-    """Whether the section's bare name would change something, so that it must be in the comment too."""
+    """Whether an empty section changes the config, in which case its name must be commented out too."""
     settings = Settings()
     return isinstance(section, LayerOptions) and section.implied({}, settings) != section.implied(None, settings)
 

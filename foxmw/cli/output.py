@@ -1,4 +1,4 @@
-"""Writes to the terminal. Nothing that a site or a file says can act on it."""
+"""Writes to the terminal. Control characters from sites and files are escaped."""
 
 import json
 import re

@@ -54,14 +54,14 @@ class Setup:
         for name in _COMPONENTS:
             for component, order in self.settings.getdict(name).items():
                 if order is not None:
-                    with _running(f"{component}, in {name}"):
+                    with _loading(f"{component}, in {name}"):
                         load_object(component)
 
 
 class Project:
     def __init__(self, source: FileOrDict) -> None:
         self._source = source
-        with _running("the project's settings"):
+        with _loading("the project's settings"):
             self.settings = get_project_settings()
 
     @property
@@ -70,7 +70,7 @@ class Project:
 
     @cached_property
     def spiders(self) -> dict[str, type[Spider]]:
-        with _running("the project's spiders"):
+        with _loading("the project's spiders"):
             loader = get_spider_loader(self.settings)
             return {name: loader.load(name) for name in sorted(loader.list())}
 
@@ -94,13 +94,13 @@ class Project:
             return self.base
         settings, spidercls = self.settings.copy(), self.spiders.get(spider)
         if spidercls:
-            with _running(f"the settings of spider {spider}"):
+            with _loading(f"the settings of spider {spider}"):
                 spidercls.update_settings(settings)
         return Setup(settings, load_config(self._source, settings=settings, spider=spider, spidercls=spidercls))
 
 
 @contextmanager
-def _running(what: str) -> Iterator[None]:
+def _loading(what: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # The user's code can raise anything.

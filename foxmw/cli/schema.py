@@ -18,7 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     try:
         config = Project(arguments.config).base.config
-    except ConfigError as error:  # The schema may be wanted to mend just that.
+    except ConfigError as error:  # A user may want the schema in order to fix that config.
         warn(f"The schema has the built-in layers only. {error}")
         config = load_config()
     say_json(json_schema(config))

@@ -5,7 +5,6 @@ import time
 from argparse import ArgumentParser, Namespace
 from collections import Counter
 from typing import Any
-from urllib.parse import unquote
 
 from foxmw.builder import shared_by
 from foxmw.cli.output import say, say_json, say_table
@@ -18,6 +17,7 @@ from foxmw.middleware import Cookies
 from foxmw.middleware.cookies.file import CookieFile, default_path
 from foxmw.middleware.deltafetch.state import count_marks, forget_marks
 from foxmw.monitor.text import plural
+from foxmw.state.files import names_beside
 from foxmw.urls import DomainMap
 
 SUMMARY = "Show or forget what runs have kept: DeltaFetch's marks, and cookies."
@@ -35,26 +35,24 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    marks, cookies = (
-        arguments.marks or arguments.page is not None,
-        arguments.cookies or arguments.host is not None,
-    )
+    marks = arguments.marks or arguments.page is not None
+    cookies = arguments.cookies or arguments.host is not None
     if arguments.action == "forget" and not arguments.spider:
-        arguments.refuse("forget needs --spider NAME")
+        arguments.usage_error("forget needs --spider NAME")
     if arguments.action == "show" and (marks or cookies):
-        arguments.refuse("--marks, --cookies, --page and --host go with `forget`")
+        arguments.usage_error("--marks, --cookies, --page and --host go with `forget`")
     project = Project(arguments.config)
     if arguments.action == "show":
-        _show(_survey(project, arguments.spider), arguments.json)
+        _show(_stored_state(project, arguments.spider), arguments.json)
     else:
         _forget(project, arguments, marks or not cookies, cookies or not marks)
     return 0
 
 
-def _survey(project: Project, only: str | None) -> dict[str, dict[str, Any]]:
+def _stored_state(project: Project, only: str | None) -> dict[str, dict[str, Any]]:
     """Each spider that has state. Its own config says where that is."""
     found = {}
-    for name in [only] if only else _names(project):
+    for name in [only] if only else _spider_names(project):
         config = project.setup(name).config
         marks = asyncio.run(count_marks(config)).get(name, 0)
         cookies = Counter(entry.cookie.domain for entry in _cookie_file(config, name).read(time.time()))
@@ -63,12 +61,12 @@ def _survey(project: Project, only: str | None) -> dict[str, dict[str, Any]]:
     return found
 
 
-def _names(project: Project) -> list[str]:
+def _spider_names(project: Project) -> list[str]:
     config = project.base.config
-    files = default_path(config.state_dir, "any").parent.glob("*.json")
+    with_cookies = names_beside(default_path(config.state_dir, "any"))
     marked = asyncio.run(count_marks(config))
-    names = {*project.spiders, *project.sections, *marked, *(unquote(file.stem) for file in files)}
-    # A cookie file at a path of the user's belongs to no name in particular.
+    names = {*project.spiders, *project.sections, *marked, *with_cookies}
+    # A cookie file at a path of the user's belongs to no spider, so it is listed under the default name of a Client.
     return sorted(names) or ["client"]
 
 
@@ -89,7 +87,7 @@ def _show(spiders: dict[str, dict[str, Any]], as_json: bool) -> None:
 
 
 def _forget(project: Project, arguments: Namespace, marks: bool, cookies: bool) -> None:
-    spider, known = arguments.spider, _names(project)
+    spider, known = arguments.spider, _spider_names(project)
     config, gone = project.setup(spider).config, {"marks": 0, "cookies": 0}
     if spider not in known and not Cookies.from_config(config).options.path:
         raise StateError(f"No state is stored for {spider!r}{suggestion(spider, known)}")

@@ -32,8 +32,8 @@ class Document:
             section = schema.model_validate(self.values, context=Stage.PART)
         except ValidationError as error:
             key, text = first_problem(error)
-            if text.startswith("unknown key") and (homes := _homes(schema, key[-1])):
-                text += f" A key of that name belongs at {' or '.join(homes)}."
+            if text.startswith("unknown key") and (places := _places_of(schema, key[-1])):
+                text += f" A key of that name belongs at {' or '.join(places)}."
             raise problem(self._where(key), key, text) from None
         return self._tree(section, self.values, ())
 
@@ -61,7 +61,7 @@ class Document:
         else:
             found = list(zip(checked, written or (), checked.values(), strict=True))
         tree: Tree = {}
-        rivals = getattr(checked, "rivals", ())
+        exclusive = getattr(checked, "exclusive", ())
         for name, spelling, value in found:
             assert written
             here = (*key, spelling)
@@ -70,7 +70,7 @@ class Document:
             else:
                 below_spider = key[2:] if key[:1] == ("spiders",) else key
                 by_domain = below_spider[:1] == ("domains",)
-                replaces = rivals if name in rivals else ()
+                replaces = exclusive if name in exclusive else ()
                 tree[name] = Entry(value, self._where(here), self._from_scrapy, by_domain, replaces)
         return tree
 
@@ -86,10 +86,10 @@ class Document:
         return f"{self._name}:{line}"
 
 
-def _homes(schema: type[Section], name: object) -> list[str]:
-    homes = [dotted(key) for key in schema().all_keys() if key[-1] == name]
+def _places_of(schema: type[Section], name: object) -> list[str]:
+    places = [dotted(key) for key in schema().all_keys() if key[-1] == name]
     layer = getattr(getattr(schema(), "middleware", None), str(name), None)
-    return [f"domains.HOST.{name}"] if getattr(layer, "only_by_domain", False) else homes
+    return [f"domains.HOST.{name}"] if getattr(layer, "only_by_domain", False) else places
 
 
 class _UnsetVariable(ValueError):

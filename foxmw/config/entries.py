@@ -14,8 +14,8 @@ class Entry(NamedTuple):
     """Whether it is a Scrapy setting, and not a key of foxmw's config."""
     by_domain: bool = False
     """Whether it stands under `domains`."""
-    rivals: tuple[str, ...] = ()
-    """The keys beside it that say the same thing another way, which it replaces."""
+    exclusive: tuple[str, ...] = ()
+    """The sibling keys that set the same thing in another way, and which it therefore replaces."""
 
 
 Tree = dict[Any, Any]
@@ -27,8 +27,8 @@ def merge(*trees: Tree) -> Tree:
     merged: Tree = {}
     for tree in trees:
         for node in tree.values():
-            for rival in getattr(node, "rivals", ()):
-                merged.pop(rival, None)
+            for other in getattr(node, "exclusive", ()):
+                merged.pop(other, None)
         for name, node in tree.items():
             both = isinstance(node, dict) and isinstance(merged.get(name), dict)
             merged[name] = merge(merged[name], node) if both else node

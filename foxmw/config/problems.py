@@ -11,7 +11,7 @@ from foxmw.errors import ConfigError
 from foxmw.urls import redact
 
 Key = tuple[str | int, ...]
-"""The way to a value, such as ("middleware", "retry", "max_retries")."""
+"""The path to a value, such as ("middleware", "retry", "max_retries")."""
 
 _A_LIST = "a list, such as [a, b] or lines that start with `- `"
 _EXPECTED = {
@@ -30,7 +30,7 @@ _EXPECTED = {
     "string_pattern_mismatch": "text that matches {pattern}",
     "literal_error": "{expected}",
 }
-# A missing space after a colon makes the value a part of the key.
+# A missing space after a colon makes the value, which may be a secret, a part of the key.
 _SWALLOWED_VALUE = re.compile(r"(?<=[:=])(?!//|[0-9]{1,5}$).+", re.DOTALL)
 
 

@@ -45,7 +45,7 @@ def _check_backend(name: str) -> str:
     return name
 
 
-def _shared(section: type[Section]) -> Any:
+def _defaults_of(section: type[Section]) -> Any:
     """A section at its defaults. One instance serves all, since there may be thousands of domains."""
     return Field(default_factory=cache(lambda: section()))
 
@@ -71,7 +71,7 @@ class Quota(Section):
     per: Literal["minute", "hour", "day", "month"] | None = Field(None, description="...or in each calendar period.")
     timezone: Annotated[str, AfterValidator(_known_zone)] = Field("UTC", description="The calendar's time zone.")
 
-    rivals = ("window", "per")
+    exclusive = ("window", "per")
     required = ("requests",)
 
     def check(self) -> None:
@@ -91,7 +91,7 @@ class Pacing(Section):
     quota: Quota | None = Field(None, description="A rolling or calendar quota.")
     max_wait: Duration | None = Field(None, description="Fail a request that would wait longer than this.")
 
-    rivals = ("requests_per_sec", "requests_per_minute")
+    exclusive = ("requests_per_sec", "requests_per_minute")
 
     @cached_property
     def rate(self) -> float:
@@ -109,7 +109,7 @@ class Custom(Section):
     after: str | None = Field(None, description="The layer that it comes after. With neither, it is last.")
     options: Annotated[dict[str, Any], AfterValidator(untyped)] = Field({}, description="Its keyword arguments.")
 
-    rivals = ("before", "after")
+    exclusive = ("before", "after")
 
 
 class Middlewares(Section):
@@ -190,11 +190,11 @@ class Loaded:
 class Config(Section):
     """The config of one spider or client. `schema_for` adds the layers' sections."""
 
-    middleware: Middlewares = _shared(Middlewares)
-    monitor: MonitorOptions = _shared(MonitorOptions)
-    limiter: LimiterOptions = _shared(LimiterOptions)
-    redis: RedisOptions = _shared(RedisOptions)
-    client: ClientOptions = _shared(ClientOptions)
+    middleware: Middlewares = _defaults_of(Middlewares)
+    monitor: MonitorOptions = _defaults_of(MonitorOptions)
+    limiter: LimiterOptions = _defaults_of(LimiterOptions)
+    redis: RedisOptions = _defaults_of(RedisOptions)
+    client: ClientOptions = _defaults_of(ClientOptions)
     state_dir: FilePath = Field(Path(".foxmw"), description="Where state is kept between runs.")
     speedups: bool = Field(True, description="Whether foxmw's faster code may stand in for parts of Scrapy's.")
     use_scrapy: ListOf[str] = Field((), description="Layers left to Scrapy's own components.")
@@ -228,7 +228,7 @@ def schema_for(sections: tuple[LayerSection, ...]) -> Schema:
             return hidden[options] if options.only_by_domain and base is not Domain else options
 
         own = (each for each in sections if each.parent == parent)
-        fields: Any = {each.name: (typed(each.options), _shared(each.options)) for each in own}
+        fields: Any = {each.name: (typed(each.options), _defaults_of(each.options)) for each in own}
         return create_model(base.__name__, __base__=base, **fields)
 
     for each in sections:
@@ -239,8 +239,8 @@ def schema_for(sections: tuple[LayerSection, ...]) -> Schema:
     config: Any = create_model(
         "Config",
         __base__=Config,
-        middleware=(middleware, _shared(middleware)),
-        monitor=(monitor, _shared(monitor)),
+        middleware=(middleware, _defaults_of(middleware)),
+        monitor=(monitor, _defaults_of(monitor)),
         use_scrapy=(ListOf[replaceable], Field((), description=Config.model_fields["use_scrapy"].description)),
         domains=(MapOf[HostName, domain], Field({}, description=Config.model_fields["domains"].description)),
     )

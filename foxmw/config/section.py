@@ -26,8 +26,8 @@ class Stage(Enum):
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, coerce_numbers_to_str=True)
 
-    rivals: ClassVar[tuple[str, ...]] = ()
-    """Keys that say one thing in different ways. A source gives one at most, and it replaces an earlier source's."""
+    exclusive: ClassVar[tuple[str, ...]] = ()
+    """Keys that set one thing in different ways. A source gives one at most, which replaces an earlier source's."""
     required: ClassVar[tuple[str, ...]] = ()
     """Keys that some source must give."""
 
@@ -49,7 +49,7 @@ class Section(BaseModel):
             return cls.model_validate(plain(tree), context=Stage.MERGED)
         except ValidationError as error:
             key, text = first_problem(error)
-        # A key that is missing has no place, so its neighbour's is given.
+        # A missing key has no file and line, so the error gives those of a key beside it.
         near = {found: entry.where for found, entry in leaves(tree) if found[: len(key) - 1] == key[:-1]}
         raise problem(near.get(key) or next(iter(near.values()), "config"), (*prefix, *key), text)
 
@@ -64,7 +64,7 @@ class Section(BaseModel):
         for name in data:
             if name not in fields:
                 raise BadKey(name, unknown_key(name, fields))
-        if len(both := [name for name in cls.rivals if data.get(name) is not None]) > 1:
+        if len(both := [name for name in cls.exclusive if data.get(name) is not None]) > 1:
             raise BadKey(both[1], f"expected {' or '.join(both)}, not both")
         # A list or a mapping with nothing after its colon sets nothing.
         return {

@@ -61,7 +61,7 @@ def _compare(old: Config, new: Config) -> tuple[list[str], bool]:
         if now is None:
             assert was
             changes.append(f"{dotted(key)} is removed")
-            removes |= not any((*key[:-1], rival) in after for rival in was.rivals)
+            removes |= not any((*key[:-1], other) in after for other in was.exclusive)
         elif was is None or was.value != now.value:
             changes.append(_change(key, now))
             removes |= now.value is False and key[-1] == "enabled"

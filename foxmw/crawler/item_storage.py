@@ -39,7 +39,7 @@ class ItemStorage:
             if getattr(persist, "__qualname__", "") == "FSFilesStore.persist_file":
                 wrap(store, "persist_file", partial(self._persist_atomically, store))
 
-    def holders(self) -> list[str]:
+    def unflushable(self) -> list[str]:
         """The feeds and pipelines that may keep items in memory, or in a file that is not whole, until the close."""
         names = [f"the feed {safe_line(slot.uri_template)}" for slot in self._slots() if not self._is_streamed(slot)]
         if not self._exporter and self._crawler.settings.getdict("FEEDS"):

@@ -17,15 +17,15 @@ from foxmw.compat import SKIP_DUPEFILTER
 from foxmw.context import Context
 from foxmw.crawler.callbacks import VISIT, CrawlVisit
 from foxmw.crawler.jobdir.checkpoints import JobDir
-from foxmw.crawler.lost.originals import hops_of, list_key, note_redirect, original_of
+from foxmw.crawler.lost.originals import list_key, note_redirect, original_of
 from foxmw.crawler.lost.sign_in import SignInPages
-from foxmw.crawler.lost.store import Entry, LostRequests
+from foxmw.crawler.lost.store import LostEntry, LostRequests
 from foxmw.crawler.seams import wrap
 from foxmw.crawler.serialization import dump_request
 from foxmw.crawler.start import Start
 from foxmw.events import Event
 from foxmw.job import Job
-from foxmw.meta import RESENT, SOURCE, lenient_options_of, source_of
+from foxmw.meta import RESENT, SOURCE, hops_of, lenient_options_of, source_of
 from foxmw.monitor.text import safe_error, safe_line
 from foxmw.urls import origin_of, redact
 
@@ -247,7 +247,7 @@ class Outcomes:
                 message = "The lost request for %s is listed, but cannot be stored to be sent again (logged once): %s"
                 logger.warning(message, safe_line(request.url), safe_line(str(error)))
         job_id = self._jobdir.database.id if self._jobdir else None
-        self._lost.add(Entry(context.clock.wall(), key, request.method, url, reason, detail, job_id, data))
+        self._lost.add(LostEntry(context.clock.wall(), key, request.method, url, reason, detail, job_id, data))
         return data is not None
 
 

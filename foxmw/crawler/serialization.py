@@ -10,7 +10,7 @@ from scrapy.utils.request import request_from_dict
 def dump_request(request: Request, spider: Spider | None) -> bytes:
     """Raises ValueError if the request cannot be stored, as Scrapy's disk queues do."""
     callbacks = request.callback, request.errback
-    # Scrapy passes a name through, but finds that of a method by listing all the spider's members.
+    # Given a method, Scrapy would search all the spider's members for its name, which is slow.
     request.callback, request.errback = _name(request.callback, spider), _name(request.errback, spider)
     try:
         return pickle.dumps(request.to_dict(spider=spider), protocol=4)

@@ -13,7 +13,7 @@ from foxmw.compat import SKIP_DUPEFILTER
 from foxmw.context import Context
 from foxmw.crawler.jobdir.checkpoints import JobDir
 from foxmw.crawler.lost.originals import list_key
-from foxmw.crawler.lost.store import START, Entry, LostRequests
+from foxmw.crawler.lost.store import START, LostEntry, LostRequests
 from foxmw.crawler.seams import Engine
 from foxmw.crawler.serialization import load_request
 from foxmw.errors import Duplicate
@@ -30,7 +30,7 @@ ENOUGH_QUEUED = 5000
 POLL = 0.1
 ALWAYS_SENT = 5
 """A resumed job sends this many start requests again, as Scrapy does with all: they may sign the spider in."""
-NAMING_TIME = 5.0
+START_WAIT = 5.0
 """The most seconds for which a job that Scrapy began waits for its start requests."""
 
 
@@ -66,7 +66,7 @@ class Start:
         self.may_name_hosts = True
         self._crawler.engine.pause()
         # A spider may hold its start requests back until the queue is empty.
-        timer = asyncio.get_running_loop().call_later(NAMING_TIME, go_on)
+        timer = asyncio.get_running_loop().call_later(START_WAIT, go_on)
         try:
             async for output in start:
                 yield output
@@ -99,9 +99,9 @@ class Start:
 
     async def _lost_requests(self, job_id: str | None) -> AsyncIterator[Request]:
         database, sent = self._job.database if self._job and self._job.has_queue else None, 0
-        # A job notes how far it has queued the list, or each resume would queue the same requests once more.
-        notes = ["own lost"] if job_id else ["all lost", "own lost"]
-        saved = database and database.note(notes[0])
+        # A job names how far it has queued the list, or each resume would queue the same requests once more.
+        names = ["own lost"] if job_id else ["all lost", "own lost"]
+        saved = database and database.value(names[0])
         position = (saved[0], bytes.fromhex(saved[1])) if saved else START
         while entries := [each for each in await self._lost.read(position, BATCH, job_id) if each.time < self._began]:
             for entry in entries:
@@ -109,14 +109,15 @@ class Start:
                     sent += 1
                     yield request
                 position = entry[:2]
-                for name in notes if database else ():
-                    database.set_note(name, (entry.time, entry.key.hex()))  # type: ignore[union-attr]
+                if database:
+                    for name in names:
+                        database.set_value(name, (entry.time, entry.key.hex()))
             while not database and self._engine.queued() > ENOUGH_QUEUED:  # noqa: ASYNC110
                 await asyncio.sleep(POLL)
         if sent or self._retries_all:
             logger.info("Queued %s again.", plural(sent, "lost request"))
 
-    def _request_of(self, entry: Entry) -> Request | None:
+    def _request_of(self, entry: LostEntry) -> Request | None:
         try:
             if entry.request is None:
                 raise ValueError("it could not be stored")

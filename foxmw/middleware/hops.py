@@ -14,7 +14,7 @@ from scrapy.utils.python import to_unicode
 from foxmw.errors import InvalidRedirect
 from foxmw.headers import Added
 from foxmw.job import Job
-from foxmw.meta import IS_ROBOTS, REDIRECT_POLICY
+from foxmw.meta import IS_ROBOTS, REDIRECT_POLICY, hops_of
 from foxmw.middleware.referrers import Policies
 from foxmw.monitor.occurrences import Occurrences
 from foxmw.urls import SECRET_NAME, WEB_SCHEMES, Origin, origin_of, redact, site_of, userinfo_of
@@ -29,7 +29,7 @@ _AUTH_META = ("http_user", "http_pass", "http_auth_domain", "_auth_origin")
 _BODY_HEADERS = (
     b"Content-Type", b"Content-Length", b"Content-Encoding", b"Content-Language", b"Content-Location"
 )  # fmt: skip
-# Each hop gets its own, from its URL, the cookie jar and its proxy.
+# Each hop gets new values for these, from its URL, the cookie jar and its proxy.
 _REBUILT = frozenset({"host", "cookie", "proxy-authorization"})
 _ORIGIN_BOUND = frozenset({"host", "cookie", "authorization"})
 # What browsers send to any site.
@@ -92,7 +92,7 @@ class Hops:
         self.prepare(source, hop, response, keep_headers)
         hop.meta.update(
             redirect_times=meta.get("redirect_times", 0) + 1,
-            redirect_urls=[*meta.get("redirect_urls", ()), source.url],
+            redirect_urls=[*hops_of(source), source.url],
             redirect_reasons=[*meta.get("redirect_reasons", ()), response.status],
         )
         return hop

@@ -15,7 +15,7 @@ from foxmw.layer import Layer
 from foxmw.limits import Limits
 from foxmw.middleware.download_slots import BySlot
 
-_LIMITS = {*Pacing.rivals, "min_delay", "quota"}
+_LIMITS = {*Pacing.exclusive, "min_delay", "quota"}
 
 
 class RateLimitOptions(Pacing, BySlot, OptInOptions):

@@ -19,6 +19,7 @@ from foxmw.context import Context
 from foxmw.errors import ConfigError, TooManyRedirects
 from foxmw.job import Cause, Fetcher, FollowUp, Job
 from foxmw.layer import Layer
+from foxmw.meta import hops_of
 from foxmw.middleware.hops import STANDARD_STATUSES, Hops, invalid_redirect, leads_to_web, location_of, resolve
 from foxmw.urls import canonical, redact
 
@@ -128,7 +129,7 @@ class Redirect(Layer[RedirectOptions]):
             return b""
         location = (refresh[2] or refresh[3] or refresh[4] or b"").strip()
         with suppress(ValueError):
-            urls = [*request.meta.get("redirect_urls", ()), request.url]
+            urls = [*hops_of(request), request.url]
             if canonical(resolve(location, request.url)) not in map(canonical, urls):
                 return location
         return b""

@@ -18,12 +18,12 @@ def revealed(value: Any) -> Any:
     return value.get_secret_value() if isinstance(value, SecretStr) else value
 
 
-def digest(*secrets: object) -> str:
+def name_for(*secrets: object) -> str:
     """A name for secrets that does not show them. Limits and tokens are stored under it."""
     return sha256(repr(secrets).encode()).hexdigest()[:12]
 
 
-def on_the_wire(job: Job, values: dict[Any, Any], changes: Mapping[Any, Any]) -> None:
+def set_for_download(job: Job, values: dict[Any, Any], changes: Mapping[Any, Any]) -> None:
     """Changes a request's headers or meta for the download alone."""
     before = {key: dict.get(values, key) for key in changes if key in values}
 
@@ -39,4 +39,4 @@ def on_the_wire(job: Job, values: dict[Any, Any], changes: Mapping[Any, Any]) ->
 def put_headers(headers: Mapping[Any, Any], job: Job) -> None:
     """Adds headers for the download alone. Those that the request already has win."""
     own = job.request.headers
-    on_the_wire(job, own, {name: values for name, values in headers.items() if not own.get(name)})
+    set_for_download(job, own, {name: values for name, values in headers.items() if not own.get(name)})

@@ -20,7 +20,7 @@ from foxmw.context import Context
 from foxmw.errors import PageBudgetExceeded, RepeatedSegment, Skipped
 from foxmw.job import Fetcher, Job
 from foxmw.layer import Layer
-from foxmw.meta import source_of
+from foxmw.meta import hops_of, is_from_user
 from foxmw.monitor.occurrences import Occurrences
 from foxmw.monitor.text import safe_line
 from foxmw.state.keyset import Keys
@@ -63,7 +63,7 @@ class TrapsOptions(LayerOptions):
 
 
 class _Budget(NamedTuple):
-    """Its count is kept as keys in a set, one for each place taken, so a host costs no memory of its own.
+    """A cap on pages. Each page adds two keys to a set, its own and its number's, so a host needs no counter.
 
     JOBDIR stores these keys, so a change here is a change of its format.
     """
@@ -73,8 +73,8 @@ class _Budget(NamedTuple):
     """Empty for the whole host."""
     cap: int
 
-    def key(self, page_or_place: bytes | int) -> bytes:
-        return digest(f"{self.host}\n{self.pattern}\n{page_or_place!r}")
+    def key(self, page_or_number: bytes | int) -> bytes:
+        return digest(f"{self.host}\n{self.pattern}\n{page_or_number!r}")
 
     def is_full(self, spent: Keys) -> bool:
         return not self.cap or self.key(self.cap - 1) in spent
@@ -85,7 +85,7 @@ class _Budget(NamedTuple):
             end = self.cap + 1
             while self.key(end) in spent:
                 end *= 2
-            spent.add(self.key(bisect_left(range(end), True, key=lambda place: self.key(place) not in spent)))
+            spent.add(self.key(bisect_left(range(end), True, key=lambda number: self.key(number) not in spent)))
 
     def __str__(self) -> str:
         if self.pattern:
@@ -144,7 +144,7 @@ class Traps(Layer[TrapsOptions]):
 
     def _unpaid(self, request: Request, options: TrapsOptions) -> list[_Budget]:
         """The page's budgets, less those that an earlier attempt, or a URL that redirected here, has paid."""
-        paid = {budget for url in request.meta.get("redirect_urls", ()) for budget in _budgets(url, options)}
+        paid = {budget for url in hops_of(request) for budget in _budgets(url, options)}
         return [
             budget
             for budget in _budgets(request.url, options)
@@ -159,9 +159,9 @@ class Traps(Layer[TrapsOptions]):
         return True
 
     def _may_skip(self, request: Request, *, is_new: bool = False) -> bool:
-        """Never a start request, which in a Client is one that passes Dedup too. A duplicate is left to Dedup."""
+        """Never a start request, which in a Client is one with `dont_filter`. A duplicate is left to Dedup."""
         context = self.context
-        is_start = source_of(request) in ("user", "hop") if context.in_crawl else request.dont_filter
+        is_start = is_from_user(request) if context.in_crawl else request.dont_filter
         return not is_start and (is_new or not (context.seen and context.seen.was_seen(request)))
 
     def _warn(self, request: Request, rule: str, why: object) -> None:
@@ -190,7 +190,7 @@ def _repeats_too_often(request: Request, most: int) -> bool:
 
 
 def _repeats(url: str) -> int:
-    """How often the commonest word is in the path. Segments without a letter, such as numbers and dates, are none."""
+    """How often the commonest word is in the path. Segments without a letter, such as dates, do not count."""
     origin, rest = split(url)
     segments = Counter(re.split("[?#]", rest, maxsplit=1)[0].split("/"))
     words = (each for each in segments if any(map(str.isalpha, unquote(each))) and each.lower() not in PLACEHOLDERS)

@@ -13,7 +13,7 @@ from foxmw.monitor.timeline import Timeline
 MAX_HOSTS = 1000
 MAX_REASONS = 50
 OTHER_HOSTS = "(other hosts)"
-_SUMMED = ("attempts", "in_flight", "responses", "download_seconds", "pages", "retries", "blocks", "too_many")
+_SUMMED = ("attempts", "in_flight", "responses", "download_seconds", "pages", "retries", "blocks", "status_429")
 
 
 @dataclass(slots=True)
@@ -26,8 +26,7 @@ class HostStats:
     pages: int = 0
     retries: int = 0
     blocks: int = 0
-    too_many: int = 0
-    """Responses with status 429."""
+    status_429: int = 0
     rate: float = 0.0
     """Requests a second that the last attempt was allowed; 0 is no limit."""
     skips: Counter[str] = field(default_factory=Counter)
@@ -112,7 +111,7 @@ class StatsByHost(dict[str, HostStats]):
         host.responses += 1
         host.download_seconds += event.seconds
         if event.status == 429:
-            host.too_many += 1
+            host.status_429 += 1
 
     def _error(self, event: Event) -> None:
         self[event.host].in_flight -= 1
@@ -127,7 +126,7 @@ class StatsByHost(dict[str, HostStats]):
         host = self[event.host]
         host.lost[self._reasons[event.reason]] += event.count
         if 0 < event.status < 400:
-            host.pages -= 1  # It counted as one when its response came.
+            host.pages -= 1  # It was counted as a page when its response came.
 
     def _retry(self, event: Event) -> None:
         self[event.host].retries += 1

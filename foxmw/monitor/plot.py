@@ -4,26 +4,26 @@ from collections.abc import Iterator
 from math import ceil, floor, log10
 
 from foxmw.monitor.text import duration
-from foxmw.monitor.timeline import Slice, Timeline
+from foxmw.monitor.timeline import Interval, Timeline
 
 LEFT, RIGHT = 46, 530
 RATE_TOP, RATE_BOTTOM = 20, 140
 REFUSALS_TOP, REFUSALS_BOTTOM = 166, 202
-# With fewer requests in a slice, rounding alone would make a kept limit look broken.
-LEAST_IN_A_SLICE = 4
-LEAST_SLICES = 10
+# With fewer requests in an interval, rounding alone would make a kept limit look broken.
+LEAST_IN_AN_INTERVAL = 4
+LEAST_INTERVALS = 10
 _TIME_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200)
 
 
 def plot(timeline: Timeline, seconds: float) -> str:
     """The rate against its limit, and below that the 429s, from the start to `seconds`."""
     timeline.at(seconds)
-    while _is_sparse(timeline) and seconds / timeline.width >= 2 * LEAST_SLICES:
+    while _is_sparse(timeline) and seconds / timeline.width >= 2 * LEAST_INTERVALS:
         timeline.coarsen()
     width = timeline.width
-    slices = [timeline.slices[index] for index in range(int(seconds / width) + 1)]
-    rates, limits = [part.attempts / width for part in slices], _limits(slices)
-    refusals = [part.too_many for part in slices]
+    intervals = [timeline.intervals[index] for index in range(int(seconds / width) + 1)]
+    rates, limits = [part.attempts / width for part in intervals], _limits(intervals)
+    refusals = [part.status_429 for part in intervals]
     # A limit far above the traffic would flatten it.
     top = _round_up(max(*rates, *(limit for limit in limits if limit <= 10 * max(rates))) * 1.05)
     most = _round_up(max(refusals))
@@ -33,21 +33,21 @@ def plot(timeline: Timeline, seconds: float) -> str:
         _line([limit / top for limit in limits]),
         _axis(f"429s in each {duration(width)}", REFUSALS_TOP, REFUSALS_BOTTOM, (0, most)),
         _bars("refused", [count / most for count in refusals], REFUSALS_TOP, REFUSALS_BOTTOM),
-        *_time_labels(len(slices) * width),
+        *_time_labels(len(intervals) * width),
     ]
     return f'<svg viewBox="0 0 548 222" role="img" aria-label="Rate, limit and 429s">{"".join(parts)}</svg>'
 
 
 def _is_sparse(timeline: Timeline) -> bool:
-    limited = [part for part in timeline.slices.values() if part.limited]
-    return sum(part.limit * timeline.width for part in limited) < LEAST_IN_A_SLICE * len(limited)
+    limited = [part for part in timeline.intervals.values() if part.limited]
+    return sum(part.limit * timeline.width for part in limited) < LEAST_IN_AN_INTERVAL * len(limited)
 
 
-def _limits(slices: list[Slice]) -> list[float]:
-    """Each slice's limit. An idle slice keeps the previous limit, up to the last attempt."""
-    last = max(index for index, part in enumerate(slices) if part.attempts or not index)
-    limits, limit = [0.0] * len(slices), 0.0
-    for index, part in enumerate(slices[: last + 1]):
+def _limits(intervals: list[Interval]) -> list[float]:
+    """Each interval's limit. An idle interval keeps the previous limit, up to the last attempt."""
+    last = max(index for index, part in enumerate(intervals) if part.attempts or not index)
+    limits, limit = [0.0] * len(intervals), 0.0
+    for index, part in enumerate(intervals[: last + 1]):
         limits[index] = limit = part.limit if part.attempts else limit
     return limits
 

@@ -9,7 +9,7 @@ from foxmw.monitor.host_stats import StatsByHost
 from foxmw.monitor.identities import IdentityStats
 from foxmw.monitor.report_html import render
 from foxmw.monitor.text import duration
-from foxmw.monitor.timeline import Slice, Timeline
+from foxmw.monitor.timeline import Interval, Timeline
 from foxmw.monitor.verdict import Verdict
 
 
@@ -24,14 +24,14 @@ class Report:
         context.events.on("failed", self._ended)
         context.events.on("lost", self._ended)
 
-    def _slice(self, name: str) -> Slice:
+    def _interval(self, name: str) -> Interval:
         host = self._hosts[name]
         if host.timeline is None:
             host.timeline = Timeline()
         return host.timeline.at(self._now() - self._started)
 
     def _attempt(self, event: Event) -> None:
-        part = self._slice(event.host)
+        part = self._interval(event.host)
         part.attempts += 1
         if event.rate:
             part.limited += 1
@@ -39,7 +39,7 @@ class Report:
 
     def _response(self, event: Event) -> None:
         if event.status == 429:
-            self._slice(event.host).too_many += 1
+            self._interval(event.host).status_429 += 1
 
     def _ended(self, event: Event) -> None:
         (self._lost if event.kind == "lost" else self._failures).add(event, self._now() - self._started)

@@ -49,7 +49,7 @@ def _figures(total: HostStats, seconds: float) -> str:
         "pages": f"{total.pages:,}",
         "speed": per_second(total.pages / seconds if seconds else 0),
         "retries": f"{total.retries:,}",
-        "429s": f"{total.too_many:,}",
+        "429s": f"{total.status_429:,}",
         "blocks": f"{total.blocks:,}",
         "skipped": f"{sum(total.skips.values()):,}",
         "failed": f"{sum(total.failures.values()):,}",
@@ -81,7 +81,7 @@ def _figure(host: HostStats, seconds: float) -> str:
     if host.timeline is None:
         return ""
     limit = f"last limit {per_second(host.rate)}" if host.rate else "no rate limit at the end"
-    facts = f"{plural(host.attempts, 'request')}, {host.too_many:,} answered 429, {limit}"
+    facts = f"{plural(host.attempts, 'request')}, {host.status_429:,} answered 429, {limit}"
     caption = f"<figcaption><b>{escape(safe_line(host.name))}</b> <span>{facts}</span></figcaption>"
     return f"<figure>{caption}{plot(host.timeline, seconds)}</figure>\n"
 

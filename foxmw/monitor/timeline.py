@@ -1,16 +1,15 @@
-"""One host's requests over time, in a bounded number of slices."""
+"""One host's requests over time, in a bounded number of intervals."""
 
 from collections import defaultdict
 from dataclasses import dataclass
 
-MAX_SLICES = 120
+MAX_INTERVALS = 120
 
 
 @dataclass(slots=True)
-class Slice:
+class Interval:
     attempts: int = 0
-    too_many: int = 0
-    """Responses with status 429."""
+    status_429: int = 0
     limited: int = 0
     """Attempts that had a limit on their rate."""
     gaps: float = 0.0
@@ -23,25 +22,25 @@ class Slice:
 
 
 class Timeline:
-    """Slices of `width` seconds. The width doubles whenever they would be too many."""
+    """Intervals of `width` seconds. The width doubles whenever they would be too many."""
 
-    __slots__ = ("slices", "width")
+    __slots__ = ("intervals", "width")
 
     def __init__(self) -> None:
         self.width = 1
-        self.slices: dict[int, Slice] = defaultdict(Slice)
+        self.intervals: dict[int, Interval] = defaultdict(Interval)
 
-    def at(self, seconds: float) -> Slice:
-        while seconds >= self.width * MAX_SLICES:
+    def at(self, seconds: float) -> Interval:
+        while seconds >= self.width * MAX_INTERVALS:
             self.coarsen()
-        return self.slices[int(seconds / self.width)]
+        return self.intervals[int(seconds / self.width)]
 
     def coarsen(self) -> None:
-        narrow, self.slices = self.slices, defaultdict(Slice)
+        narrow, self.intervals = self.intervals, defaultdict(Interval)
         self.width *= 2
         for index, part in narrow.items():
-            whole = self.slices[index // 2]
+            whole = self.intervals[index // 2]
             whole.attempts += part.attempts
-            whole.too_many += part.too_many
+            whole.status_429 += part.status_429
             whole.limited += part.limited
             whole.gaps += part.gaps

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from xxhash import xxh3_64_hexdigest
 
@@ -60,3 +60,8 @@ def file_name(text: str, suffix: str) -> str:
     if len(name) > _LONGEST_NAME:
         name = f"{name[:_LONGEST_NAME]}-{xxh3_64_hexdigest(name.encode())}"
     return name + suffix
+
+
+def names_beside(path: Path) -> set[str]:
+    """The texts that `file_name` was given for the files of this kind in this folder."""
+    return {unquote(file.stem) for file in path.parent.glob(f"*{path.suffix}")}

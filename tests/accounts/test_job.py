@@ -191,7 +191,7 @@ def test_the_log_of_commits_starts_over_while_the_crawl_goes_on(tmp_path, monkey
 
     async def crawl():
         for n in range(30):
-            database.set_note(str(n), "x" * 100_000)
+            database.set_value(str(n), "x" * 100_000)
             database.commit()
             await database.sync()
         size = (tmp_path / "job.sqlite3-wal").stat().st_size

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from foxmw.crawler.lost.store import KEPT_FOR, Entry, LostFile, list_path
+from foxmw.crawler.lost.store import KEPT_FOR, LostEntry, LostFile, list_path
 from foxmw.crawler.serialization import load_request
 from tests.accounts.offline import Offline
 from tests.support.paths import FIXTURES
@@ -14,7 +14,7 @@ from tests.support.paths import FIXTURES
 def lose(folder):
     def write(spider, *urls, age=0, data=b"request"):
         now = time.time() - age
-        entries = [Entry(now, url.encode(), "GET", url, "timeout", "No token=hunter2", None, data) for url in urls]
+        entries = [LostEntry(now, url.encode(), "GET", url, "timeout", "No token=hunter2", None, data) for url in urls]
         LostFile(list_path(folder / ".foxmw", spider), now).write(entries, [], "run")
 
     return write

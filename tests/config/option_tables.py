@@ -13,14 +13,14 @@ from foxmw.config.schema import Domain, Middlewares, Pacing, Scope, schema_for
 from foxmw.config.section import Section, public_fields
 from foxmw.config.values import parse_duration, parse_size
 from foxmw.meta import RequestOptions
-from foxmw.middleware.proxies.address import Address
+from foxmw.middleware.proxies.address import ProxyAddress
 from tests.support.paths import ROOT
 
 PAGE = ROOT / "docs" / "configuration.md"
 MARK = "<!-- Generated from here on by `python -m tests.config.option_tables`. -->\n"
 HEAD = ["| Key | Default | Meaning |", "|---|---|---|"]
 NAMES = {bool: "boolean", int: "whole number", float: "number", str: "text", Path: "path", Any: "import path"}
-NAMES |= {SecretStr: "secret", Address: "text"}
+NAMES |= {SecretStr: "secret", ProxyAddress: "text"}
 
 
 def kind(annotation):

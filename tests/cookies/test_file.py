@@ -11,7 +11,7 @@ from foxmw import Client
 from foxmw.errors import StateError
 from foxmw.middleware import Cookies
 from foxmw.middleware.cookies.cookie import Cookie
-from foxmw.middleware.cookies.file import SLACK, CookieFile, Entry, default_path
+from foxmw.middleware.cookies.file import SLACK, CookieFile, SavedCookie, default_path
 from foxmw.testing import FakeClock, ScriptedFetcher, reply
 from tests.support.paths import FIXTURES
 from tests.support.virtual import fetch_all
@@ -95,7 +95,7 @@ def test_a_change_is_on_disk_within_a_second(path):
 
 
 def entry(name, value="1", host="shop.test"):
-    return Entry("None", Cookie(name, value, host, "/", True, False))
+    return SavedCookie("None", Cookie(name, value, host, "/", True, False))
 
 
 def test_the_same_cookie_on_every_page_is_written_once(path):
@@ -193,14 +193,14 @@ WRITER = """
 import sys
 from pathlib import Path
 from foxmw.middleware.cookies.cookie import Cookie
-from foxmw.middleware.cookies.file import CookieFile, Entry
+from foxmw.middleware.cookies.file import CookieFile, SavedCookie
 
 file = CookieFile(Path(sys.argv[1]))
 file.open(0)
 print(flush=True)
 input()
 for number in range(40):
-    entry = Entry("None", Cookie(f"{sys.argv[2]}{number}", "1" * 2000, "shop.test", "/", True, False))
+    entry = SavedCookie("None", Cookie(f"{sys.argv[2]}{number}", "1" * 2000, "shop.test", "/", True, False))
     file.append([entry], 0)
 """
 

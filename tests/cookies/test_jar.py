@@ -4,21 +4,21 @@ from uuid import UUID
 
 import pytest
 
-from foxmw.middleware.cookies.cookie import LONGEST_LIFE, Target, received
+from foxmw.middleware.cookies.cookie import LONGEST_LIFE, CookieUrl, received
 from foxmw.middleware.cookies.jar import COOKIES_PER_DOMAIN, Jar, jar_name
 
 SHOP = "https://shop.test/"
 
 
 def put(jar, line, url=SHOP, now=0.0):
-    target = Target.of(url)
+    target = CookieUrl.of(url)
     cookie = received(line.encode(), target, now)
     if cookie:
         jar.store(cookie, target.origin.host, now)
 
 
 def names(jar, url=SHOP, now=0.0):
-    return [cookie.name for cookie in jar.matching(Target.of(url), now)]
+    return [cookie.name for cookie in jar.matching(CookieUrl.of(url), now)]
 
 
 @pytest.fixture

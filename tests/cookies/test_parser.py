@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from foxmw.middleware.cookies.cookie import Target, received
+from foxmw.middleware.cookies.cookie import CookieUrl, received
 from foxmw.middleware.cookies.parser import CONTROL, SetCookie, parse_date, parse_set_cookie
 
 
@@ -90,7 +90,7 @@ PIECES += [b"; Expires=", b"31 Dec 9999 23:59:59", b"test", b"shop.test", b"othe
 
 @given(st.sampled_from([b"", b"a=1"]), st.lists(st.sampled_from(PIECES) | st.binary(max_size=4)))
 def test_any_line_gives_nothing_or_a_safe_cookie_for_its_own_site(start, pieces):
-    cookie = received(start + b"".join(pieces), Target.of("https://www.shop.test/a/b"), 1000.0)
+    cookie = received(start + b"".join(pieces), CookieUrl.of("https://www.shop.test/a/b"), 1000.0)
     assert cookie is None or (
         cookie.name + cookie.value
         and cookie.domain in ("www.shop.test", "shop.test")

@@ -11,7 +11,7 @@ from scrapy.squeues import FifoMemoryQueue
 
 from foxmw.builder import build_chain, load_config
 from foxmw.crawler.jobdir.database import JobDatabase
-from foxmw.crawler.jobdir.holds import SavedHolds
+from foxmw.crawler.jobdir.holds import keep_holds
 from foxmw.crawler.jobdir.requests import StoredRequests
 from foxmw.crawler.queue import HostQueue
 from foxmw.driver import Driver
@@ -305,7 +305,7 @@ def test_draining_takes_out_waiting_and_delayed_requests():
 )
 def test_a_resumed_hold_is_cut_only_by_its_own_hosts_cap(tmp_path, config, set_by, left):
     first = Rig()
-    holds, wall = SavedHolds(tmp_path / "holds.json", first.driver), first.clock.wall()
+    holds, wall = keep_holds(tmp_path / "holds.json", first.driver), first.clock.wall()
 
     async def hold():
         first.driver.gate.hold(first.driver.hosts["a.test"], 3600, set_by)
@@ -313,7 +313,7 @@ def test_a_resumed_hold_is_cut_only_by_its_own_hosts_cap(tmp_path, config, set_b
 
     first.clock.run(hold())
     second = Rig(config, clock=FakeClock(wall + 100))
-    SavedHolds(tmp_path / "holds.json", second.driver)
+    keep_holds(tmp_path / "holds.json", second.driver)
     assert second.push("http://a.test/").crawl().times == pytest.approx([left])
 
 

@@ -30,7 +30,7 @@ from foxmw.meta import REVISIT
 from foxmw.middleware import DeltaFetch, Redirect, Retry
 from foxmw.middleware.deltafetch import listings
 from foxmw.middleware.deltafetch.changes import item_digest
-from foxmw.middleware.deltafetch.keys import callback_of
+from foxmw.middleware.deltafetch.keys import callback_name
 from foxmw.middleware.deltafetch.state import count_marks, forget_marks
 from foxmw.middleware.deltafetch.stores.sqlite import FILE_NAME
 from foxmw.testing import FakeClock, ScriptedFetcher, reply
@@ -193,7 +193,7 @@ def test_a_late_listing_brings_back_its_skipped_pages_and_counts_the_rest(run, s
 def test_the_rules_of_a_crawl_spider_are_told_apart_by_what_they_do():
     def names(*rules):
         spider = type("Shop", (CrawlSpider,), {"name": "shop", "rules": rules, "item": detail})()
-        return [callback_of(link("/", callback=spider._callback, meta={"rule": n})) for n in range(len(rules))]
+        return [callback_name(link("/", callback=spider._callback, meta={"rule": n})) for n in range(len(rules))]
 
     rules = Rule(callback="item"), Rule(callback="item", follow=True), Rule()
     assert len(set(names(*rules))) == 3

@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 
 from foxmw.events import Event, Events
 from foxmw.monitor.host_stats import MAX_HOSTS, MAX_REASONS, OTHER_HOSTS, StatsByHost
-from foxmw.monitor.timeline import MAX_SLICES, Timeline
+from foxmw.monitor.timeline import MAX_INTERVALS, Timeline
 from foxmw.testing import FakeClock
 from tests.monitor.support import page_events
 
@@ -54,7 +54,7 @@ def test_a_timeline_of_any_length_is_bounded_and_keeps_each_request_in_its_slice
     timeline = Timeline()
     for seconds in sorted(times):
         timeline.at(seconds).attempts += 1
-    assert max(timeline.slices) < MAX_SLICES
-    assert sorted(index for index, part in timeline.slices.items() for _ in range(part.attempts)) == sorted(
+    assert max(timeline.intervals) < MAX_INTERVALS
+    assert sorted(index for index, part in timeline.intervals.items() for _ in range(part.attempts)) == sorted(
         int(seconds / timeline.width) for seconds in times
     )

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from foxmw.errors import StateError
-from foxmw.middleware.deltafetch.buffer import TICK, WriteBuffer
+from foxmw.middleware.deltafetch.buffer import TICK, MarkBuffer
 from foxmw.middleware.deltafetch.mark import Mark
 from foxmw.middleware.deltafetch.stores.memory import Memory, MemoryStore
 from foxmw.testing import FakeClock
@@ -37,7 +37,7 @@ def memory():
 def run(memory):
     async def main(scenario, at_once=False, **options):
         store = SlowStore(memory)
-        buffer = WriteBuffer(store, "s", at_once=at_once, **options)
+        buffer = MarkBuffer(store, "s", at_once=at_once, **options)
         await scenario(buffer, store)
         await buffer.close()
         await asyncio.sleep(0)
@@ -129,10 +129,10 @@ def test_a_store_that_is_full_is_still_read(run, memory):
 def test_a_page_is_kept_in_one_call_unless_its_caller_gave_up(run):
     async def scenario(buffer, store):
         with pytest.raises(TimeoutError):
-            await asyncio.wait_for(buffer.keep({b"1": MARK}), 0.005)
+            await asyncio.wait_for(buffer.save({b"1": MARK}), 0.005)
         assert await buffer.find(b"1") is None
         store.calls.clear()
-        await buffer.keep({b"1": MARK})
+        await buffer.save({b"1": MARK})
         assert store.calls == ["put"]
         assert await buffer.find(b"1") == MARK
 

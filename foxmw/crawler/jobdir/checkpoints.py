@@ -69,16 +69,16 @@ class JobDir:
         self._task: asyncio.Task[None] | None = None
 
     def start(self, engine: Engine, storage: ItemStorage, give_up: Callable[[str], None]) -> None:
-        self._engine, self._storage, self._holders = engine, storage, storage.holders()
+        self._engine, self._storage, self._unflushable = engine, storage, storage.unflushable()
         self.database.on_error = lambda error: give_up(str(error))
-        self.database.set_note("running", True)
+        self.database.set_value("running", True)
         self.database.commit()
-        if self._holders:
+        if self._unflushable:
             logger.info(
                 "Items may be stored only at the close, by %s. So after a kill, the job fetches every page again that "
                 "gave items in this run. To avoid that, use a local JSON Lines or CSV feed, and give such pipelines a "
                 "%s() method.",
-                ", ".join(self._holders),
+                ", ".join(self._unflushable),
                 FLUSH,
             )
         self._task = asyncio.create_task(self._repeat())
@@ -114,7 +114,7 @@ class JobDir:
 
     async def close(self) -> None:
         await self._holds.close()
-        self.database.set_note("running", False)
+        self.database.set_value("running", False)
         await self.database.close()
 
     async def _repeat(self) -> None:
@@ -127,7 +127,7 @@ class JobDir:
             await self.database.sync()
 
     async def _checkpoint(self) -> None:
-        safe = await self._storage.flush() and not self._holders
+        safe = await self._storage.flush() and not self._unflushable
         await self._remove_ended(items_are_safe=safe)
         self.database.commit()
         if self.database.error or not self.has_queue:

@@ -49,11 +49,11 @@ class JobDatabase:
             raise self._named(error) from error
         self._cursor = self._connection.cursor()
         self.run("BEGIN IMMEDIATE")
-        self.resumed = self.note("id") is not None
-        self.was_killed = bool(self.note("running"))
+        self.resumed = self.value("id") is not None
+        self.was_killed = bool(self.value("running"))
         """Whether the last run ended without a close."""
-        self.id: str = self.note("id") or uuid4().hex
-        self.set_note("id", self.id)
+        self.id: str = self.value("id") or uuid4().hex
+        self.set_value("id", self.id)
 
     def run(self, statement: str, *values: object) -> list[Any]:
         if self.error is None:
@@ -70,16 +70,16 @@ class JobDatabase:
             except sqlite3.Error as error:
                 self._fail(error)
 
-    def note(self, name: str) -> Any:
-        """A small JSON value, or None."""
+    def value(self, name: str) -> Any:
+        """A small piece of the job's state, stored as JSON under a name. None if there is none."""
         rows = self.run("SELECT value FROM notes WHERE name = ?", name)
         return json.loads(rows[0][0]) if rows else None
 
-    def notes(self, prefix: str) -> dict[str, Any]:
+    def values(self, prefix: str) -> dict[str, Any]:
         rows = self.run("SELECT name, value FROM notes WHERE instr(name, ?) = 1", prefix)
         return {name.removeprefix(prefix): json.loads(value) for name, value in rows}
 
-    def set_note(self, name: str, value: object) -> None:
+    def set_value(self, name: str, value: object) -> None:
         self.run("REPLACE INTO notes VALUES (?, ?)", name, json.dumps(value))
 
     def key_set(self, name: str, *, at_once: bool = False) -> "StoredKeys":

@@ -19,7 +19,7 @@ from foxmw.state.files import failing_as_state_error
 
 logger = logging.getLogger(__name__)
 
-_NOTE = "feed "
+_PREFIX = "feed "
 _CHUNK = 2**20
 
 
@@ -37,7 +37,7 @@ class JobFeeds:
 
     def __init__(self, database: JobDatabase, exporter: FeedExporter) -> None:
         self._database, self._exporter = database, exporter
-        self._files: dict[str, dict[str, Any]] = database.notes(_NOTE)
+        self._files: dict[str, dict[str, Any]] = database.values(_PREFIX)
         """By path: its size when the last run opened it, whether it has rows, their quote, and whether it is stored."""
         self._opened: list[str] = []
         for name, file in self._files.items():
@@ -49,7 +49,7 @@ class JobFeeds:
     def stored(self) -> None:
         """Notes that this run has closed its files."""
         for name in self._opened:
-            self._database.set_note(_NOTE + name, {**self._files[name], "stored": True})
+            self._database.set_value(_PREFIX + name, {**self._files[name], "stored": True})
 
     def _get_storage(self, get_storage: Callable[..., Any], uri: str, feed_options: dict[str, Any]) -> Any:
         storage = get_storage(uri, feed_options)
@@ -79,7 +79,7 @@ class JobFeeds:
         quote = (options["item_export_kwargs"].get("quotechar") or '"') if is_csv else ""
         self._files[str(path)] = file = {"size": size, "rows": rows, "quote": quote, "stored": False}
         self._opened.append(str(path))
-        self._database.set_note(_NOTE + str(path), file)
+        self._database.set_value(_PREFIX + str(path), file)
         self._database.commit()
         storage.path = str(path)
         return open_file(spider)

@@ -51,7 +51,7 @@ def import_queues(
         if not isinstance(index, dict):
             raise ValueError("it was written with another SCHEDULER_PRIORITY_QUEUE")
         # A run that is killed after the commit leaves the old files, which must not be read twice.
-        if database.note("imported") != (stamp := index_file.stat().st_mtime_ns):
+        if database.value("imported") != (stamp := index_file.stat().st_mtime_ns):
             shutil.rmtree(copy, ignore_errors=True)
             # Reading Scrapy's queues empties them.
             shutil.copytree(folder, copy)
@@ -61,7 +61,7 @@ def import_queues(
                     push(request)
                 queue.close()
             requests.keeps_order, requests.had_requests = False, True
-            database.set_note("imported", stamp)
+            database.set_value("imported", stamp)
             database.commit()
         write_atomically(index_file, json.dumps(MOVED).encode())
         for lane in filter(Path.is_dir, folder.iterdir()):

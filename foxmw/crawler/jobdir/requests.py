@@ -14,7 +14,8 @@ from foxmw.monitor.text import safe_line
 
 logger = logging.getLogger(__name__)
 
-# Added to the turn of a start request, since Scrapy sends those after the others of their priority.
+# A row's `turn` is its place among the requests of its priority.
+# This is added to the turn of a start request, since Scrapy sends those after the others.
 _START_TURN = 2**62
 # SQLite's integers have 64 bits.
 _TOP_PRIORITY = 2**63 - 1

@@ -7,16 +7,11 @@ from xxhash import xxh3_128_digest
 
 from foxmw.context import Shared
 from foxmw.job import Job
-from foxmw.meta import ATTEMPT_KEYS, BEFORE_REDIRECT, REDIRECT_COUNTERS, RESENT, REVISIT, SOURCE
+from foxmw.meta import ATTEMPT_KEYS, BEFORE_REDIRECT, REDIRECT_COUNTERS, RESENT, REVISIT, SOURCE, hops_of
 from foxmw.urls import origin_of
 
 # What Scrapy writes into a request's meta on the way.
 _SCRAPYS_KEYS = ("depth", "download_", "is_start_request", "proxy", "redirect_", "retry_times", "_")
-
-
-def hops_of(request: Request) -> list[str]:
-    """The URLs that redirected to the request."""
-    return request.meta.get("redirect_urls") or []
 
 
 def note_redirect(job: Job, hop: Request) -> None:
@@ -51,6 +46,6 @@ def list_key(request: Request, shared: Shared) -> bytes:
     key = shared.page_key(original_of(request) if hops_of(request) else request)
     if not request.dont_filter:
         return key
-    # A spider may ask for one page several times, for different ends.
+    # A spider may ask for one page several times, with different callbacks or data.
     meta = [pair for pair in request.meta.items() if not str(pair[0]).startswith(_SCRAPYS_KEYS)]
     return xxh3_128_digest(key + ascii((getattr(request.callback, "__name__", ""), request.cb_kwargs, meta)).encode())

@@ -8,9 +8,9 @@ from scrapy import Request
 from scrapy.http import Response
 
 from foxmw.compat import BodyFileResponse
-from foxmw.crawler.lost.originals import hops_of
 from foxmw.errors import BLOCKED
-from foxmw.middleware.sign_in import PASSWORD, READ, TITLE, WORDS
+from foxmw.meta import hops_of
+from foxmw.middleware.sign_in import MOST_BYTES, PASSWORD, TITLE, WORDS
 
 _HOST = re.compile(r"(?:login|signin|sso|auth|accounts)\.[^.]+\.")
 _PATH = re.compile(
@@ -30,22 +30,22 @@ class SignInPages:
     def is_address(self, hop: Request) -> bool:
         """For a hop that is not sent. A request that asked for a sign-in page got what it wanted."""
         hops = hops_of(hop)
-        return bool(hops) and (_names_one(hop.url) or hop.url in self._known) and not _names_one(hops[0])
+        return bool(hops) and (_is_sign_in_url(hop.url) or hop.url in self._known) and not _is_sign_in_url(hops[0])
 
     def is_page(self, request: Request, response: Response) -> bool:
         """It takes two signs, since many pages have a password field, and a manual may have a page on logging in."""
-        if not (hops := hops_of(request)) or _names_one(hops[0]):
+        if not (hops := hops_of(request)) or _is_sign_in_url(hops[0]):
             return False
         wanted, url = urlsplit(hops[0]).path.rstrip("/"), urlsplit(request.url)
-        is_named = _names_one(request.url)
+        is_named = _is_sign_in_url(request.url)
         if wanted == url.path.rstrip("/") and not is_named:
             return False
-        body = b"" if isinstance(response, BodyFileResponse) else response.body[:READ]
-        says_so = bool(TITLE.search(body)) or f"{BLOCKED}login-wall" in response.flags
+        body = b"" if isinstance(response, BodyFileResponse) else response.body[:MOST_BYTES]
+        title_says_so = bool(TITLE.search(body)) or f"{BLOCKED}login-wall" in response.flags
         leads_back = bool(wanted) and wanted in unquote(url.query)
-        signs = is_named + says_so + leads_back
-        # The way back and a password field in the page's header are no evidence together.
-        found = signs > 1 or ((is_named or says_so) and bool(PASSWORD.search(body) or response.status == 401))
+        signs = is_named + title_says_so + leads_back
+        # Ordinary pages often have both a return URL and a password field, so those two are not enough.
+        found = signs > 1 or ((is_named or title_says_so) and bool(PASSWORD.search(body) or response.status == 401))
         if found and not is_named:
             self.remember(request.url)
         return found
@@ -55,7 +55,7 @@ class SignInPages:
             self._known.append(url)
 
 
-def _names_one(url: str) -> bool:
+def _is_sign_in_url(url: str) -> bool:
     parts = urlsplit(url)
     paths = parts.path, *(f"/{unquote(route)}" for route in _ROUTE.findall(parts.query))
     return any(map(_PATH.search, paths)) or bool(_HOST.match(parts.netloc))

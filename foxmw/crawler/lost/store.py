@@ -19,7 +19,6 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 VERSION = 1
-SUFFIX = ".sqlite3"
 KEPT_FOR = 30 * 86400
 PAUSE = 0.1
 """Seconds between two writes."""
@@ -35,7 +34,7 @@ Position = tuple[float, bytes]
 START: Position = (0.0, b"")
 
 
-class Entry(NamedTuple):
+class LostEntry(NamedTuple):
     time: float
     key: bytes
     method: str
@@ -49,7 +48,7 @@ class Entry(NamedTuple):
 
 
 def list_path(state_dir: Path, spider: str) -> Path:
-    return state_dir / "lost" / file_name(spider, SUFFIX)
+    return state_dir / "lost" / file_name(spider, ".sqlite3")
 
 
 class LostFile:
@@ -59,22 +58,22 @@ class LostFile:
         self.path, self._oldest = path, now - KEPT_FOR
         self._connection: sqlite3.Connection | None = None
 
-    def read(self, after: Position, limit: int, job: str | None = None) -> list[Entry]:
+    def read(self, after: Position, limit: int, job: str | None = None) -> list[LostEntry]:
         """The oldest entries after a position: those of one job, or all."""
         query = (
-            f"SELECT {', '.join(Entry._fields)} FROM lost WHERE (time, key) > (?, ?) AND (?3 IS NULL OR job = ?3) "
+            f"SELECT {', '.join(LostEntry._fields)} FROM lost WHERE (time, key) > (?, ?) AND (?3 IS NULL OR job = ?3) "
             "ORDER BY time, key LIMIT ?"
         )
-        return [Entry(*row) for row in self._run(query, *max(after, (self._oldest, b"")), job, limit)]
+        return [LostEntry(*row) for row in self._run(query, *max(after, (self._oldest, b"")), job, limit)]
 
-    def __iter__(self) -> Iterator[Entry]:
+    def __iter__(self) -> Iterator[LostEntry]:
         # In parts, since a crawl cannot write while a query is open.
         position = START
         while entries := self.read(position, 1000):
             yield from entries
             position = entries[-1][:2]
 
-    def write(self, lost: Sequence[Entry], recovered: Sequence[bytes], run: str) -> None:
+    def write(self, lost: Sequence[LostEntry], recovered: Sequence[bytes], run: str) -> None:
         """Adds entries, and notes those that `run` has recovered."""
         if not (lost or recovered):
             return
@@ -114,13 +113,13 @@ class LostRequests:
     def __init__(self, path: Path, now: float) -> None:
         self._file, self._run = LostFile(path, now), uuid4().hex
         self._thread = ThreadPoolExecutor(1, "foxmw-lost")
-        self._changes: dict[bytes, Entry | None] = {}
+        self._changes: dict[bytes, LostEntry | None] = {}
         self._autosave = Autosave(self.flush, PAUSE)
         self.has_failed = False
         self._guarded(self._file.remove_old)
         self.has_entries = bool(self._guarded(self._file.read, START, 1))
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: LostEntry) -> None:
         self.has_entries = True
         self._change(entry.key, entry)
 
@@ -128,7 +127,7 @@ class LostRequests:
         """The entry, if there is one, leaves the list at the next `commit`."""
         self._change(key, None)
 
-    async def read(self, after: Position, limit: int, job: str | None) -> list[Entry]:
+    async def read(self, after: Position, limit: int, job: str | None) -> list[LostEntry]:
         return await self._call(self._file.read, after, limit, job) or []
 
     async def flush(self) -> bool:
@@ -149,7 +148,7 @@ class LostRequests:
         await self._call(self._file.close)
         self._thread.shutdown(wait=False)
 
-    def _change(self, key: bytes, entry: Entry | None) -> None:
+    def _change(self, key: bytes, entry: LostEntry | None) -> None:
         self._changes[key] = entry
         self._autosave.changed()
 

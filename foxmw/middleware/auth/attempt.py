@@ -1,4 +1,4 @@
-"""One attempt with a session. A refusal may mean that it has expired, that the credentials fail, or a bad page."""
+"""One attempt with a session. A refusal may mean an expired session, wrong credentials or a bad page."""
 
 import asyncio
 from math import inf
@@ -10,16 +10,16 @@ from foxmw.errors import Postponed, StatusError, WaitBudgetExceeded
 from foxmw.job import Fetcher, Job
 from foxmw.limits import Limits
 from foxmw.meta import EXPIRIES
-from foxmw.middleware.auth.credentials import REST, TRIES, Credential, Credentials
+from foxmw.middleware.auth.credentials import FAILED_REST, MOST_TRIES, Credential, Credentials
 from foxmw.middleware.pool.attempt import Attempt
 from foxmw.middleware.secrets import put_headers
 
 # However old its sessions were, a page that is refused this many times is to blame itself.
 MOST_EXPIRIES = 6
 # A larger page is not asked for again to check the credentials.
-LARGE = 2_000_000
+LARGEST_CHECKED = 2_000_000
 # After so many seconds, a request that waits for a renewal returns to the queue, where it does not hold up a close.
-BRIEFLY = 1.0
+RENEWAL_WAIT = 1.0
 
 
 class AuthAttempt(Attempt[Credential]):
@@ -27,7 +27,7 @@ class AuthAttempt(Attempt[Credential]):
     _renewal: asyncio.Task[None] | None = None
 
     def __call__(self, limits: Limits) -> None:
-        """A session may expire while a request waits. The request then leaves the gate to the renewal."""
+        """A session may expire while a request waits. It is then renewed, and the request is queued again."""
         super().__call__(limits)
         session = self.entry.member.sessions.get(self.pool.jar_of(self.job))
         if not self.pause.seconds and (session is None or session.is_stale(self.pool.now())):
@@ -60,7 +60,7 @@ class AuthAttempt(Attempt[Credential]):
 
     async def _wait_for(self, renewal: asyncio.Task[None]) -> None:
         job, max_wait = self.job, self.job.meta.max_wait
-        await asyncio.wait([renewal], timeout=BRIEFLY if job.scheduled and max_wait is None else max_wait)
+        await asyncio.wait([renewal], timeout=RENEWAL_WAIT if job.scheduled and max_wait is None else max_wait)
         if not renewal.done() and max_wait is not None:
             raise WaitBudgetExceeded(f"A request to {job.lane.host} must wait for its session, past max_wait")
 
@@ -78,31 +78,35 @@ class AuthAttempt(Attempt[Credential]):
         self.served()
         self._session.served, credential.tries = max(self._session.served, self._number), 0
         if renewal_helped := request.meta.pop(EXPIRIES, 0):
-            credential.opens_pages = True
-            credential.needless.clear()
+            credential.opens_private_pages = True
+            credential.unhelpful_sessions.clear()
         is_plain = response.status == 200 and request.method == "GET" and not body_file(request)
         # A page that is known to need a session is not replaced by one that may be public.
-        if is_plain and len(response.body) <= LARGE and (renewal_helped or not credential.opens_pages):
+        if (
+            is_plain
+            and len(response.body) <= LARGEST_CHECKED
+            and (renewal_helped or not credential.opens_private_pages)
+        ):
             credential.good_url = request.url
             credential.maybe_public.append(request.url)
 
     async def _refused(self, response: Response) -> None:
         job, credential, session, status = self.job, self._credential, self._session, response.status
         # A key counts each refusal. A session counts once, and only if nothing has been served with it.
-        is_a_try = not (credential.start and (session.served or session.refused))
+        counts_as_try = not (credential.new_session and (session.served or session.refused))
         session.refused = True
-        if is_a_try:
+        if counts_as_try:
             credential.tries += 1
-            if credential.tries >= TRIES:
+            if credential.tries >= MOST_TRIES:
                 await self._give_up_unless_accepted(status)
         expiries = job.original.meta.pop(EXPIRIES, 0)
-        if credential.start and await self._has_expired(expiries):
+        if credential.new_session and await self._has_expired(expiries):
             session.expires = -inf
             job.original.meta[EXPIRIES] = expiries + 1
             self.report("refused")
             self.resend()
         works = await self._is_known_to_work()
-        if (self.failed(status) and not (credential.start and works)) or credential.health.rest:
+        if (self.failed(status) and not (credential.new_session and works)) or credential.health.rest:
             self.resend()
         if not (works or self.pool.context.retry_policy(job.lane.host).spider_handles(job.request, status)):
             raise self.pool.error(f"they were answered {status}, and no page that needs them has been served")
@@ -116,7 +120,7 @@ class AuthAttempt(Attempt[Credential]):
         if answer and not pool.options.expired.is_shown_by(answer):
             credential.tries = 0
         elif answer or not credential.good_url:
-            pool.give_up(credential, f"they were answered {status} {TRIES} times in a row")
+            pool.give_up(credential, f"they were answered {status} {MOST_TRIES} times in a row")
 
     async def _has_expired(self, expiries: int) -> bool:
         """Whether a new session may help the page, which has been refused `expiries` times before."""
@@ -125,25 +129,29 @@ class AuthAttempt(Attempt[Credential]):
         # A page that waited long for its second try may have met the next expiry.
         was_fresh = self._number <= max(1, credential.longest_session // 2) or session.served > self._number
         if expiries and (was_fresh or expiries >= MOST_EXPIRIES):
-            credential.needless.add(session)
+            credential.unhelpful_sessions.add(session)
             return False
-        if 1 + len(credential.needless) < TRIES or session.is_stale(now) or now - session.started >= REST:
+        if (
+            1 + len(credential.unhelpful_sessions) < MOST_TRIES
+            or session.is_stale(now)
+            or now - session.started >= FAILED_REST
+        ):
             return True
-        # Renewals have stopped helping. The next needs better evidence, or a wrong password would go with each page.
+        # Renewals have stopped helping. Without better evidence, a wrong password would be sent again for each page.
         if not await self._is_known_to_work():
             return False
         answer = await self.pool.check(credential, self.job, credential.good_url, session)
         return answer is None or answer.status != 200
 
     async def _is_known_to_work(self) -> bool:
-        """A site ignores a login that failed, so a served page proves it only if a stranger is refused that page."""
+        """A site ignores a login that failed, so a served page proves it only if it is refused without a session."""
         credential = self._credential
         if not self.pool.options.login:
             return credential.health.has_served
-        while credential.maybe_public and not credential.opens_pages:
+        while credential.maybe_public and not credential.opens_private_pages:
             answer = await self.pool.check(credential, self.job, url := credential.maybe_public[-1], None)
             if url in credential.maybe_public:
                 credential.maybe_public.remove(url)
             if answer and 300 <= answer.status < 500 and answer.status != 429:
-                credential.opens_pages, credential.good_url = True, url
-        return credential.opens_pages
+                credential.opens_private_pages, credential.good_url = True, url
+        return credential.opens_private_pages

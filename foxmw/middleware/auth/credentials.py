@@ -25,17 +25,17 @@ from foxmw.middleware.auth.oauth2 import OAuth2Client
 from foxmw.middleware.auth.options import AuthOptions
 from foxmw.middleware.auth.session import Rejected, Send, Session, Unavailable
 from foxmw.middleware.pool.pool import Pool
-from foxmw.middleware.pool.rotation import POLL, Entry, Member
-from foxmw.middleware.secrets import digest, revealed
+from foxmw.middleware.pool.rotation import POLL, HostMember, Member
+from foxmw.middleware.secrets import name_for, revealed
 from foxmw.pacing.backend import EPSILON
 from foxmw.retry_policy import backoff
 from foxmw.tasks import is_set_within
 
 logger = logging.getLogger(__name__)
 
-TRIES = 3
+MOST_TRIES = 3
 # Seconds for which credentials that failed are left alone, since a site may lock an account that keeps trying.
-REST = 300.0
+FAILED_REST = 300.0
 FIRST_BACKOFF, LONGEST_BACKOFF = 0.5, 10.0
 _ROUTE_KEYS = ("cookiejar", "proxy", "_scheme_proxy", "_auth_proxy", "bindaddress")
 
@@ -45,22 +45,24 @@ T = TypeVar("T")
 class Credential(Member):
     """One key, one client or one login."""
 
-    def __init__(self, name: str, label: str, headers: Headers, start: Callable[[Send], Awaitable[Session]] | None):
+    def __init__(
+        self, name: str, label: str, headers: Headers, new_session: Callable[[Send], Awaitable[Session]] | None
+    ):
         super().__init__(name, label)
-        self.headers, self.start = headers, start
-        self.sessions: dict[Hashable, Session] = {} if start else {None: Session(Headers())}
+        self.headers, self.new_session = headers, new_session
+        self.sessions: dict[Hashable, Session] = {} if new_session else {None: Session(Headers())}
         """By cookie jar for a login. Otherwise there is one."""
         self.tries = 0
         """Renewals that failed and sessions that were refused, since it was last accepted."""
-        self.needless: set[Session] = set()
-        """The sessions that were refused the page that they were made for, since a renewal last helped."""
+        self.unhelpful_sessions: set[Session] = set()
+        """New sessions that were refused the very page that caused their renewal, since a renewal last helped."""
         self.longest_session = 0
         """The most requests that a session was good for."""
         self.good_url = ""
         """A page that it was accepted for, which a check asks for again."""
         self.maybe_public: deque[str] = deque(maxlen=8)
-        """The latest of those that have not yet been asked for without a session."""
-        self.opens_pages = False
+        """Recently served pages that have not yet been tried without a session."""
+        self.opens_private_pages = False
         """Whether a page that is refused without a valid session has been served with one."""
         self.checks: dict[Hashable, asyncio.Task[Response | None]] = {}
 
@@ -83,17 +85,17 @@ class Credentials(Pool[Credential]):
     def budget(self, member: Credential, limits: Limits) -> str:
         return member.name
 
-    def pause_of(self, limits: Limits, entry: Entry[Credential]) -> Pause:
+    def pause_of(self, limits: Limits, entry: HostMember[Credential]) -> Pause:
         pause = Pause(POLL, "check") if entry.member.checks else super().pause_of(limits, entry)
         if not pause.seconds and entry.identity and entry.identity.proxy and entry.identity.credential:
-            # A published budget is the key's, whichever proxy brought the news.
+            # A budget that the site publishes applies to the key, whichever proxy the response came through.
             with_proxy = self.context.pause_of(limits, entry.identity, None)
             if with_proxy.term == "budget" and with_proxy.seconds > EPSILON:
                 return with_proxy
         return pause
 
-    def offer(self, limits: Limits, entry: Entry[Credential], pause: Pause) -> None:
-        super().offer(limits, entry, pause)
+    def add_terms(self, limits: Limits, entry: HostMember[Credential], pause: Pause) -> None:
+        super().add_terms(limits, entry, pause)
         if len(self.members) > 1:
             limits.credentials = (entry.member.name,)
         if pause.term == self.section and self.down_since < inf:
@@ -105,7 +107,7 @@ class Credentials(Pool[Credential]):
                 limits.max_wait = 0.0
 
     def limit_queue(self, limits: Limits) -> None:
-        self.offer(limits, *self.choose(limits))
+        self.add_terms(limits, *self.choose(limits))
         if self._renewals:
             limits.wait(POLL, self.section)
 
@@ -113,28 +115,30 @@ class Credentials(Pool[Credential]):
         return job.request.meta.get("cookiejar") if self.options.login else None
 
     def renew(self, credential: Credential, job: Job) -> asyncio.Task[None]:
-        """Gets a new session for the job's jar, once however many ask."""
+        """Gets a new session for the job's jar, in one task for all requests that need it."""
         if self._closing.is_set():
             raise Interrupted(f"Closed while a request to {job.lane.host} waited for its session")
-        return _once(self._renewals, (credential.start, self.jar_of(job)), partial(self._renew, credential, job))
+        return _shared_task(
+            self._renewals, (credential.new_session, self.jar_of(job)), partial(self._renew, credential, job)
+        )
 
     async def _renew(self, credential: Credential, job: Job) -> None:
         jar, send, started = self.jar_of(job), self._sender(credential, job), self.now()
-        assert credential.start
+        assert credential.new_session
         for failures in count():
             try:
-                session = await credential.start(send)
+                session = await credential.new_session(send)
             except Interrupted:
                 self._closing.set()
                 return
             except Exception as error:
-                # Credentials that have worked are waited for as a host is.
-                is_patient = credential.health.has_served and _may_pass(error)
-                if not (is_patient and self.now() - started < self.context.patience(job.lane.host)):
+                # If the credentials have worked before, a failing server is waited for as in any outage.
+                is_outage = credential.health.has_served and _is_temporary(error)
+                if not (is_outage and self.now() - started < self.context.patience(job.lane.host)):
                     credential.tries += 1
                 elif not failures:
                     logger.warning("The %s cannot be renewed now, so requests wait: %s", credential.label, _why(error))
-                if credential.tries >= TRIES:
+                if credential.tries >= MOST_TRIES:
                     self.give_up(credential, _why(error))
                     return
             else:
@@ -149,7 +153,7 @@ class Credentials(Pool[Credential]):
                 return
 
     async def check(self, credential: Credential, job: Job, url: str, session: Session | None) -> Response | None:
-        """Asks for a page again, with a session or with none, once however many ask. None if that fails."""
+        """Fetches a page again, with or without a session, in one task for all callers. None if that fails."""
 
         async def ask() -> Response | None:
             meta = {IS_CHECK: True, "dont_redirect": True, "dont_merge_cookies": session is None}
@@ -158,7 +162,7 @@ class Credentials(Pool[Credential]):
                 return await self._sender(credential, job)(request)
             return None
 
-        return await asyncio.shield(_once(credential.checks, (url, session), ask)) if url else None
+        return await asyncio.shield(_shared_task(credential.checks, (url, session), ask)) if url else None
 
     def _sender(self, credential: Credential, job: Job) -> Send:
         """Sends requests on behalf of a page: in its jar, through its proxies, and never from or into the cache."""
@@ -180,7 +184,7 @@ class Credentials(Pool[Credential]):
     def give_up(self, credential: Credential, why: str) -> None:
         self._failure = why
         credential.health.failed(self.now(), 0.0)
-        self.rest(credential, why, REST)
+        self.rest(credential, why, FAILED_REST)
 
     def error(self, why: str = "") -> AuthFailed:
         return AuthFailed(f"The credentials in domains.{self._domain}.auth failed: {why or self._failure}")
@@ -203,12 +207,12 @@ def _members(options: AuthOptions, domain: str, context: Context) -> Iterator[Cr
     for index in range(total):
         headers = revealed(options.headers[index % len(options.headers)]) if options.headers else {}
         client = clients[index % len(clients)] if clients else None
-        name = f"key#{digest(headers, client.given if client else {}, login and domain)}"
+        name = f"key#{name_for(headers, client.given if client else {}, login and domain)}"
         label = f"key {index + 1}" if total > 1 else "login" if login else "key"
         yield Credential(name, f"{label} of {domain}", Headers(headers), client or login)
 
 
-def _once(tasks: dict[Any, asyncio.Task[T]], key: Hashable, run: Callable[[], Any]) -> asyncio.Task[T]:
+def _shared_task(tasks: dict[Any, asyncio.Task[T]], key: Hashable, run: Callable[[], Any]) -> asyncio.Task[T]:
     """The task that is under way for a key, or else a new one."""
     if key not in tasks:
         tasks[key] = asyncio.create_task(run())
@@ -216,7 +220,7 @@ def _once(tasks: dict[Any, asyncio.Task[T]], key: Hashable, run: Callable[[], An
     return tasks[key]
 
 
-def _may_pass(error: Exception) -> bool:
+def _is_temporary(error: Exception) -> bool:
     """Whether the server or the network failed, and not the credentials."""
     return isinstance(error, Unavailable) or not isinstance(error, Rejected | FoxmwError | IgnoreRequest)
 

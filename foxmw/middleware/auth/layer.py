@@ -14,7 +14,7 @@ from foxmw.errors import InvalidRedirect
 from foxmw.job import Fetcher, Job
 from foxmw.layer import Layer
 from foxmw.limits import Limits
-from foxmw.meta import DOWNGRADED, FOR_AUTH, IS_CHECK, SENT_FOR, source_of
+from foxmw.meta import DOWNGRADED, FOR_AUTH, IS_CHECK, SENT_FOR, hops_of, source_of
 from foxmw.middleware.auth.options import AuthOptions
 from foxmw.middleware.hops import is_same_party
 from foxmw.middleware.secrets import put_headers
@@ -80,13 +80,13 @@ class Auth(Layer[AuthOptions]):
             return False
         if source_of(request) == "user":
             self._plain.add(pool_name)
-        came_from_https = any(url.startswith("https:") for url in request.meta.get("redirect_urls", ()))
+        came_from_https = any(url.startswith("https:") for url in hops_of(request))
         if came_from_https or (pool_name in self._secure and pool_name not in self._plain):
             request.meta[DOWNGRADED] = True
         return DOWNGRADED in request.meta
 
     def limit(self, limits: Limits, options: AuthOptions) -> None:
-        """For the queue alone. A job gets terms of its own from its pool."""
+        """For the queue alone. A job gets its limits from its `AuthAttempt`."""
         if options.runs:
             self._pool(options, limits.lane.host).limit_queue(limits)
 
@@ -96,7 +96,7 @@ class Auth(Layer[AuthOptions]):
         def run(job: Job) -> Awaitable[Response]:
             request, options = job.request, self.options_for(job.lane.host, job.lane.skip)
             if FOR_AUTH in request.meta:
-                _keep_password_at_home(job)
+                _refuse_redirected_login(job)
             if options is None or not options.runs or job.origin.scheme not in WEB_SCHEMES:
                 return fetch(job)
             if self._is_downgrade(request, options.pool_name):
@@ -117,8 +117,8 @@ class Auth(Layer[AuthOptions]):
         return run
 
 
-def _keep_password_at_home(job: Job) -> None:
-    """A 307 or 308 repeats a login's form wherever it leads."""
-    earlier = job.request.meta.get("redirect_urls")
+def _refuse_redirected_login(job: Job) -> None:
+    """A 307 or 308 would send a login's form, with its password, to another origin."""
+    earlier = hops_of(job.request)
     if earlier and job.request.body and not is_same_party(origin_of(earlier[-1]), job.origin):
         raise InvalidRedirect(f"{redact(earlier[-1])} redirects the login's form to {job.origin.text}")

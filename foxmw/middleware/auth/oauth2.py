@@ -15,7 +15,7 @@ from foxmw.context import Context
 from foxmw.middleware.auth.options import OAuth2
 from foxmw.middleware.auth.session import Rejected, Send, Session, Unavailable
 from foxmw.middleware.auth.token_file import TokenFile
-from foxmw.middleware.secrets import digest, revealed
+from foxmw.middleware.secrets import name_for, revealed
 
 # A token is renewed this many seconds early, or this share of its life if that is less.
 MARGIN, MARGIN_SHARE = 60.0, 0.2
@@ -35,7 +35,7 @@ class OAuth2Client:
         self._file = None
         if first := self.given["refresh_token"]:
             # A new token in the config begins a new file.
-            name = digest(self._url, self.given["client_id"], first)
+            name = name_for(self._url, self.given["client_id"], first)
             self._file = TokenFile(context.config.state_dir / "tokens" / f"{name}.json", first)
 
     async def __call__(self, send: Send) -> Session:

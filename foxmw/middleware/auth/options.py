@@ -16,7 +16,7 @@ from foxmw.config.schema import Scope
 from foxmw.config.section import Section
 from foxmw.config.values import ImportPath, Line, ListOf, SetOf, Status, Token
 from foxmw.middleware.hops import STANDARD_STATUSES, location_of, resolve
-from foxmw.middleware.secrets import digest, revealed
+from foxmw.middleware.secrets import name_for, revealed
 from foxmw.urls import WEB_SCHEMES, origin_of, redact, split
 
 T = TypeVar("T")
@@ -39,7 +39,7 @@ def _check_url(url: str) -> str:
     return url
 
 
-def _check_place(place: str) -> str:
+def _check_path_or_url(place: str) -> str:
     if not place.startswith(("/", "http://", "https://")):
         raise ValueError("expected a path such as /login, or a whole URL")
     return place
@@ -76,7 +76,7 @@ class OAuth2(Section):
 
 class Expired(Section):
     statuses: SetOf[Status] = Field(frozenset({401}), description="Statuses that mean the session has expired.")
-    redirects_to: ListOf[Annotated[Line, AfterValidator(_check_place)]] = Field(
+    redirects_to: ListOf[Annotated[Line, AfterValidator(_check_path_or_url)]] = Field(
         (), description="Paths or URLs: a redirect to or below one means the same."
     )
 
@@ -126,7 +126,7 @@ class AuthOptions(LayerOptions):
     @cached_property
     def pool_name(self) -> str:
         """Equal for equal options, so that a session serves all subdomains and outlives an edit of the config."""
-        return digest(revealed(self.model_dump()))
+        return name_for(revealed(self.model_dump()))
 
     def limits(self, host: str) -> dict[str, Any]:
         return {"per_key": self.per_key} if self.per_key else {}

@@ -27,10 +27,10 @@ class Session:
     started: float = -inf
     sent: int = 0
     served: int = 0
-    """The number, counted as in `sent`, of the latest request that it was accepted for."""
+    """The value of `sent` at the latest request that was accepted."""
     refused: bool = False
     must_be_used: bool = False
-    """The one before expired unused. Renewing for ever could use up a slow host's limit."""
+    """Set if the previous session expired unused. Otherwise renewals alone could use up a slow host's limit."""
 
     def is_stale(self, now: float) -> bool:
         return now >= self.expires and not (self.must_be_used and not self.sent)

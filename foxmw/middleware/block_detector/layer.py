@@ -84,7 +84,7 @@ class BlockDetector(Layer[BlockDetectorOptions]):
         context, name, status = self.context, signature.name, response.status
         policy = context.retry_policy(job.lane.host)
         action = signature.action
-        # Every spider takes a 200, so listing that status says nothing about blocks.
+        # Every spider handles status 200, so handling it does not mean that the spider wants block pages.
         if action == "retry" and status != 200 and policy.spider_handles(job.request, status):
             action = "flag"
         context.events.about(job, "block", status=status, reason=name, detail=action)

@@ -12,7 +12,7 @@ from foxmw.middleware.block_detector.outline import Outline, plain
 MAX_BODY = 1024 * 1024
 """No more of a body is read."""
 MAX_TAGS = 4000
-"""Opening and closing ones. A page with more is no wall, and is not parsed."""
+"""Opening and closing ones. A page with more is no block page, and is not parsed."""
 MAX_BARE_LINKS = 12
 
 _QUOTATION = re.compile('"[^"]{1,200}"|\u201c[^\u201c\u201d]{1,200}\u201d')
@@ -28,7 +28,7 @@ def phrase_finder(phrases: Iterable[str]) -> AhoCorasick:
 
 
 class Vocabulary:
-    """The `phrases` that signatures look for, and the `filler` words that walls put around them."""
+    """The `phrases` that signatures look for, and the `filler` words that block pages put around them."""
 
     def __init__(self, phrases: Iterable[str], filler: str) -> None:
         self._finder, self._filler = phrase_finder(phrases), frozenset(_WORD.findall(filler))
@@ -37,7 +37,7 @@ class Vocabulary:
         return set(self._finder.find_matches_as_strings(text, overlapping=True))
 
     def other_words(self, sentence: str) -> int:
-        """How many of its words a wall would not use. Numbers and host names do not count."""
+        """How many of its words a block page would not use. Numbers and host names do not count."""
         known = set(_WORD.findall(" ".join(self.phrases_in(sentence))))
         words = _WORD.findall(sentence)
         return sum(not (word in self._filler or word in known or _NUMBER_OR_ADDRESS.search(word)) for word in words)
@@ -60,7 +60,7 @@ class Page:
         return (self.body or b"")[:MAX_BODY].decode(encoding, "replace").lower()
 
     @cached_property
-    def could_be_wall(self) -> bool:
+    def could_be_block(self) -> bool:
         if self.body is None or len(self.body) > MAX_BODY or self.body.count(b"<") > MAX_TAGS:
             return False
         # A file that was served as asked may hold any words.
@@ -87,13 +87,13 @@ class Page:
 
     @cached_property
     def sentences(self) -> list[tuple[str, int]]:
-        """Each sentence of the body, with the number of its words that a wall would not use."""
+        """Each sentence of the body, with the number of its words that a block page would not use."""
         sentences = map(plain, _SENTENCE_BREAK.split("".join(self.outline.body)))
         return [(each, self._vocabulary.other_words(each)) for each in sentences if each]
 
     @cached_property
     def statements(self) -> set[str]:
-        """The known phrases in sentences that are no question and use only a wall's words."""
+        """The known phrases in sentences that are no question and use only a block page's words."""
         stated = (text for text, other in self.sentences if not other and not text.endswith(("?", "\uff1f")))
         return self._vocabulary.phrases_in("\n".join(stated))
 

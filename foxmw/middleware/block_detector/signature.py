@@ -50,7 +50,7 @@ class Signature:
         return {max(re.split("['\"]", phrase), key=len) for phrase in phrases}
 
     def applies_to(self, status: int) -> bool:
-        # Nobody reads the body of a redirect, so no wall is there.
+        # Nobody reads the body of a redirect, so no block page is there.
         return status in self.status if self.status else self.max_text is None or not 300 <= status < 400
 
     def matches(self, page: Page) -> bool:
@@ -62,7 +62,7 @@ class Signature:
             )
             and self._has_size(page)
             and (not self.body_contains or any(text.lower() in page.source for text in self.body_contains))
-            and (self.max_text is None or self._is_wall(page, self.max_text))
+            and (self.max_text is None or self._is_block_page(page, self.max_text))
         )
 
     def _has_size(self, page: Page) -> bool:
@@ -70,9 +70,9 @@ class Signature:
             return not self.min_size and self.max_size is None
         return self.min_size <= len(page.body) and (self.max_size is None or len(page.body) <= self.max_size)
 
-    def _is_wall(self, page: Page, max_text: int) -> bool:
+    def _is_block_page(self, page: Page, max_text: int) -> bool:
         return (
-            page.could_be_wall
+            page.could_be_block
             and len(page.text) <= max_text
             and (not self.bare or page.is_bare)
             and (not self.text or not page.wording.isdisjoint(self.text))

@@ -1,7 +1,7 @@
 # The built-in patterns. Each has a list of signatures, and the first that matches names the block.
 #
 # A signature takes the keys of a user's pattern, and these. All that it gives must hold.
-#   max_text  the most characters of visible text: walls say little. The keys below need it.
+#   max_text  the most characters of visible text: block pages say little. The keys below need it.
 #   text      one of these is in the visible text (an error that is not HTML is all text)
 #   also      and one of these
 #   unless    and none of these
@@ -15,7 +15,7 @@
 # Phrases are in lower case.
 #
 # Vendors also put their scripts on ordinary pages, and their brand on an origin's errors.
-# So a signature holds only what a wall alone has. Any page may mention a phrase, so a signature that takes
+# So a signature holds only what a block page alone has. Any page may mention a phrase, so a signature that takes
 # a 2xx page needs headers, markup or max_other_words. A large 200 page is read only if its title has a phrase.
 
 shared:
@@ -112,7 +112,7 @@ shared:
       tráfego incomum, traffico insolito, подозрительный трафик, подозрительная активность, автоматические запросы,
       похожи на автоматические, проблема с ip, 异常流量, 访问过于频繁, 异常访问, 访问异常]
 
-  # A wall's subject, and also that of a product's page or a site's terms.
+  # A block page's subject, and also that of a product's page or a site's terms.
   - &automation [
       automated queries, automated requests, automated traffic, automated access, automated behavior, automated behaviour,
       automated tool, automation tools, automated software, automated scraping, automated scripts, bot activity, bot traffic,
@@ -149,10 +149,10 @@ shared:
       disable your vpn, using a vpn or proxy, acesso bloqueado, vorübergehend gesperrt, accès a été restreint, отключите vpn,
       выключите vpn, アクセスが制限, アクセスを制限, 일시적으로 제한]
 
-  # How a wall identifies the visit, without the numbers that an order or a payment has too.
+  # How a block page identifies the visit, without the numbers that an order or a payment has too.
   - &visitor ["your ip ", "your ip:", client ip, "ip address:", incident id, support id, ray id, block id, ваш ip, ihre ip, votre ip, votre adresse ip]
 
-  # How a wall identifies the visit, for its support desk.
+  # How a block page identifies the visit, for its support desk.
   - &incident [
       "your ip ", "your ip:", client ip, "ip address:", " ip:", reference id, reference number, reference code, "reference #", incident id,
       incident number, support id, ray id, event id, block id, transaction id, ваш ip, ihre ip, votre ip, votre adresse ip]
@@ -165,7 +165,7 @@ shared:
       hcaptcha.com/1/api.js, grecaptcha.render, arkoselabs.com, funcaptcha, geetest, frc-captcha, smartcaptcha, tcaptcha,
       captcha.awswaf.com, name="captcha, id="captcha, action="/captcha, src="/captcha]
 
-# The words that walls put around their phrases. Words that tell about a wall (why, if, says, fix) do not belong here.
+# The words that block pages put around their phrases, but not those of an article about one (why, if, says, fix).
 filler:
   - *waiting_titles
   - *check_titles
@@ -511,7 +511,7 @@ patterns:
       passive: true
     - {status: [429], headers: {x-ratelimit-remaining: ""}, passive: true}
 
-  # Walls of no known vendor. The less the status says, the more the page must.
+  # Block pages of no known vendor. The less the status says, the more the page must.
   bot-detection:
     - {status: *refused, text: *challenge, without: *sign_in, max_text: 3000}
     - {status: *refused, text: *accusation, without: *sign_in, max_text: 3000}

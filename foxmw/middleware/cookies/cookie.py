@@ -11,7 +11,7 @@ from foxmw.urls import Origin, site_of, split
 LONGEST_LIFE = 400 * 86400.0
 
 
-class Target(NamedTuple):
+class CookieUrl(NamedTuple):
     """The parts of a URL that matter to cookies."""
 
     origin: Origin
@@ -19,9 +19,9 @@ class Target(NamedTuple):
 
     @staticmethod
     @lru_cache(maxsize=64)  # Each URL is looked at for the request, and again for the response.
-    def of(url: str) -> "Target":
+    def of(url: str) -> "CookieUrl":
         origin, rest = split(url)
-        return Target(origin, rest.partition("?")[0].partition("#")[0] or "/")
+        return CookieUrl(origin, rest.partition("?")[0].partition("#")[0] or "/")
 
 
 @dataclass(slots=True)
@@ -43,16 +43,16 @@ class Cookie:
 
     @property
     def key(self) -> tuple[str, str, bool]:
-        """What tells it from the other cookies of its domain."""
+        """Identifies the cookie within its domain."""
         return self.name, self.path, self.host_only
 
     @property
     def setter(self) -> tuple[str, bool] | None:
-        """None for the site. For the user, the hosts that they set it for."""
+        """Who set it: None for the site, and for the user, the hosts that it was set for."""
         return (self.domain, self.host_only) if self.from_user else None
 
 
-def received(line: bytes, target: Target, now: float) -> Cookie | None:
+def received(line: bytes, target: CookieUrl, now: float) -> Cookie | None:
     """The cookie that a Set-Cookie line from `target` sets, if it may."""
     parsed = parse_set_cookie(line)
     if parsed is None or (target.origin.scheme != "https" and has_secure_prefix(parsed.name)):
@@ -60,7 +60,7 @@ def received(line: bytes, target: Target, now: float) -> Cookie | None:
     return scoped(parsed, target, now)
 
 
-def scoped(parsed: SetCookie, target: Target, now: float, *, from_user: bool = False) -> Cookie | None:
+def scoped(parsed: SetCookie, target: CookieUrl, now: float, *, from_user: bool = False) -> Cookie | None:
     """Fills in the defaults. None if `target` may not set cookies for that domain."""
     name, value, domain, path, secure, max_age, expires = parsed
     scope = _scope(domain, target.origin.host) if domain else (target.origin.host, True)

@@ -31,7 +31,7 @@ _HEAD = b'{"version": %d}\n' % VERSION
 _HeaderText = Annotated[str, Field(pattern=r"^[\t -:<-~\x80-\xff]*$")]
 
 
-class Entry(NamedTuple):
+class SavedCookie(NamedTuple):
     jar: str
     cookie: Cookie
 
@@ -72,18 +72,18 @@ class CookieFile:
         self.path = path
         self._largest = 0
 
-    def read(self, now: float) -> list[Entry]:
+    def read(self, now: float) -> list[SavedCookie]:
         """The cookies that have not expired. A missing file has none."""
         data = read_if_present(self.path)
         latest = {} if data is None else {entry.key: entry for entry in map(_entry, self._records(data))}
         return [entry for entry in latest.values() if entry.cookie.expires > now]
 
-    def open(self, now: float) -> list[Entry]:
+    def open(self, now: float) -> list[SavedCookie]:
         """Reads the file and compacts it, which also proves that it can be written."""
         with self._locked():
             return self._compact(now)
 
-    def append(self, entries: Iterable[Entry], now: float) -> None:
+    def append(self, entries: Iterable[SavedCookie], now: float) -> None:
         """An entry that has expired deletes its cookie."""
         with self._locked():
             if not self._can_append():
@@ -93,9 +93,9 @@ class CookieFile:
                 file.flush()
                 os.fsync(file.fileno())
 
-    def forget(self, entries: Iterable[Entry], now: float) -> None:
+    def forget(self, entries: Iterable[SavedCookie], now: float) -> None:
         """Deletes cookies, and leaves no trace of their values."""
-        self.append([Entry(jar, replace(cookie, expires=0.0)) for jar, cookie in entries], now)
+        self.append([SavedCookie(jar, replace(cookie, expires=0.0)) for jar, cookie in entries], now)
         self.open(now)
 
     @contextmanager
@@ -116,7 +116,7 @@ class CookieFile:
                 file.read(len(_HEAD)) == _HEAD and file.seek(-1, os.SEEK_END) < self._largest and file.read() == b"\n"
             )
 
-    def _compact(self, now: float) -> list[Entry]:
+    def _compact(self, now: float) -> list[SavedCookie]:
         entries = self.read(now)
         data = _HEAD + b"".join(map(_line, entries))
         write_atomically(self.path, data)
@@ -130,15 +130,15 @@ class CookieFile:
                 return [_Record.model_validate_json(line) for line in data.split(b"\n")[1:-1]]
             return _Version1.model_validate_json(data).cookies
         except ValidationError as error:
-            raise StateError(f"The cookie file {self.path} {_fault(data, error)}") from None
+            raise StateError(f"The cookie file {self.path} {_problem(data, error)}") from None
 
 
-def _entry(record: _Record) -> Entry:
+def _entry(record: _Record) -> SavedCookie:
     values = record.model_dump(exclude={"jar", "expires"})
-    return Entry(record.jar, Cookie(**values, expires=inf if record.expires is None else record.expires))
+    return SavedCookie(record.jar, Cookie(**values, expires=inf if record.expires is None else record.expires))
 
 
-def _line(entry: Entry) -> bytes:
+def _line(entry: SavedCookie) -> bytes:
     jar, cookie = entry
     record: dict[str, object] = {"jar": jar} | {field.name: getattr(cookie, field.name) for field in fields(Cookie)}
     if cookie.expires == inf:
@@ -146,7 +146,7 @@ def _line(entry: Entry) -> bytes:
     return json.dumps(record).encode() + b"\n"
 
 
-def _fault(data: bytes, error: ValidationError) -> str:
+def _problem(data: bytes, error: ValidationError) -> str:
     """Says what is wrong without quoting the file, which holds secrets."""
     if (found := re.match(rb'{"version": (\d{1,9})', data)) and (version := int(found[1])) > VERSION:
         return f"has version {version}, and this foxmw reads version {VERSION}. Upgrade foxmw."

@@ -7,7 +7,7 @@ from functools import partial
 from math import inf, nextafter
 from uuid import UUID
 
-from foxmw.middleware.cookies.cookie import Cookie, Target, domains_of, path_covers
+from foxmw.middleware.cookies.cookie import Cookie, CookieUrl, domains_of, path_covers
 
 COOKIES_PER_DOMAIN = 180
 
@@ -32,7 +32,7 @@ class Jar:
     def cookies(self) -> list[Cookie]:
         return self._cookies_of(list(self.domains))
 
-    def matching(self, target: Target, now: float) -> list[Cookie]:
+    def matching(self, target: CookieUrl, now: float) -> list[Cookie]:
         """The cookies to send, in the order to send them."""
         (scheme, host, port, _, _), path = target
         found = [
@@ -44,7 +44,7 @@ class Jar:
             and (not cookie.port or cookie.port == port or (cookie.port, port) == (80, 443))
         ]
         if self._has_user_cookies:
-            # The user can only guess a cookie's domain and path, so a name set by both goes to the later one.
+            # The user can only guess a cookie's domain and path. So if user and site both set a name, the later wins.
             latest = {cookie.name: cookie.setter for cookie in sorted(found, key=lambda cookie: cookie.created)}
             found = [cookie for cookie in found if cookie.setter == latest[cookie.name]]
         if len(found) > 1:
@@ -63,10 +63,10 @@ class Jar:
     def store(self, cookie: Cookie, host: str, now: float) -> None:
         """Sets a cookie that came with a request to `host`, or deletes it if it has expired."""
         nearby = self._cookies_of(domains_of(host)) if self._has_user_cookies or cookie.from_user else []
-        rivals = [other for other in nearby if other.name == cookie.name and other.setter != cookie.setter]
+        same_name = [other for other in nearby if other.name == cookie.name and other.setter != cookie.setter]
         old = self.domains.get(cookie.domain, {}).get(cookie.key)
         if cookie.expires <= now:
-            for other in rivals:
+            for other in same_name:
                 overlaps = path_covers(other.path, cookie.path) or path_covers(cookie.path, other.path)
                 if other.from_user and overlaps and other is not old:
                     self._delete(other)
@@ -76,7 +76,7 @@ class Jar:
         if old:
             # Removing it first keeps a domain's cookies in the order that they were last set.
             self._remove(old)
-        if old and old.expires > now and all(other.created < old.created for other in rivals):
+        if old and old.expires > now and all(other.created < old.created for other in same_name):
             cookie.created = old.created
         else:
             self._make_room(cookie.domain, now)
@@ -96,11 +96,11 @@ class Jar:
 
     def _make_room(self, domain: str, now: float) -> None:
         cookies = self.domains.get(domain, {}).values()
-        losers = [cookie for cookie in cookies if cookie.expires <= now]
-        if not losers and len(cookies) >= COOKIES_PER_DOMAIN:
-            # The one set longest ago goes, but those that are likely to be a login go last.
-            losers = [min(cookies, key=lambda cookie: (cookie.from_user, cookie.secure))]
-        for cookie in losers:
+        evicted = [cookie for cookie in cookies if cookie.expires <= now]
+        if not evicted and len(cookies) >= COOKIES_PER_DOMAIN:
+            # The oldest is evicted, but the user's cookies and secure ones go last, since they may be a login.
+            evicted = [min(cookies, key=lambda cookie: (cookie.from_user, cookie.secure))]
+        for cookie in evicted:
             self._delete(cookie)
 
     def _delete(self, cookie: Cookie) -> None:

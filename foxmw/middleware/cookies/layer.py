@@ -20,8 +20,8 @@ from foxmw.errors import Blocked
 from foxmw.headers import Added, added
 from foxmw.job import Fetcher, Job
 from foxmw.layer import Layer
-from foxmw.meta import COOKIES_GIVEN, COOKIES_SENT
-from foxmw.middleware.cookies.cookie import Cookie, Target, received
+from foxmw.meta import COOKIES_GIVEN, COOKIES_SENT, first_url_of
+from foxmw.middleware.cookies.cookie import Cookie, CookieUrl, received
 from foxmw.middleware.cookies.file import CookieFile, default_path
 from foxmw.middleware.cookies.jar import Jars
 from foxmw.middleware.cookies.scrapy_jars import ScrapyJars
@@ -32,7 +32,7 @@ from foxmw.urls import WEB_SCHEMES, redact
 
 logger = logging.getLogger(__name__)
 
-Stored = tuple[str | None, Sequence[int]]
+AlreadyStored = tuple[str | None, Sequence[int]]
 """The run in which an earlier attempt stored the request's own cookies, and their digests."""
 
 
@@ -106,7 +106,7 @@ class Cookies(Layer[CookiesOptions]):
             options = self.options_for(job.lane.host, job.lane.skip)
             if options and job.origin.scheme in WEB_SCHEMES and not job.request.meta.get("dont_merge_cookies"):
                 return self.handle(job, fetch, options)
-            # Without a jar, a reused header goes as it is, but only where it went before.
+            # With cookies off, a header copied from an earlier request is kept, but only for that request's origin.
             line = job.request.headers.get(b"Cookie")
             if isinstance(line, Added) and line.origin != job.origin.text:
                 del job.request.headers[b"Cookie"]
@@ -122,7 +122,7 @@ class Cookies(Layer[CookiesOptions]):
         own = _pop_own_lines(request) if request.headers.get(b"Cookie") is not None else []
         stored = job.original.meta.get(COOKIES_GIVEN, (None, ()))
         line = self._set_header(job, own, stored)
-        job.before_send.append(partial(self._refresh, own, stored, line, self._inputs(request)))
+        job.before_send.append(partial(self._update_header, own, stored, line, self._header_inputs(request)))
         try:
             response = await fetch(job)
         except Blocked as block:
@@ -131,31 +131,33 @@ class Cookies(Layer[CookiesOptions]):
         self._receive(job, response)
         return response
 
-    def _inputs(self, request: Request) -> object:
+    def _header_inputs(self, request: Request) -> object:
         """A value that stays equal for as long as the request's Cookie header would."""
         jar = self._jars[request.meta.get("cookiejar")]
         if jar.is_shared:
             return object()
         return jar, jar.revision, request.meta.get("dont_merge_cookies"), request.cookies.copy()
 
-    def _refresh(self, own: list[bytes], stored: Stored, line: bytes | None, inputs: object, job: Job) -> None:
+    def _update_header(
+        self, own: list[bytes], stored: AlreadyStored, line: bytes | None, inputs: object, job: Job
+    ) -> None:
         """The jar may change while a request waits, and later middlewares may give it cookies or a jar."""
         request = job.request
         # A header that a later middleware wrote is left alone.
-        if inputs != self._inputs(request) and request.headers.get(b"Cookie") is line:
+        if inputs != self._header_inputs(request) and request.headers.get(b"Cookie") is line:
             request.headers.pop(b"Cookie", None)
             if not request.meta.get("dont_merge_cookies"):
                 self._set_header(job, own, stored)
             elif own:
                 request.headers[b"Cookie"] = own
 
-    def _set_header(self, job: Job, own: list[bytes], stored: Stored) -> bytes | None:
+    def _set_header(self, job: Job, own: list[bytes], stored: AlreadyStored) -> bytes | None:
         """Sets the Cookie header, and returns it. `own` holds the user's lines of that header."""
         request = job.request
         if own or request.cookies:
             self._store_user_cookies(job, own, stored)
         jar = self._jars[request.meta.get("cookiejar")]
-        cookies = (jar.domains or jar.is_shared) and jar.matching(Target.of(request.url), self.context.clock.wall())
+        cookies = (jar.domains or jar.is_shared) and jar.matching(CookieUrl.of(request.url), self.context.clock.wall())
         if not cookies:
             return None
         pairs = [f"{cookie.name}={cookie.value}" if cookie.name else cookie.value for cookie in cookies]
@@ -166,21 +168,21 @@ class Cookies(Layer[CookiesOptions]):
             _log(f"Sending cookies to: <{request.method} {redact(request.url)}>", "Cookie", [line])
         return line
 
-    def _store_user_cookies(self, job: Job, own: list[bytes], stored: Stored) -> None:
+    def _store_user_cookies(self, job: Job, own: list[bytes], stored: AlreadyStored) -> None:
         """A cookie that is only repeated, as on a retry or a hop, does not undo what the site has set since."""
-        meta, target, now = job.original.meta, Target.of(job.request.url), self.context.clock.wall()
+        meta, target, now = job.original.meta, CookieUrl.of(job.request.url), self.context.clock.wall()
         key = job.request.meta.get("cookiejar")
         jar = self._jars[key]
         current = {cookie.name: cookie for cookie in jar.matching(target, now)}
-        first_url = (meta.get("redirect_urls") or [job.request.url])[0]
+        first_url = first_url_of(job.request)
         run, earlier = stored
         digests = []
         for cookie in user_cookies(job.request, own, target, now):
             digests.append(_digest(repr((first_url, key, cookie.name, cookie.value)).encode()))
             repeated = digests[-1] in earlier
-            constant = bool(cookie.port) and (own == self._default_header or self._is_constant(key, cookie))
+            pasted = bool(cookie.port) and (own == self._default_header or self._is_pasted(key, cookie))
             if known := current.get(cookie.name):
-                site_wins = not known.from_user and (repeated or constant)
+                site_wins = not known.from_user and (repeated or pasted)
             else:
                 site_wins = repeated and run == self._run  # The site has deleted it.
             if not site_wins:
@@ -188,7 +190,7 @@ class Cookies(Layer[CookiesOptions]):
         if digests:
             meta[COOKIES_GIVEN] = self._run, digests
 
-    def _is_constant(self, key: Hashable, cookie: Cookie) -> bool:
+    def _is_pasted(self, key: Hashable, cookie: Cookie) -> bool:
         """Whether earlier Cookie headers had this cookie, always with this value, as one pasted from a browser does."""
         place = key, cookie.domain, cookie.name
         seen = place in self._header_values
@@ -200,7 +202,7 @@ class Cookies(Layer[CookiesOptions]):
         if b"Set-Cookie" not in response.headers or job.request.meta.get("dont_merge_cookies"):
             return
         lines = response.headers.getlist(b"Set-Cookie")
-        target, now = Target.of(job.request.url), self.context.clock.wall()
+        target, now = CookieUrl.of(job.request.url), self.context.clock.wall()
         jar = self._jars[job.request.meta.get("cookiejar")]
         for line in lines:
             if cookie := received(line, target, now):

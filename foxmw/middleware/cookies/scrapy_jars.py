@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from scrapy.http.cookies import CookieJar
 
 from foxmw.clock import Clock
-from foxmw.middleware.cookies.cookie import Cookie, Target, domains_of
+from foxmw.middleware.cookies.cookie import Cookie, CookieUrl, domains_of
 from foxmw.middleware.cookies.jar import Jar, Jars
 from foxmw.middleware.cookies.user_cookies import field_text, sendable
 
@@ -105,7 +105,7 @@ class SharedJar(Jar):
         self.view = view
         super().__init__(jar.save, jar.cookies())
 
-    def matching(self, target: Target, now: float) -> list[Cookie]:
+    def matching(self, target: CookieUrl, now: float) -> list[Cookie]:
         self._read_edits(domains_of(target.origin.host), now)
         return super().matching(target, now)
 

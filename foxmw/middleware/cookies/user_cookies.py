@@ -7,12 +7,12 @@ from typing import Any
 
 from scrapy import Request
 
-from foxmw.middleware.cookies.cookie import Cookie, Target, scoped
+from foxmw.middleware.cookies.cookie import Cookie, CookieUrl, scoped
 from foxmw.middleware.cookies.parser import BLANK, CONTROL, SetCookie, name_and_value, parse_set_cookie
 
 logger = logging.getLogger(__name__)
 
-# Spiders paste whole Set-Cookie lines into a Cookie header. The value tells an attribute from a cookie of that name.
+# Spiders paste whole Set-Cookie lines into a Cookie header. An attribute is recognized by its name and value.
 _ATTRIBUTE = re.compile(
     r"secure|httponly|partitioned|path *= */.*|domain *=.*(\..+|localhost)|max-age *= *-?\d+|expires *=.*\d:\d.*"
     r"|samesite *= *(lax|strict|none)|priority *= *(low|medium|high)",
@@ -20,7 +20,7 @@ _ATTRIBUTE = re.compile(
 )
 
 
-def user_cookies(request: Request, header: list[bytes], target: Target, now: float) -> list[Cookie]:
+def user_cookies(request: Request, header: list[bytes], target: CookieUrl, now: float) -> list[Cookie]:
     """`header` holds the user's own Cookie lines. Where names clash, `cookies=` wins."""
     scheme, host, port, _, _ = target.origin
     secure = scheme == "https"
@@ -69,7 +69,7 @@ def _as_dicts(cookies: Any) -> Any:
     return cookies
 
 
-def _from_dict(fields: dict[str, Any], target: Target, now: float) -> Cookie | None:
+def _from_dict(fields: dict[str, Any], target: CookieUrl, now: float) -> Cookie | None:
     if fields.get("name") is None or fields.get("value") is None:
         return None
     name, value = field_text(fields["name"]), field_text(fields["value"])

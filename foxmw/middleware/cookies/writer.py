@@ -6,7 +6,7 @@ import logging
 from foxmw.clock import Clock
 from foxmw.errors import StateError
 from foxmw.middleware.cookies.cookie import Cookie
-from foxmw.middleware.cookies.file import CookieFile, Entry
+from foxmw.middleware.cookies.file import CookieFile, SavedCookie
 from foxmw.state.autosave import Autosave
 
 logger = logging.getLogger(__name__)
@@ -18,11 +18,11 @@ PAUSE = 0.5
 class CookieWriter:
     def __init__(self, file: CookieFile, clock: Clock) -> None:
         self._file, self._clock, self._autosave = file, clock, Autosave(self._write, PAUSE)
-        self._pending: dict[object, Entry] = {}
+        self._pending: dict[object, SavedCookie] = {}
         self._error: StateError | None = None
 
     def add(self, jar: str, cookie: Cookie) -> None:
-        entry = Entry(jar, cookie)
+        entry = SavedCookie(jar, cookie)
         self._pending[entry.key] = entry
         self._autosave.changed()
 

@@ -13,12 +13,12 @@ from foxmw.tasks import Tasks
 
 logger = logging.getLogger(__name__)
 
-_NO_PAGE = b""  # Looking it up only waits for the next batch.
+_NO_PAGE = b""  # A look-up of this key only waits for the next batch to be written.
 TICK = 1.0
 """Seconds between a crawl's writes, and between its looks at what other processes stored."""
 
 
-class WriteBuffer:
+class MarkBuffer:
     """A crawl adds marks, which are pending until `commit` or a checkpoint. A Client's are final `at_once`."""
 
     def __init__(
@@ -56,7 +56,7 @@ class WriteBuffer:
             self._unsaved_listings.add(callback)
             self._start_ticker()
 
-    async def keep(self, marks: Mapping[bytes, Mark]) -> None:
+    async def save(self, marks: Mapping[bytes, Mark]) -> None:
         """Adds marks, and if they are final at once, waits for that."""
         for key, mark in marks.items():
             self.add(key, mark)
@@ -64,7 +64,7 @@ class WriteBuffer:
             if self._at_once:
                 await self.find(_NO_PAGE)
         except asyncio.CancelledError:
-            # The caller never gets the page, so the next batch blanks its marks.
+            # The caller never gets the page, so the next batch erases its marks.
             self._marks.update(dict.fromkeys(marks, b""))
             self.find(_NO_PAGE)
             raise

@@ -81,7 +81,7 @@ class ItemComparison:
 
 
 def item_digest(item: object, ignored: Container[str]) -> bytes:
-    """Equal for items with equal fields, in any process. A stored format: a change has every item given again."""
+    """Equal for items with equal fields, in any process. A stored format: a change makes every item count as new."""
     try:
         return xxh3_64_digest(_canonical(item, ignored).encode())
     except Exception:  # Pickling may raise anything. What cannot be compared counts as changed.

@@ -18,7 +18,7 @@ _LOSSES = {
 
 
 def check_feeds(settings: BaseSettings, checkpoint: float | None) -> float | None:
-    """Warns of them. Returns the checkpoint, or None if it could mark pages whose items a feed refuses."""
+    """Warns of such settings. Returns the checkpoint, or None if it could mark pages whose items a feed refuses."""
     feeds = {str(uri): options for uri, options in settings.getdict("FEEDS").items()}
     if settings["FEED_URI"]:
         feeds.setdefault(str(settings["FEED_URI"]), {})
@@ -26,8 +26,8 @@ def check_feeds(settings: BaseSettings, checkpoint: float | None) -> float | Non
         default = settings["FEED_MODE"] or ("overwrite" if uri.startswith(_CANNOT_APPEND) else "append")
         mode = options.get("mode") or {True: "overwrite", False: "append"}.get(options.get("overwrite"), default)
         if mode in _LOSSES and not _NEW_EACH_RUN.search(uri):
-            cure = "Put %(time)s in its name, or append to it with -o and -s FEED_MODE=append."
-            logger.warning("deltafetch: the feed %s %s. %s", redact(uri), _LOSSES[mode], cure)
+            advice = "Put %(time)s in its name, or append to it with -o and -s FEED_MODE=append."
+            logger.warning("deltafetch: the feed %s %s. %s", redact(uri), _LOSSES[mode], advice)
             checkpoint = None if mode == "create" else checkpoint
     if feeds and checkpoint:
         logger.warning(

@@ -38,7 +38,7 @@ def named_page(name: object) -> bytes:
     return xxh3_128_digest(b"key:" + (name if isinstance(name, bytes) else str(name).encode()))
 
 
-def callback_of(request: Request) -> str:
+def callback_name(request: Request) -> str:
     """A name for the code that reads the response, which is the same in every run."""
     callback = request.callback
     if callback is None:

@@ -10,15 +10,15 @@ from foxmw.context import Context, Visit
 from foxmw.errors import BLOCKED, AlreadyScraped
 from foxmw.job import Fetcher, Job
 from foxmw.layer import Layer
-from foxmw.meta import REVISIT, source_of
+from foxmw.meta import REVISIT, is_from_user
 from foxmw.middleware.deltafetch import changes, sitemaps
-from foxmw.middleware.deltafetch.buffer import WriteBuffer
+from foxmw.middleware.deltafetch.buffer import MarkBuffer
 from foxmw.middleware.deltafetch.feeds import check_feeds
 from foxmw.middleware.deltafetch.keys import MarkKeys
-from foxmw.middleware.deltafetch.listings import Listings, Reader, reader_of
+from foxmw.middleware.deltafetch.listings import Callback, Listings, callback_of
 from foxmw.middleware.deltafetch.mark import Mark
 from foxmw.middleware.deltafetch.options import DeltaFetchOptions, asks_for_reset, replace_package
-from foxmw.middleware.deltafetch.redirects import Redirects, pass_on, redirects_of
+from foxmw.middleware.deltafetch.redirects import Redirects, note_in_next_hop, redirects_of
 from foxmw.middleware.deltafetch.stores import open_store
 from foxmw.middleware.deltafetch.stores.memory import Memory
 from foxmw.middleware.sign_in import asks_to_sign_in
@@ -28,8 +28,8 @@ from foxmw.urls import origin_of, redact
 _MEMORY_OF_CRAWLS = Memory()
 
 
-class _Fetched(NamedTuple):
-    """A page whose callback has yet to end."""
+class _PendingMark(NamedTuple):
+    """The mark of a page whose callback has yet to end."""
 
     keys: tuple[bytes, ...]
     mark: Mark
@@ -57,13 +57,13 @@ class DeltaFetch(Layer[DeltaFetchOptions]):
         super().__init__(*values, **options)
         self._memory = Memory()
         # Not in meta, which spiders copy into the requests of other pages.
-        self._fetched: WeakKeyDictionary[Request, _Fetched] = WeakKeyDictionary()
+        self._pending: WeakKeyDictionary[Request, _PendingMark] = WeakKeyDictionary()
 
     def open(self, context: Context) -> None:
         super().open(context)
         options, config, settings, spider = self.options, context.config, context.settings, context.spider
         memory = _MEMORY_OF_CRAWLS if context.in_crawl else self._memory
-        self._marks = WriteBuffer(
+        self._marks = MarkBuffer(
             open_store(options.store, options.dir or config.state_dir, config.redis, memory),
             context.name,
             at_once=not context.in_crawl,
@@ -80,38 +80,38 @@ class DeltaFetch(Layer[DeltaFetchOptions]):
         # A crawl's unscheduled downloads reach no callback. So past this test, an unscheduled job is a Client's.
         if (self.context.in_crawl and not job.scheduled) or job.original.meta.get(REVISIT):
             return await fetch(job)
-        reader = reader_of(job.original)
-        if response := await self._fetch_or_skip(job, fetch, reader, options):
+        callback = callback_of(job.original)
+        if response := await self._fetch_or_skip(job, fetch, callback, options):
             return response
         if job.scheduled and options.pages == "leaves":
-            self._listings.note_skip(reader, job)
+            self._listings.note_skip(callback, job)
         raise AlreadyScraped(f"{redact(job.original.url)} is already scraped")
 
     async def _fetch_or_skip(
-        self, job: Job, fetch: Fetcher, reader: Reader, options: DeltaFetchOptions
+        self, job: Job, fetch: Fetcher, callback: Callback, options: DeltaFetchOptions
     ) -> Response | None:
         request, compares = job.original, options.strategy == "skip_unchanged"
-        key = self._keys.of(job, reader.callback)
+        key = self._keys.of(job, callback.name)
         redirects = redirects_of(request) or Redirects(key, permanent=True)
         keys = (key,) if redirects.first_key == key else (redirects.first_key, key)
         lastmod = sitemaps.lastmod_of(request) if options.lastmod else ""
-        # Items are compared on pages that are never skipped, too.
-        needs_mark = reader.may_skip is not False if compares else self._may_skip(job, reader, options)
+        # When comparing, even a page that is never skipped needs its mark, which lists its last items.
+        needs_mark = callback.may_skip is not False if compares else self._may_skip(job, callback, options)
         last = await self._find(keys if redirects.permanent else keys[:1]) if needs_mark else None
         # Asked again, since the first look-up loads the callbacks that earlier runs found to read listings.
-        may_skip = last and self._allows_skip(last, options) and self._may_skip(job, reader, options)
+        may_skip = last and self._allows_skip(last, options) and self._may_skip(job, callback, options)
         passed = changes.passed_digest(request, options.ignore_fields) if compares and job.scheduled else b""
-        # With other data, the callback may make other items of the same page.
+        # If the request passes other data to its callback than last time, the same page may give other items.
         known = last if last and may_skip and (not compares or last.passed == passed) else None
         if known:
             changed = sitemaps.has_changed(lastmod, known)
             if changed is False or (changed is None and not compares):
-                await self._refresh(keys, known, lastmod)
+                await self._update_mark(keys, known, lastmod)
                 return None
 
         response = await self._fetch(job, fetch, redirects, known if compares else None)
         if response is None:
-            await self._refresh(keys, known, lastmod)
+            await self._update_mark(keys, known, lastmod)
             return None
         if not _is_page(job, response):
             return response
@@ -121,7 +121,7 @@ class DeltaFetch(Layer[DeltaFetchOptions]):
             digest = await changes.page_digest(request, response, by_text=not job.scheduled)
             validators = changes.validators_of(response)
             if known and digest and known.digest == digest:
-                await self._refresh(keys, known, lastmod, target=target, **validators)
+                await self._update_mark(keys, known, lastmod, target=target, **validators)
                 return None
             mark = mark._replace(digest=digest, passed=passed, **validators)
             items = changes.ItemComparison(last.items if last else b"", options.ignore_fields)
@@ -129,28 +129,28 @@ class DeltaFetch(Layer[DeltaFetchOptions]):
                 # A mark of format 1 knows only the text. While that is the same, the items count as given.
                 items.all_given = last.digest == await changes.page_digest(request, response, by_text=True)
         if job.scheduled:
-            self._fetched[request] = _Fetched(keys, mark, items)
+            self._pending[request] = _PendingMark(keys, mark, items)
         else:
-            await self._marks.keep(dict.fromkeys(keys, mark))
+            await self._marks.save(dict.fromkeys(keys, mark))
         return response
 
     def keeps_item(self, request: Request, item: Any) -> bool:
-        fetched = self._fetched.get(request)
-        if not (fetched and fetched.items) or fetched.items.is_new(item):
+        pending = self._pending.get(request)
+        if not (pending and pending.items) or pending.items.is_new(item):
             return True
         if spider := self.context.spider:
             spider.crawler.stats.inc_value("foxmw/unchanged_items")
         return False
 
     def visited(self, visit: Visit) -> None:
-        reader = self._listings.learn(visit)
-        if reader and self.options_at(origin_of(visit.request.url).host).pages == "leaves":
-            self._listings.includes(reader)
-        fetched = self._fetched.pop(visit.request, None)
-        if fetched and not visit.failed:
-            items = fetched.items.joined() if fetched.items else b""
-            mark = fetched.mark._replace(leaf=visit.items > 0 and not visit.requests, items=items)
-            for key in fetched.keys:
+        callback = self._listings.learn(visit)
+        if callback and self.options_at(origin_of(visit.request.url).host).pages == "leaves":
+            self._listings.includes(callback)
+        pending = self._pending.pop(visit.request, None)
+        if pending and not visit.failed:
+            items = pending.items.joined() if pending.items else b""
+            mark = pending.mark._replace(leaf=visit.items > 0 and not visit.requests, items=items)
+            for key in pending.keys:
                 self._marks.add(key, mark)
 
     async def commit(self) -> None:
@@ -159,10 +159,10 @@ class DeltaFetch(Layer[DeltaFetchOptions]):
     async def close(self) -> None:
         await self._marks.close()
 
-    def _may_skip(self, job: Job, reader: Reader, options: DeltaFetchOptions) -> bool:
-        if (asked := reader.may_skip) is None:
-            asked = not job.scheduled or source_of(job.original) not in ("user", "hop")
-        return asked and not (options.pages == "leaves" and self._listings.includes(reader))
+    def _may_skip(self, job: Job, callback: Callback, options: DeltaFetchOptions) -> bool:
+        if (asked := callback.may_skip) is None:
+            asked = not job.scheduled or not is_from_user(job.original)
+        return asked and not (options.pages == "leaves" and self._listings.includes(callback))
 
     def _allows_skip(self, mark: Mark, options: DeltaFetchOptions) -> bool:
         expired = options.strategy == "skip_recent" and self.context.clock.wall() - mark.time >= options.ttl
@@ -185,18 +185,18 @@ class DeltaFetch(Layer[DeltaFetchOptions]):
             response = await fetch(job)
             status = response.status
         finally:
-            pass_on(job, redirects, status)
+            note_in_next_hop(job, redirects, status)
             # A spider may build its next request from this one.
             for name in conditions:
                 request.headers.pop(name, None)
         return None if conditions and status == 304 and not job.follow_up else response
 
-    async def _refresh(self, keys: tuple[bytes, ...], mark: Mark | None, lastmod: str, **fields: Any) -> None:
+    async def _update_mark(self, keys: tuple[bytes, ...], mark: Mark | None, lastmod: str, **fields: Any) -> None:
         """Keeps a skipped page's new date and validators, which may save the next run the request or the body."""
         if lastmod:
             fields["lastmod"] = sitemaps.lastmod_digest(lastmod)
         if mark and fields and (fresh := mark._replace(**fields)) != mark:
-            await self._marks.keep(dict.fromkeys(keys, fresh))
+            await self._marks.save(dict.fromkeys(keys, fresh))
 
 
 def _is_page(job: Job, response: Response) -> bool:

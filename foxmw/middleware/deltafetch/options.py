@@ -40,7 +40,7 @@ class DeltaFetchOptions(OptInOptions):
         if in_charge(_PACKAGE, settings):
             return
         enabled = setting(settings, "DELTAFETCH_ENABLED", bool).value
-        # False for the whole project is how the package is retired, and says nothing of this layer.
+        # A project sets it to False to stop using the package, which must not switch this layer off.
         if enabled or priority_of(settings, "DELTAFETCH_ENABLED") >= SPIDER:
             yield "DELTAFETCH_ENABLED", "enabled", enabled
         if settings["DELTAFETCH_DIR"] and settings.getbool("DELTAFETCH_ENABLED"):
@@ -51,7 +51,7 @@ class DeltaFetchOptions(OptInOptions):
 
 
 def replace_package(settings: BaseSettings) -> None:
-    """Unlists its spider middleware, which would skip pages by its own rules, and which Scrapy 2.20 cannot load."""
+    """Removes the package's spider middleware: it would skip pages too, and Scrapy 2.20 cannot load it."""
     for component, (path, *_), order in components(settings, _PACKAGE.listed_in):
         if order is not None and path in (_PACKAGE.path, "scrapy_deltafetch.DeltaFetch"):
             del settings[_PACKAGE.listed_in][component]

@@ -6,7 +6,7 @@ from scrapy import Request
 
 from foxmw.job import Cause, Job
 
-# A stored format, since JOBDIR keeps meta: the first key in hex, `permanent`, and the URL that they are true of.
+# A stored format, since JOBDIR keeps meta: the first key in hex, `permanent`, and the URL that they apply to.
 _META_KEY = "_foxmw_trail"
 
 
@@ -15,7 +15,7 @@ class Redirects(NamedTuple):
 
     first_key: bytes
     permanent: bool
-    """Whether all were. Temporary ones often share a target that shows each of them a different page."""
+    """Whether all were permanent. Temporary redirects often share one target, which shows each a different page."""
 
 
 def redirects_of(request: Request) -> Redirects | None:
@@ -24,7 +24,7 @@ def redirects_of(request: Request) -> Redirects | None:
     return Redirects(bytes.fromhex(stored[0]), stored[1]) if stored and stored[2] == request.url else None
 
 
-def pass_on(job: Job, redirects: Redirects, status: int) -> None:
+def note_in_next_hop(job: Job, redirects: Redirects, status: int) -> None:
     """Records the redirects in the next hop's meta, or else removes them from the meta that the spider sees."""
     follow_up = job.follow_up
     # A retry is a copy, and has them already.

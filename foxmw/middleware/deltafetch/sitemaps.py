@@ -7,9 +7,10 @@ from typing import Any
 from scrapy import Request, Spider
 from xxhash import xxh3_64_digest
 
+from foxmw.meta import first_url_of
 from foxmw.middleware.deltafetch.mark import Mark
 
-# A stored format, since JOBDIR keeps meta: the date, and the URL that it is true of, since spiders copy meta.
+# A stored format, since JOBDIR keeps meta: the date, and the URL that it applies to, since spiders copy meta.
 _META_KEY = "_foxmw_lastmod"
 
 
@@ -27,7 +28,7 @@ def follow_sitemaps(spider: Spider | None) -> None:
 
 def lastmod_of(request: Request) -> str:
     lastmod, url = request.meta.get(_META_KEY, ("", ""))
-    return lastmod if lastmod and url == (request.meta.get("redirect_urls") or [request.url])[0] else ""
+    return lastmod if lastmod and url == first_url_of(request) else ""
 
 
 def lastmod_digest(lastmod: str) -> bytes:

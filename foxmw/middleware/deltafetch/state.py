@@ -44,7 +44,7 @@ async def _opened(config: Config) -> AsyncIterator[Store]:
     options = DeltaFetch.from_config(config).options
     kind, folder = options.store, options.dir or config.state_dir
     if kind == "sqlite" and not (folder / FILE_NAME).exists():
-        kind = "memory"  # It is as empty, and looking creates no file.
+        kind = "memory"  # An empty store, so that looking creates no file.
     store = await asyncio.to_thread(open_store, kind, folder, config.redis, Memory())
     try:
         yield store

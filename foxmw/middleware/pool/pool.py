@@ -10,14 +10,14 @@ from typing import Generic
 from foxmw.config.schema import Scope
 from foxmw.context import Context
 from foxmw.limits import Identity, Limits, Pause
-from foxmw.middleware.pool.rotation import POLL, Entry, Health, M, Rotation
+from foxmw.middleware.pool.rotation import POLL, HostMember, M, MemberHealth, Rotation
 from foxmw.pacing.backend import EPSILON
 
 logger = logging.getLogger(__name__)
 
 # Only so many rests are logged as warnings, since a long list may be mostly dead.
 MOST_WARNINGS = 10
-# Its multiples spread evenly, so hosts begin at different members.
+# The fractional parts of its multiples spread evenly, so each host's rotation starts at a different member.
 GOLDEN_RATIO = 0.618034
 
 
@@ -29,10 +29,10 @@ class Pool(Generic[M]):
         self.by_name = {member.name: member for member in members}
         self.members, self._each = list(self.by_name.values()), each
         self.context, self.now = context, context.clock.now
-        self.kept: dict[Hashable, M] = {}
-        """The member that each visitor, such as a cookie jar, keeps."""
-        self.resting: set[Health] = set()
-        """Of the members that fail at every host."""
+        self.by_session: dict[Hashable, M] = {}
+        """The member that each session, such as a cookie jar, keeps."""
+        self.resting: set[MemberHealth] = set()
+        """The health of each member that fails at every host."""
         self.down_since = inf
         """Since when no member works."""
         self._hosts, self._warnings = count(), count()
@@ -51,17 +51,17 @@ class Pool(Generic[M]):
             rotations[key] = Rotation(self.members, int(next(self._hosts) * GOLDEN_RATIO % 1 * len(self.members)))
         return rotations[key]
 
-    def choose(self, limits: Limits, avoid: Container[str] = ()) -> tuple[Entry[M], Pause]:
+    def choose(self, limits: Limits, avoid: Container[str] = ()) -> tuple[HostMember[M], Pause]:
         return self.rotation(limits).choose(self.now(), partial(self.pause_of, limits), avoid)
 
-    def pause_of(self, limits: Limits, entry: Entry[M]) -> Pause:
+    def pause_of(self, limits: Limits, entry: HostMember[M]) -> Pause:
         now, member = self.now(), entry.member
         if (rest := max(entry.health.wait(now), member.health.wait(now))) > EPSILON:
             return Pause(rest, self.section)
         pause = self.context.pause_of(limits, self.identity(member, limits), partial(self.limit, member))
         return Pause(POLL, pause.term) if pause.term and pause.seconds <= EPSILON else pause
 
-    def offer(self, limits: Limits, entry: Entry[M], pause: Pause) -> None:
+    def add_terms(self, limits: Limits, entry: HostMember[M], pause: Pause) -> None:
         """Adds the terms of the chosen member, for the queue or the gate. A subclass adds its name."""
         if pause.seconds:
             limits.wait(pause.seconds, pause.term)
@@ -82,7 +82,7 @@ class Pool(Generic[M]):
         if len(self.resting) == len(self.members):
             self.down_since = min(self.down_since, self.now())
 
-    def log_rest(self, member: M, health: Health, why: str) -> None:
+    def log_rest(self, member: M, health: MemberHealth, why: str) -> None:
         if not health.rest:
             level = logging.WARNING if next(self._warnings) < MOST_WARNINGS else logging.DEBUG
             logger.log(level, "%s rests, and is tried again now and then: %s", member.label, why)

@@ -23,7 +23,7 @@ _EXPECTED = "expected a proxy such as http://user:password@host:port, host:port 
 
 
 @dataclass(frozen=True, slots=True)
-class Address:
+class ProxyAddress:
     url: str
     """With no user or password."""
     authorization: bytes | None = field(repr=False)
@@ -32,8 +32,8 @@ class Address:
         return self.url.replace("://", "://***@") if self.authorization else self.url
 
 
-def parse_proxy(text: object) -> Address:
-    if isinstance(text, Address):
+def parse_proxy(text: object) -> ProxyAddress:
+    if isinstance(text, ProxyAddress):
         return text
     if not isinstance(text, str) or len(text) > 4096:
         raise ValueError(_EXPECTED)
@@ -55,10 +55,10 @@ def parse_proxy(text: object) -> Address:
     if scheme == "socks5" and not login.isascii():
         raise ValueError("expected a SOCKS5 user and password in ASCII")
     authorization = b"Basic " + b64encode(login.encode()) if found["user"] else None
-    return Address(f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}", authorization)
+    return ProxyAddress(f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}", authorization)
 
 
-def read_proxies(file: Path) -> list[Address]:
+def read_proxies(file: Path) -> list[ProxyAddress]:
     """One a line. Raises ValueError, which names the line."""
     try:
         lines = file.read_text(encoding="utf-8-sig").split("\n")

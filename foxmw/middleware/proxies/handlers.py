@@ -18,8 +18,8 @@ class Handlers:
         self._named = {**settings.getwithbase("DOWNLOAD_HANDLERS"), **settings.getdict("DOWNLOAD_HANDLERS_BY_NAME")}
         has_socks = any(each.url.startswith("socks") for each in options.addresses)
         for scheme in WEB_SCHEMES if in_crawl else ():
-            if doubt := self._doubt(self._named[scheme]):
-                raise ConfigError(f"proxies: {doubt}")
+            if objection := self._objection(self._named[scheme]):
+                raise ConfigError(f"proxies: {objection}")
             if has_socks and self._named[scheme] == default_settings.DOWNLOAD_HANDLERS_BASE[scheme]:
                 raise ConfigError(
                     "proxies: Scrapy's default download handler cannot use a socks5 proxy. "
@@ -31,11 +31,11 @@ class Handlers:
         """Refuses a request that would, or might, go directly."""
         if scheme not in WEB_SCHEMES:
             raise HostRefused(f'A {scheme}: URL cannot use a proxy. meta["foxmw"]["skip"] lets it go directly.')
-        if doubt := self._doubt(self._named.get(request.meta.get("download_handler"))):
-            raise HostRefused(doubt)
+        if objection := self._objection(self._named.get(request.meta.get("download_handler"))):
+            raise HostRefused(objection)
 
-    def _doubt(self, handler: Any) -> str:
-        """Empty for a handler that obeys, or for none."""
+    def _objection(self, handler: Any) -> str:
+        """Why the handler cannot be trusted with a proxy. Empty if it can, or is None."""
         path = global_object_name(handler) if isinstance(handler, type) else handler
         if not path or path.startswith(("foxmw.", "scrapy.")) or path in self._trusted:
             return ""

@@ -48,14 +48,14 @@ class Proxies(Layer[ProxiesOptions]):
         """Skips nothing. A session's proxy goes into the queue with it, for a resumed job or another worker."""
         request.meta.pop(SESSION_PROXY, None)
         options = self.options_of(request)
-        if options and options.runs and (kept := self._pool(options).kept.get(self.context.session_of(request))):
+        if options and options.runs and (kept := self._pool(options).by_session.get(self.context.session_of(request))):
             request.meta[SESSION_PROXY] = kept.name
 
     def limit(self, limits: Limits, options: ProxiesOptions) -> None:
-        """For the queue alone. A job gets terms of its own from its pool."""
+        """For the queue alone. A job gets its limits from its `ProxyAttempt`."""
         if options.runs and limits.lane.host and not (limits.lane.identity and limits.lane.identity.proxy):
             pool = self._pool(options)
-            pool.offer(limits, *pool.choose(limits))
+            pool.add_terms(limits, *pool.choose(limits))
 
     def wrap(self, fetch: Fetcher) -> Fetcher:
         def run(job: Job) -> Awaitable[Response]:

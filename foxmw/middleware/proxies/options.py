@@ -12,10 +12,12 @@ from foxmw.config.options import LayerOptions
 from foxmw.config.problems import BadKey
 from foxmw.config.schema import Scope
 from foxmw.config.values import FilePath, Line, ListOf
-from foxmw.middleware.proxies.address import Address, parse_proxy, read_proxies
-from foxmw.middleware.secrets import digest
+from foxmw.middleware.proxies.address import ProxyAddress, parse_proxy, read_proxies
+from foxmw.middleware.secrets import name_for
 
-ProxyUrl = Annotated[Address, PlainValidator(parse_proxy), PlainSerializer(str), WithJsonSchema({"type": "string"})]
+ProxyUrl = Annotated[
+    ProxyAddress, PlainValidator(parse_proxy), PlainSerializer(str), WithJsonSchema({"type": "string"})
+]
 
 
 class ProxiesOptions(LayerOptions):
@@ -39,7 +41,7 @@ class ProxiesOptions(LayerOptions):
         _ = self.pool_name  # It reads the file, so that a bad line stops the start.
 
     @cached_property
-    def addresses(self) -> list[Address]:
+    def addresses(self) -> list[ProxyAddress]:
         try:
             return list(dict.fromkeys([*self.urls, *(read_proxies(self.file) if self.file and self.enabled else ())]))
         except ValueError as error:
@@ -49,7 +51,7 @@ class ProxiesOptions(LayerOptions):
     def pool_name(self) -> str:
         """Equal for options that make the same pool, which then keeps its health through an edit of the config."""
         logins = [(each.url, each.authorization) for each in self.addresses]
-        return digest(logins, self.per_proxy, self.trusted_handlers)
+        return name_for(logins, self.per_proxy, self.trusted_handlers)
 
     @property
     def runs(self) -> bool:

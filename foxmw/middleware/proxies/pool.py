@@ -17,11 +17,11 @@ from foxmw.limits import Identity, Limits, Pause
 from foxmw.meta import FAILURES, SESSION_PROXY
 from foxmw.middleware.pool.attempt import Attempt
 from foxmw.middleware.pool.pool import Pool
-from foxmw.middleware.pool.rotation import Entry, Member
-from foxmw.middleware.proxies.address import Address
+from foxmw.middleware.pool.rotation import HostMember, Member
+from foxmw.middleware.proxies.address import ProxyAddress
 from foxmw.middleware.proxies.handlers import Handlers
 from foxmw.middleware.proxies.options import ProxiesOptions
-from foxmw.middleware.secrets import digest, on_the_wire
+from foxmw.middleware.secrets import name_for, set_for_download
 from foxmw.pacing.blame import note_failure
 from foxmw.transport.errors import was_sent
 
@@ -37,9 +37,9 @@ UNREACHABLE = (CannotResolveHostError, DownloadConnectionRefusedError)
 
 
 class Proxy(Member):
-    def __init__(self, address: Address, label: str) -> None:
+    def __init__(self, address: ProxyAddress, label: str) -> None:
         name = address.url.partition("://")[2]
-        super().__init__(f"{name}#{digest(address.authorization)}" if address.authorization else name, label)
+        super().__init__(f"{name}#{name_for(address.authorization)}" if address.authorization else name, label)
         self.address = address
 
 
@@ -62,8 +62,8 @@ class ProxyPool(Pool[Proxy]):
     def budget(self, member: Proxy, limits: Limits) -> str:
         return f"proxy:{member.name}:{limits.host.name}"
 
-    def offer(self, limits: Limits, entry: Entry[Proxy], pause: Pause) -> None:
-        super().offer(limits, entry, pause)
+    def add_terms(self, limits: Limits, entry: HostMember[Proxy], pause: Pause) -> None:
+        super().add_terms(limits, entry, pause)
         limits.proxies = (entry.member.name,)
         if pause.seconds and self.has_given_up(limits.host.name):
             # This ends the waits in the queue and at the gate, and the attempt names the cause.
@@ -75,10 +75,10 @@ class ProxyPool(Pool[Proxy]):
     async def handle(self, job: Job, fetch: Fetcher) -> Response:
         self._handlers.check(job.request, job.origin.scheme)
         job.vet = None  # The proxy looks the name up, and this machine must not.
-        visitor = self.context.session_of(job.request)
-        if visitor is not None and (earlier := self.by_name.get(job.request.meta.get(SESSION_PROXY, ""))):
-            self.kept.setdefault(visitor, earlier)
-        return await ProxyAttempt(self, job, visitor).run(fetch)
+        session_key = self.context.session_of(job.request)
+        if session_key is not None and (earlier := self.by_name.get(job.request.meta.get(SESSION_PROXY, ""))):
+            self.by_session.setdefault(session_key, earlier)
+        return await ProxyAttempt(self, job, session_key).run(fetch)
 
 
 class ProxyAttempt(Attempt[Proxy]):
@@ -91,8 +91,10 @@ class ProxyAttempt(Attempt[Proxy]):
     def before_send(self, job: Job) -> None:
         if not self._has_own_proxy():
             super().before_send(job)
-            on_the_wire(job, job.request.meta, {"proxy": self.entry.member.address.url})
-            on_the_wire(job, job.request.headers, {b"Proxy-Authorization": self.entry.member.address.authorization})
+            set_for_download(job, job.request.meta, {"proxy": self.entry.member.address.url})
+            set_for_download(
+                job, job.request.headers, {b"Proxy-Authorization": self.entry.member.address.authorization}
+            )
 
     def _has_own_proxy(self) -> bool:
         """One that Scrapy took from the environment does not count."""
@@ -131,12 +133,12 @@ class ProxyAttempt(Attempt[Proxy]):
             # As after a network error, the circuit breaker finds out whether all pages fail.
             note_failure(self.job, self.pool.context.clock)
         is_refusal = status in REFUSALS or self.pool.context.is_block(self.job, response)
-        how = status if status >= 400 else "a block page"
+        cause = status if status >= 400 else "a block page"
         if not is_refusal and status not in GATEWAY_ERRORS:
             self.served()
-        elif not is_refusal and self.visitor is not None and health.failures + 1 < MOST_GATEWAY_ERRORS:
+        elif not is_refusal and self.session_key is not None and health.failures + 1 < MOST_GATEWAY_ERRORS:
             health.failed(self.pool.now(), 0.0)
-        elif self.failed(how, at_any_host=status == 407) and self.may_resend(status):
+        elif self.failed(cause, at_any_host=status == 407) and self.may_resend(status):
             self.resend()
 
     def _check_login(self) -> None:

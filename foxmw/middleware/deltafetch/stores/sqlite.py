@@ -89,7 +89,7 @@ class SqliteStore:
         return [mark for (mark,) in rows]
 
     async def clear(self, spider: str) -> None:
-        # Marks first: without its listings, the last page of one would be skipped.
+        # Marks go first: with marks but no listings, the last page of a listing would be skipped.
         for table in ("marks", "listings"):
             await self._run(f"DELETE FROM {table} WHERE spider = {_SPIDER}", spider)
 
