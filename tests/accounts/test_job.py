@@ -198,7 +198,7 @@ def test_the_log_of_commits_starts_over_while_the_crawl_goes_on(tmp_path, monkey
         await database.close()
         return size
 
-    assert asyncio.run(crawl()) < 1_000_000 and len(JobDatabase(tmp_path).notes("2")) == 11
+    assert asyncio.run(crawl()) < 1_000_000 and len(JobDatabase(tmp_path).values("2")) == 11
 
 
 def test_a_resumed_job_does_not_repeat_its_start_urls(serve, begin, run):
@@ -325,7 +325,7 @@ class SlowStart(Offline):
 
     def __init__(self, **arguments):
         super().__init__(**arguments)
-        start.NAMING_TIME = 0.2
+        start.START_WAIT = 0.2
 
     async def start(self):
         async for request in super().start():
