@@ -98,6 +98,8 @@ def _build_custom(config: Config, index: int, taken: Container[str]) -> Middlewa
     if not issubclass(target, Layer):
         built: Any = target(**custom.options)
         return as_middleware(built)
+    if not hasattr(target, "section"):
+        raise TypeError('a Layer must name its part of the config, as in `section = "name"`')
     if target.section not in taken:
         return target.from_config(config)
 

@@ -29,7 +29,7 @@ class Middleware:
 
     def wrap(self, fetch: Fetcher) -> Fetcher:
         """Returns a fetcher that does this middleware's work around `fetch`. Called once, after `open`."""
-        raise NotImplementedError(f"{type(self).__name__} must define wrap(fetch)")
+        raise NotImplementedError
 
     def open(self, context: Context) -> None:
         """Called once at the start, perhaps outside the event loop. An error here stops the start."""
@@ -75,6 +75,8 @@ class FunctionMiddleware(Middleware):
 
 def as_middleware(candidate: Middleware | MiddlewareFunction) -> Middleware:
     if isinstance(candidate, Middleware):
+        if type(candidate).wrap is Middleware.wrap:
+            raise ConfigError(f"{type(candidate).__name__} must define wrap(fetch)")
         return candidate
     if inspect.isclass(candidate) or not callable(candidate):
         raise ConfigError(f"Expected a Middleware instance or an `async def f(job, fetch)`, not {candidate!r}")

@@ -1,6 +1,6 @@
 import pytest
 
-from foxmw import ConfigError, Middleware
+from foxmw import ConfigError, Layer, Middleware
 from foxmw.builder import ORDER, build_chain, load_config
 from foxmw.testing import ScriptedFetcher
 from tests.support.virtual import fetch_all
@@ -13,6 +13,9 @@ class Named(Middleware):
     @property
     def name(self):
         return self.label
+
+    def wrap(self, fetch):
+        return fetch
 
 
 async def stamp(job, fetch, value="plain"):
@@ -77,3 +80,9 @@ def test_a_function_takes_its_options_as_keywords():
 def test_a_bad_custom_entry_is_explained(entry, told):
     with pytest.raises(ConfigError, match=told):
         names(custom=[entry])
+
+
+@pytest.mark.parametrize(("base", "lack"), [(Middleware, "must define wrap"), (Layer, "section = ")])
+def test_an_unfinished_class_is_told_what_it_lacks(base, lack):
+    with pytest.raises(ConfigError, match=f"middleware.custom.0: .*{lack}"):
+        names(custom=[{"class": type("Unfinished", (base,), {})}])

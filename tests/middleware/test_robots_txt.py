@@ -6,7 +6,7 @@ from scrapy import Request
 from scrapy.exceptions import CannotResolveHostError
 from scrapy.http import Response
 
-from foxmw import Client, Interrupted, RobotsDisallowed, RobotsUnreachable, WaitBudgetExceeded
+from foxmw import Chain, Client, Interrupted, RobotsDisallowed, RobotsUnreachable, WaitBudgetExceeded
 from foxmw.middleware import Redirect, Retry, RobotsTxt
 from foxmw.testing import FakeClock, ScriptedFetcher, reply
 from tests.support.virtual import ending, fetch_all
@@ -288,3 +288,12 @@ def test_a_long_delay_and_a_failing_file_are_each_logged_once_with_their_key(cap
     failing, slow = (each.getMessage() for each in caplog.records if each.levelname == "WARNING")
     assert "unreachable_wait" in failing and "on_unreachable" in failing
     assert "10.0 hours" in slow and "crawl_delay" in slow
+
+
+def test_a_fault_in_a_middleware_is_not_hidden_as_an_unreachable_file(caplog):
+    async def faulty(job, fetch):
+        raise KeyError("colour")
+
+    caplog.set_level("DEBUG", "foxmw")
+    assert outcomes(fetch_all(Chain(RobotsTxt(), faulty), site(reply()), [OPEN])) == [RobotsUnreachable]
+    assert "robots.txt failed (KeyError: 'colour')" in caplog.text and "in faulty" in caplog.text

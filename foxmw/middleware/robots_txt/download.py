@@ -20,6 +20,7 @@ from foxmw.meta import IS_ROBOTS, SENT_FOR, SOURCE
 from foxmw.middleware.hops import STANDARD_STATUSES, Hops, location_of
 from foxmw.middleware.robots_txt.options import RobotsOptions
 from foxmw.middleware.robots_txt.rules import Rules
+from foxmw.monitor.text import safe_error
 from foxmw.retry_policy import UNKNOWN_NAME, backoff
 from foxmw.tasks import Tasks
 
@@ -159,7 +160,9 @@ class RobotsDownloader:
         except Exception as error:
             context.events.about(page, "robots", reason=str(type(error)))
             site.unknown_name |= isinstance(error, UNKNOWN_NAME)
-            self._failed(page, site, options, type(error).__name__)
+            # The error may be a fault in a user's middleware, and no page will show it.
+            logger.debug("%s/robots.txt raised an error", page.origin.text, exc_info=True)
+            self._failed(page, site, options, safe_error(f"{type(error).__name__}: {error}").removesuffix(":"))
         finally:
             site.fetching = None
         return None
