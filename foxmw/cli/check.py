@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from foxmw.cli.output import say, say_json, warn
-from foxmw.cli.project import SWITCH_ON, Project, Setup
+from foxmw.cli.project import ADDON_LINE, Project, Setup
 from foxmw.config.differences import differences
 from foxmw.config.problems import abridged, suggestion
 from foxmw.config.sources import short_path
@@ -49,7 +49,7 @@ def _check(project: Project, every_spider: bool) -> dict[str, Any]:
         if project.spiders and name not in project.spiders
     ]
     if project.exists and not base.uses_foxmw:
-        warnings.append(f"The project's settings do not switch foxmw on. {' '.join(SWITCH_ON.split())}")
+        warnings.append(f"The project's settings do not switch foxmw on. Add this to settings.py: {ADDON_LINE}")
     summary, spiders = _summary(base), {}
     for name in sorted({*project.sections, *(project.spiders if every_spider else ())}):
         setup = project.setup(name)

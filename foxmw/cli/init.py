@@ -7,7 +7,7 @@ from pathlib import Path
 from scrapy.settings import Settings
 
 from foxmw.cli.output import say, yaml_line
-from foxmw.cli.project import SWITCH_ON, Project
+from foxmw.cli.project import ADDON_LINE, Project
 from foxmw.config.entries import Entry, Tree
 from foxmw.config.options import LayerOptions
 from foxmw.config.section import Section, public_fields
@@ -23,6 +23,9 @@ _HEAD = """\
 # Scrapy setting named beside it. Remove the "# " to change it; it then overrides settings.py.
 # `foxmw check` checks this file, and `foxmw explain URL` shows what applies to a page.
 """
+_SWITCH_ON = f"""Add one of these lines to settings.py:
+    {ADDON_LINE}
+    DOWNLOADER_MIDDLEWARES = {{"foxmw.ChainMiddleware": 540}}"""
 _TAIL = """
 domains:  # Options for a host and its subdomains.
   # example.com: {ratelimit: {requests_per_sec: 1}, concurrency: {per_domain: 1}}
@@ -47,7 +50,7 @@ def run(arguments: Namespace) -> int:
     with failing_as_state_error("write", file), file.open("x", encoding="utf-8") as stream:
         stream.write(text)
     say(f"Wrote {short_path(file)}.")
-    print("The project's settings already switch foxmw on." if project.base.uses_foxmw else SWITCH_ON)
+    print("The project's settings already switch foxmw on." if project.base.uses_foxmw else _SWITCH_ON)
     if file != usual:
         say(f"Also set FOXMW_CONFIG = {str(file)!r}")
     return 0

@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Sequence
 
-from foxmw.monitor.text import safe_line
+from foxmw.monitor.text import in_columns, safe_line
 
 _LONGEST_LINE = 2000
 _NEEDS_NO_QUOTES = re.compile(r"(?!null$)[\w./][\w./-]*", re.IGNORECASE)
@@ -24,9 +24,8 @@ def say_json(value: object, indent: int | None = 2) -> None:
 
 
 def say_table(rows: Sequence[tuple[str, ...]]) -> None:
-    widths = [min(40, max(map(len, column))) for column in zip(*rows, strict=True)]
-    for row in rows:
-        say("  " + "  ".join(map(str.ljust, row, widths)).rstrip())
+    for row in in_columns(rows, widest=40):
+        say("  " + "  ".join(row).rstrip())
 
 
 def yaml_line(value: object) -> str:

@@ -20,9 +20,7 @@ from foxmw.config.schema import Config
 from foxmw.errors import ConfigError
 from foxmw.layer import Layer
 
-SWITCH_ON = """Add one of these lines to settings.py:
-    ADDONS = {"foxmw.Addon": 100}
-    DOWNLOADER_MIDDLEWARES = {"foxmw.ChainMiddleware": 540}"""
+ADDON_LINE = 'ADDONS = {"foxmw.Addon": 100}'
 _COMPONENTS = ("ADDONS", "DOWNLOADER_MIDDLEWARES", "SPIDER_MIDDLEWARES", "EXTENSIONS", "ITEM_PIPELINES")
 
 

@@ -32,8 +32,8 @@ class Document:
             section = schema.model_validate(self.values, context=Stage.PART)
         except ValidationError as error:
             key, text = first_problem(error)
-            if text.startswith("unknown key") and (places := _places_of(schema, key[-1])):
-                text += f" A key of that name belongs at {' or '.join(places)}."
+            if text.startswith("unknown key") and (advice := _where_it_belongs(schema(), key)):
+                text = f"unknown key. {advice}"
             raise problem(self._where(key), key, text) from None
         return self._tree(section, self.values, ())
 
@@ -86,10 +86,20 @@ class Document:
         return f"{self._name}:{line}"
 
 
-def _places_of(schema: type[Section], name: object) -> list[str]:
-    places = [dotted(key) for key in schema().all_keys() if key[-1] == name]
-    layer = getattr(getattr(schema(), "middleware", None), str(name), None)
-    return [f"domains.HOST.{name}"] if getattr(layer, "only_by_domain", False) else places
+def _where_it_belongs(defaults: Section, key: Key) -> str:
+    """Advice on a key that is known, but elsewhere. It stays with the spider and the domain that the key is under."""
+    parents, name = key[:-1], key[-1]
+    spider = parents[:2] if parents[:1] == ("spiders",) else ()
+    domain = parents[len(spider) :][:2] if parents[len(spider) :][:1] == ("domains",) else ()
+    if domain and name == "middleware":
+        return "Put the layers directly under the host."
+    places = [place for place in defaults.all_keys() if place[-1] == name]
+    if getattr(getattr(getattr(defaults, "middleware", None), str(name), None), "only_by_domain", False):
+        places = [(*(domain or ("domains", "HOST")), name)]
+    elif domain and name != "custom":
+        places = [(*domain, *place[1:]) if place[0] == "middleware" else place for place in places]
+    listed = " or ".join(dotted(place if name == "spiders" else spider + place) for place in places)
+    return listed and f"A key of that name belongs at {listed}."
 
 
 class _UnsetVariable(ValueError):

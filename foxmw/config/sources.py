@@ -35,7 +35,11 @@ def find_file(settings: BaseSettings) -> Path | None:
             raise ConfigError(f"FOXMW_CONFIG: there is no file {file}")
         return file
     file = project_root() / FILE_NAME
-    return file if file.is_symlink() or file.exists() else None
+    if file.is_symlink() or file.exists():
+        return file
+    if (misnamed := file.with_suffix(".yml")).exists():
+        raise ConfigError(f"{short_path(misnamed)}: rename it to {FILE_NAME}, or name it in FOXMW_CONFIG")
+    return None
 
 
 def short_path(file: Path) -> str:

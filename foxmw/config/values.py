@@ -99,7 +99,7 @@ def _parse_token(text: str) -> str:
     return text
 
 
-def _parse_line(text: str) -> str:
+def parse_line(text: str) -> str:
     if not text.strip() or not text.isprintable():
         raise ValueError("expected one line of text")
     return text
@@ -182,7 +182,7 @@ HostOrNetwork = Annotated[str, AfterValidator(_parse_host_or_network)]
 Token = Annotated[str, AfterValidator(_parse_token)]
 Method = Annotated[Token, AfterValidator(str.upper)]
 Scheme = Annotated[Token, AfterValidator(str.lower)]
-Line = Annotated[str, AfterValidator(_parse_line)]
+Line = Annotated[str, AfterValidator(parse_line)]
 RedisUrl = Annotated[Line, AfterValidator(_parse_redis_url)]
 FilePath = Annotated[Path, BeforeValidator(_parse_path)]
 ImportPath = Annotated[Any, AfterValidator(check_importable), PlainSerializer(str, when_used="json")]

@@ -93,8 +93,5 @@ class Progress:
     def _waiting_on(self, host: str, limit: str) -> str:
         # A rate beside a limit of another kind would seem to be the cause.
         rate = self._hosts[host].rate if limit in _PACED and host in self._hosts else 0.0
-        return (
-            f"waiting on {safe_line(host)} ({limit}, {per_second(rate)})"
-            if rate
-            else f"waiting on {safe_line(host)} ({limit})"
-        )
+        cause = f"{limit}, {per_second(rate)}" if rate else limit
+        return f"waiting on {safe_line(host)} ({cause})"

@@ -5,7 +5,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from foxmw.monitor.host_stats import HostStats, StatsByHost
-from foxmw.monitor.text import duration, per_second, safe_line
+from foxmw.monitor.text import duration, in_columns, per_second, safe_line
 
 MAX_CELL_LINES = 4
 Cell = list[str]
@@ -63,12 +63,5 @@ def as_text(table: list[list[Cell]], columns: tuple[Column, ...] = COLUMNS) -> s
     lines = [tuple(column.title for column in columns)]
     for row in table:
         lines += zip_longest(*row, fillvalue="")
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    lines.insert(1, tuple("-" * width for width in widths))
-    return "\n".join(
-        "  ".join(
-            text.rjust(width) if column.numeric else text.ljust(width)
-            for text, width, column in zip(line, widths, columns, strict=True)
-        ).rstrip()
-        for line in lines
-    )
+    titles, *body = in_columns(lines, right=[number for number, column in enumerate(columns) if column.numeric])
+    return "\n".join("  ".join(line).rstrip() for line in (titles, ["-" * len(title) for title in titles], *body))

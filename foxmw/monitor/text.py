@@ -1,6 +1,7 @@
 """Makes text from sites safe to show, and numbers easy to read."""
 
 import re
+from collections.abc import Container, Sequence
 
 from foxmw.urls import is_secret_name, redact
 
@@ -67,3 +68,9 @@ def per_second(rate: float) -> str:
 
 def plural(count: int, one: str, many: str = "") -> str:
     return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
+def in_columns(rows: Sequence[Sequence[str]], *, right: Container[int] = (), widest: int = 1000) -> list[list[str]]:
+    """Pads each cell to its column's width. The columns numbered in `right` are aligned to the right."""
+    widths = [min(widest, max(map(len, column))) for column in zip(*rows, strict=True)]
+    return [[f"{row[n]:{'>' if n in right else '<'}{width}}" for n, width in enumerate(widths)] for row in rows]

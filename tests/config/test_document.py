@@ -251,3 +251,17 @@ def test_any_bytes_give_a_config_or_a_config_error(content):
         assert load_config(settings=Settings({"FOXMW": content.decode(errors="replace")})).state_dir.is_absolute()
     with contextlib.suppress(ConfigError):
         assert isinstance(parse_yaml(content, "f"), dict | list | str | None)
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("ratelimit: {}", "A key of that name belongs at middleware.ratelimit."),
+        ("spiders: {s: {retry: {}}}", "A key of that name belongs at spiders.s.middleware.retry."),
+        ("domains: {a.test: {per_domain: 1}}", "A key of that name belongs at domains.a.test.concurrency.per_domain."),
+        ("domains: {a.test: {custom: []}}", "A key of that name belongs at middleware.custom."),
+        ("spiders: {s: {domains: {a.test: {middleware: {}}}}}", "Put the layers directly under the host."),
+    ],
+)
+def test_a_misplaced_key_is_told_where_it_belongs(refusal, text, advice):
+    assert refusal(text).endswith(f"unknown key. {advice}")

@@ -155,3 +155,10 @@ def test_a_listed_layer_is_on_above_the_settings_and_below_the_file(load):
 )
 def test_empty_files_and_sections_set_nothing(load, text):
     assert load(text, spider="a").middleware.model_dump() == load_config().middleware.model_dump()
+
+
+def test_a_file_that_ends_in_yml_is_not_ignored(project):
+    (project / "foxmw.yml").write_text(json.dumps(retries(9)))
+    with pytest.raises(ConfigError, match=r"foxmw\.yml: rename it to foxmw\.yaml"):
+        load_config(settings=Settings())
+    assert load_config(settings=Settings({"FOXMW_CONFIG": "foxmw.yml"})).middleware.retry.max_retries == 9

@@ -14,7 +14,7 @@ from foxmw.config.options import LayerOptions
 from foxmw.config.problems import BadKey
 from foxmw.config.schema import Scope
 from foxmw.config.section import Section
-from foxmw.config.values import ImportPath, Line, ListOf, SetOf, Status, Token
+from foxmw.config.values import ImportPath, Line, ListOf, SetOf, Status, Token, parse_line
 from foxmw.middleware.hops import STANDARD_STATUSES, location_of, resolve
 from foxmw.middleware.secrets import name_for, revealed
 from foxmw.urls import WEB_SCHEMES, origin_of, redact, split
@@ -26,9 +26,7 @@ def _one_line(value: object) -> object:
     """A secret that was read from a file often ends in a line break."""
     if isinstance(value, SecretStr):
         return value
-    if not isinstance(value, str | int) or not (text := str(value).strip()) or not text.isprintable():
-        raise ValueError("expected one line of text")
-    return text
+    return parse_line(str(value).strip() if isinstance(value, str | int) else "")
 
 
 def _check_url(url: str) -> str:
