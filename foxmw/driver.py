@@ -19,7 +19,7 @@ from foxmw.config.problems import problem, suggestion
 from foxmw.config.schema import Config
 from foxmw.config.watch import watch
 from foxmw.context import Context
-from foxmw.errors import Interrupted, LimiterUnavailable, Skipped, classify
+from foxmw.errors import NOT_SENT, Skipped, classify
 from foxmw.events import Events
 from foxmw.job import Cause, Fetcher, FollowUp, Job
 from foxmw.layer import Layer
@@ -57,6 +57,7 @@ class Driver:
         self.on_edit: list[Callable[[], None]] = []
         self._watcher: asyncio.Task[None] | None = None
         self._layers: list[Layer[Any]] = []
+        self._skippable: dict[str, None] = {}
         self.screening: list[Middleware] = []
         """The middlewares that override `screen`."""
         # What a layer shares holds even while the layer is off. One that runs then takes its place.
@@ -76,7 +77,10 @@ class Driver:
     def _add_layer(self, layer: Layer[Any]) -> None:
         layer.share(self.context)
         self._layers.append(layer)
-        self.context.page_layers = tuple({each.name: None for each in self._layers if each.pages_only})
+        if layer.skippable:
+            self._skippable[layer.name] = None
+        if layer.pages_only and layer.name not in self.context.page_layers:
+            self.context.page_layers += (layer.name,)
 
     def _hold(self, host: Host, seconds: float) -> None:
         self.gate.hold(host, seconds)
@@ -121,15 +125,11 @@ class Driver:
     def job(self, request: Request, *, scheduled: bool = False, cls: type[Job] = Job) -> Job:
         origin = origin_of(request.url)
         job = cls(request, origin, self.hosts[origin.host], scheduled=scheduled)
-        if job.meta.skip:
-            self._check_skip(job.meta.skip)
-        return job
-
-    def _check_skip(self, skip: tuple[str, ...]) -> None:
-        names = list({layer.name: None for layer in self._layers if layer.skippable})
-        for name in skip:
-            if name not in names:
+        for name in job.meta.skip:
+            if name not in self._skippable:
+                names = list(self._skippable)
                 raise problem('meta["foxmw"]', ("skip",), f"expected {', '.join(names)}{suggestion(name, names)}")
+        return job
 
     def screen(self, request: Request) -> type[Skipped] | None:
         """The first reason that a middleware gives to skip a request."""
@@ -149,7 +149,7 @@ class Driver:
             if job.follow_up and job.follow_up.delay:
                 self.gate.check_hold(job)
         except Exception as error:
-            if job.scheduled and isinstance(error, Interrupted | LimiterUnavailable):
+            if job.scheduled and isinstance(error, NOT_SENT):
                 return job.again()
             if job.follow_up and job.follow_up.error is type(error):
                 return self.follow(job, job.follow_up)

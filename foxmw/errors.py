@@ -142,6 +142,10 @@ class Interrupted(Refusal):
     kind = "canceled"
 
 
+NOT_SENT = (Interrupted, LimiterUnavailable)
+"""These say nothing of a page, which is still to be fetched."""
+
+
 class Postponed(Refusal):
     """Ends an attempt that has a follow-up and no response. Only middlewares ever see it."""
 

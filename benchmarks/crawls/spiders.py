@@ -33,8 +33,12 @@ class Measured(PlanSpider):
         started = time.process_time()
         # Not ru_maxrss, which starts at the size of the parent process.
         peak_kb = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+        self.pages += self.further_pages()
         super().closed(reason)
         atexit.register(self._finish_report, peak_kb / 1024, reporting=time.process_time() - started)
+
+    def further_pages(self):
+        return []
 
     def _finish_report(self, peak_mb, reporting):
         cpu = time.process_time() - self.began[0] - reporting
@@ -131,9 +135,8 @@ class Files(Loading):
         yield {"url": response.url, "file_urls": [*map(response.urljoin, response.css("img::attr(src)").getall())]}
         yield from response.follow_all(css="a")
 
-    def closed(self, reason):
-        self.pages += [{"url": file.name} for file in Path("files").rglob("*.*")]
-        super().closed(reason)
+    def further_pages(self):
+        return [{"url": file.name} for file in Path("files").rglob("*.*")]
 
 
 class Traced(Measured):

@@ -18,7 +18,7 @@ from foxmw.chain import Chain, Middleware
 from foxmw.compat import SKIP_DUPEFILTER, parent_id_of
 from foxmw.context import Visit
 from foxmw.crawler.seams import wrap
-from foxmw.errors import Interrupted, LimiterUnavailable, Skipped, classify
+from foxmw.errors import NOT_SENT, Interrupted, Skipped, classify
 from foxmw.meta import ATTEMPT_KEYS, REDIRECT_COUNTERS, REVISIT, SOURCE, Source, source_of
 
 Outputs = Iterable[Any] | AsyncIterator[Any]
@@ -188,7 +188,7 @@ class CallbackHooks:
         try:
             return await download(request)
         except BaseException as error:
-            is_cut_off = self._closing and classify(error) in (Interrupted.kind, LimiterUnavailable.kind)
+            is_cut_off = self._closing and classify(error) in (each.kind for each in NOT_SENT)
             if is_cut_off and (visit := VISIT.get()):
                 visit.fail(Interrupted.kind, "The close cut off a download that it needed")
                 # Several pages' items may wait for one file, so none that is still open counts as whole.

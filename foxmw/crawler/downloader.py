@@ -1,7 +1,7 @@
 """Does the work of Scrapy's downloader: its middlewares with the chain among them, the gate, then the handler."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from time import monotonic
 from typing import Any
 from weakref import WeakSet
@@ -14,7 +14,7 @@ from scrapy.http import Response
 
 from foxmw.chain import Chain
 from foxmw.compat import jitter_of, take_delay
-from foxmw.crawler.hooks import CrawlJob, Folding
+from foxmw.crawler.hooks import CrawlJob
 from foxmw.crawler.memory import MemoryLimit, size_counter
 from foxmw.crawler.seams import SLOT_STAMP, DeferredCache, chosen_slot, has_receivers, wrap
 from foxmw.crawler.stock_handlers import adapt, check_name, raise_if_stale
@@ -42,8 +42,7 @@ class Downloader:
         self,
         crawler: Crawler,
         driver: Driver,
-        members: Mapping[object, Chain],
-        replaced: Mapping[type, str],
+        chain: Chain,
         *,
         keeps_slots: bool,
         on_attempt: Callable[[Job, Response | Request | None], None],
@@ -67,7 +66,7 @@ class Downloader:
             self._slots = _Slots(crawler)
             self._gate.terms.append(self._slots.add_limits)
         self._gated = self._gate.wrap(self._enter_slot if keeps_slots else self._send)
-        self._fetch = Folding(crawler, driver, self._count_size).fold(members, replaced).wrap(self._approach_gate)
+        self._fetch = chain.wrap(self._approach_gate)
         self._stock.middleware.download_async = self._attempt  # type: ignore[method-assign]
         wrap(crawler.engine, "download_async", self._download_unscheduled)
         if hasattr(self._stock, "stop"):

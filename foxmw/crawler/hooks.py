@@ -21,9 +21,10 @@ from scrapy.utils.defer import ensure_awaitable
 
 from foxmw.chain import Chain, Middleware
 from foxmw.compat import SKIP_DUPEFILTER
+from foxmw.crawler.memory import size_counter
 from foxmw.crawler.seams import disconnect
 from foxmw.driver import Driver
-from foxmw.errors import Interrupted, LimiterUnavailable, Postponed, Skipped
+from foxmw.errors import NOT_SENT, Postponed, Skipped
 from foxmw.job import Cause, Fetcher, FollowUp, Job
 from foxmw.layer import Layer
 from foxmw.urls import canonical
@@ -32,7 +33,7 @@ logger = logging.getLogger(__name__)
 
 Hook = Callable[..., Any]
 # A request that one of these ends is still to be fetched. A `process_exception` that answered it would lose its page.
-_NOT_FAILURES = (CloseSpider, Interrupted, LimiterUnavailable)
+_NOT_FAILURES = (CloseSpider, *NOT_SENT)
 
 
 class CrawlJob(Job):
@@ -59,8 +60,9 @@ class Placeholder:
 class Folding:
     """Joins foxmw's layers and Scrapy's middlewares into one chain, and holds what its `Hooks` share."""
 
-    def __init__(self, crawler: Crawler, driver: Driver, count_size: Callable[[Response, Request], None]) -> None:
-        self._crawler, self.count_size = crawler, count_size
+    def __init__(self, crawler: Crawler, driver: Driver, stand_ins: Mapping[Hook, Hook]) -> None:
+        self._crawler, self._stand_ins = crawler, stand_ins
+        self.count_size = size_counter(crawler.engine.downloader)
         self._chain, self._context = driver.chain, driver.context
         self.offers_response_errors = crawler.settings.getbool("DOWNLOADER_MIDDLEWARE_RESPONSE_EXCEPTIONS")
         self._answering: set[Hook] = set()
@@ -101,7 +103,7 @@ class Folding:
         spider = method and inspect.signature(method).parameters.get("spider")
         if method and spider and spider.default is spider.empty:
             return partial(method, spider=self._crawler.spider)
-        return method
+        return self._stand_ins.get(method, method) if inspect.ismethod(method) else method
 
     def answered(self, hook: Hook, request: Request, response: Response) -> None:
         """A `process_request` gave a response. Whether it downloaded that cannot be known, so it is only logged."""

@@ -75,7 +75,7 @@ class HostQueue(DownloaderAwarePriorityQueue):
         self._waiting: WaitQueues[_LaneQueue] = WaitQueues(self._wake_lane)
         self._delayed: dict[Request, asyncio.TimerHandle] = {}
         self._turns, self._size = count(), 0
-        self._reservations.watchers.append(self._budget_changed)
+        self._reservations.watchers.append(self._load_changed)
         self._driver.on_edit.append(self._waiting.wake_all)
         if self._job:
             self._resume(self._job)
@@ -173,7 +173,7 @@ class HostQueue(DownloaderAwarePriorityQueue):
         for request in self._take_delayed():
             self.push(request)
         self._waiting.close()
-        self._reservations.watchers.remove(self._budget_changed)
+        self._reservations.watchers.remove(self._load_changed)
         self._driver.on_edit.remove(self._waiting.wake_all)
         return MOVED if self._size else {}
 
@@ -235,10 +235,12 @@ class HostQueue(DownloaderAwarePriorityQueue):
         else:
             self._waiting.overtake(lane, _LaneQueue.priority)
 
+    def _load(self, lane: _LaneQueue) -> int:
+        """Only a plain lane is ranked by its host's load, since only it is told when that falls."""
+        return lane.host.in_flight + self._reservations.counts.get(lane.name, 0) if lane.name == lane.key.host else 0
+
     def _offer(self, lane: _LaneQueue) -> None:
-        # Only a plain lane is ranked by its host's load, since only it is told when that falls.
-        load = lane.host.in_flight + self._reservations.count(lane.name) if lane.name == lane.key.host else 0
-        rank = (lane.priority(), load, lane.turn, lane.name)
+        rank = (lane.priority(), self._load(lane), lane.turn, lane.name)
         if rank != lane.rank:
             lane.rank = rank
             heappush(self._ready, rank)
@@ -250,9 +252,9 @@ class HostQueue(DownloaderAwarePriorityQueue):
         self._offer(lane)
         self._wake_engine()
 
-    def _budget_changed(self, budget: str) -> None:
-        self._waiting.wake(budget)
-        if (lane := self._lanes.get(budget)) and lane.rank:
+    def _load_changed(self, limits: Limits) -> None:
+        self._waiting.wake_for(limits)
+        if (lane := self._lanes.get(limits.lane.host)) and lane.rank and lane.rank[1] != self._load(lane):
             self._offer(lane)
 
     def _delay(self, request: Request, seconds: float) -> None:

@@ -26,6 +26,7 @@ from foxmw.crawler import speedups, stats
 from foxmw.crawler.accounting import Accounting
 from foxmw.crawler.callbacks import OutputFilter
 from foxmw.crawler.downloader import Downloader
+from foxmw.crawler.hooks import Folding, Hook
 from foxmw.crawler.robots_signals import RobotsSignals
 from foxmw.crawler.screens import Screens
 from foxmw.crawler.seams import Engine, check_seams, disconnect, prefer
@@ -84,6 +85,8 @@ class Runtime:
         self._engine: Engine | None = None
         self.output_filters: list[OutputFilter] = []
         """For speed-ups: each gets a callback's output once it is counted, before the spider middlewares."""
+        self.faster_hooks: dict[Hook, Hook] = {}
+        """For speed-ups: the stand-ins for hooks of downloader middlewares."""
         self.at_close = ExitStack()
         """Undoes whatever the crawl changed beyond its own objects."""
         if not self._config.loaded.keeps_slots and (stock_throttle := crawler.get_extension(throttle.AutoThrottle)):
@@ -157,9 +160,8 @@ class Runtime:
         self._engine = engine = Engine(crawler)
         self.accounting.install(engine, self.output_filters, self._close)
         keeps_slots, on_attempt = self._config.loaded.keeps_slots, self.accounting.outcomes.attempted
-        self.downloader = Downloader(
-            crawler, driver, self._members, replaced, keeps_slots=keeps_slots, on_attempt=on_attempt
-        )
+        chain = Folding(crawler, driver, self.faster_hooks).fold(self._members, replaced)
+        self.downloader = Downloader(crawler, driver, chain, keeps_slots=keeps_slots, on_attempt=on_attempt)
         engine.before_closing(driver.gate.drain)
         self._robots_signals = RobotsSignals(crawler, driver.context)
         self.at_close.enter_context(redacted_logs())

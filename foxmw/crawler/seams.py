@@ -174,8 +174,6 @@ class Engine:
         return needs_backout() or (not is_engine and self._has_enough())
 
     def _send(self, send: Callable[..., list[Any]], signal: object, **arguments: Any) -> list[Any]:
-        if not has_receivers(self._crawler, signal):
-            return []
         # The engine takes a queue with nothing ready for an empty one, and spiders answer with more requests.
         return [] if signal is signals.scheduler_empty and self._has_enough() else send(signal, **arguments)
 

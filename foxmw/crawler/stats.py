@@ -1,6 +1,7 @@
 """Turns events into Scrapy's stats and signals, and logs refusals."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from typing import Any
 
 from scrapy.crawler import Crawler
 
@@ -20,7 +21,7 @@ _STOCK_KEYS = {
 
 
 def connect(crawler: Crawler, events: Events) -> None:
-    count: Callable[[str, float], None] = crawler.stats.inc_value
+    stats: Any = crawler.stats
     limits, retry_reasons, robots_outcomes = Labels(MAX_REASONS), Labels(MAX_REASONS), Labels(MAX_REASONS)
 
     def stock_keys(event: Event) -> Iterator[str]:
@@ -41,24 +42,25 @@ def connect(crawler: Crawler, events: Events) -> None:
 
     def count_as_scrapy_does(event: Event) -> None:
         for key in stock_keys(event):
-            count(key, event.count)
+            stats.inc_value(key, event.count)
 
     # Before the signals, so that a receiver finds its event in the stats.
     for kind in "retry", "gave-up", "robots", "skip", "failed":
         events.on(kind, count_as_scrapy_does)
-    events.on("wait", lambda event: count(f"foxmw/wait_seconds/{limits[event.detail]}", event.seconds))
+    events.on("wait", lambda event: stats.inc_value(f"foxmw/wait_seconds/{limits[event.detail]}", event.seconds))
     events.on("failed", RefusalLog())
     for kind in KINDS:
-        events.on(kind, _relay(crawler, kind.replace("-", "_"), count))
+        events.on(kind, _relay(crawler, kind.replace("-", "_")))
 
 
-def _relay(crawler: Crawler, name: str, count: Callable[[str, float], None]) -> Listener:
+def _relay(crawler: Crawler, name: str) -> Listener:
+    stats: Any = crawler.stats
     key, signal, reasons = f"foxmw/{name}", getattr(signals, name), Labels(MAX_REASONS)
 
     def relay(event: Event) -> None:
-        count(key, event.count)
+        stats.inc_value(key, event.count)
         if event.reason:
-            count(f"{key}/{reasons[event.reason]}", event.count)
+            stats.inc_value(f"{key}/{reasons[event.reason]}", event.count)
         if has_receivers(crawler, signal):
             crawler.signals.send_catch_log(signal, event=event, spider=crawler.spider)
 

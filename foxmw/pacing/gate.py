@@ -37,7 +37,7 @@ class Gate:
         self.terms: list[Terms] = []
         """Applied to every request, before its own."""
         self._waiters = Waiters()
-        self.reservations.watchers.append(self._waiters.by_budget.wake)
+        self.reservations.watchers.append(self._waiters.by_budget.wake_for)
         self._deadlines, self._feedback = Deadlines(clock), Feedback(limiter, context, self.identities, self.long_waits)
         self.hold = self._feedback.hold
         self._started, self._generation = clock.wall(), 0

@@ -71,6 +71,13 @@ class WaitQueues(Generic[T]):
         if queue := self.queues.get(budget):
             self._notify(next(iter(queue)))
 
+    def wake_for(self, limits: Limits) -> None:
+        """Wakes the queues that may have room, now that a request with these limits has moved on."""
+        if self.queues:
+            self.wake(_paused(limits.host))
+            for limit in limits.budgets:
+                self.wake(limit.budget)
+
     def wake_all(self) -> None:
         for budget in list(self.queues):
             self.wake(budget)
@@ -167,8 +174,8 @@ class Reservations:
     def __init__(self, limiter: Limiter, clock: Clock) -> None:
         self._limiter, self._now = limiter, clock.now
         self.counts: dict[str, int] = {}
-        self.watchers: list[Callable[[str], None]] = []
-        """Called with the name of each budget that may have room again."""
+        self.watchers: list[Callable[[Limits], None]] = []
+        """Called with the limits whose budgets may have room again."""
         self._reserved: dict[Hashable, _Reservation] = {}
         self._travelling: dict[_Reservation, None] = {}
         """Those that have neither reached the gate nor expired."""
@@ -220,9 +227,7 @@ class Reservations:
 
     def changed(self, limits: Limits) -> None:
         for watcher in self.watchers:
-            watcher(_paused(limits.host))
-            for limit in limits.budgets:
-                watcher(limit.budget)
+            watcher(limits)
 
     def _expire(self) -> None:
         """Frees the places of requests that linger in a middleware, so that their hosts do not stand idle."""

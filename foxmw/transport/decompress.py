@@ -21,7 +21,7 @@ else:
 
 ACCEPT_ENCODING = b"gzip, deflate, br, zstd"
 MAX_CODINGS = 3
-_INLINE_INPUT, _INLINE_OUTPUT = 64 * 1024, 512 * 1024  # About a millisecond of work.
+INLINE_INPUT, INLINE_OUTPUT = 64 * 1024, 512 * 1024  # About a millisecond of work.
 _SLICE = 64 * 1024
 
 
@@ -104,9 +104,9 @@ async def decompress(data: bytes, coding: bytes, max_size: int) -> bytes:
     """Stops soon after `max_size` bytes (0: never), so a longer result is only the start of the body."""
     decode, room = _DECODERS[coding], max_size + 1 if max_size else sys.maxsize
     try:
-        if len(data) <= _INLINE_INPUT:
-            body = decode(data, min(room, _INLINE_OUTPUT)) if data else b""
-            if len(body) < _INLINE_OUTPUT:
+        if len(data) <= INLINE_INPUT:
+            body = decode(data, min(room, INLINE_OUTPUT)) if data else b""
+            if len(body) < INLINE_OUTPUT:
                 return body
         return await asyncio.to_thread(decode, data, room)
     except (EOFError, zlib.error, brotli.error, zstd.ZstdError) as error:

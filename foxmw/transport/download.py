@@ -8,7 +8,7 @@ from typing import BinaryIO, NamedTuple
 
 from scrapy import Request
 from scrapy.exceptions import DownloadCancelledError, DownloadFailedError, DownloadTimeoutError, ResponseDataLossError
-from scrapy.http import Response
+from scrapy.http import Headers, Response
 from scrapy.responsetypes import responsetypes
 
 from foxmw.compat import BodyFileResponse, body_file
@@ -18,6 +18,8 @@ from foxmw.transport.errors import SAFE_TO_REPEAT, StaleConnection
 from foxmw.transport.messages import Head, ResponseParser, encode, wire_headers
 from foxmw.transport.pool import Pool
 from foxmw.urls import redact, split
+
+_ABSENT = [b""]
 
 
 class DownloadDefaults(NamedTuple):
@@ -119,8 +121,7 @@ class Download(ResponseParser):
         if self.body_file:
             response = BodyFileResponse(self.url, body_file=self.body_file)
         else:
-            cls = _declared_class(head.fields) or responsetypes.from_args(headers, self.url, body=body)
-            response = cls(self.url, body=body)
+            response = _response_class(head.fields, self.url, body)(self.url, body=body)
         response.status, response.headers, response.protocol = head.status, headers, head.protocol
         response.ip_address, response.flags = self.connection.address, self.flags
         if self.connection.layers:
@@ -143,9 +144,10 @@ class Download(ResponseParser):
             self.flags.append("dataloss")
 
 
-def _declared_class(fields: HeaderValues) -> type[Response] | None:
-    """What Scrapy would choose, in the usual case and without its slow searches of the headers."""
-    if b"Content-Type" not in fields or b"Content-Encoding" in fields:
-        return None
-    cls = responsetypes.from_content_type(fields[b"Content-Type"][-1])
-    return None if cls is Response else cls
+def _response_class(fields: HeaderValues, url: str, body: bytes) -> type[Response]:
+    """What Scrapy would choose, without its slow searches of the headers."""
+    if b"Content-Disposition" in fields:
+        return responsetypes.from_args(Headers(fields), url, body=body)
+    content_type, encoding = fields.get(b"Content-Type", _ABSENT), fields.get(b"Content-Encoding", _ABSENT)
+    declared = responsetypes.from_content_type(content_type[-1], encoding[-1])
+    return responsetypes.from_args(url=url, body=body) if declared is Response else declared

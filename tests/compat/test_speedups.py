@@ -26,7 +26,7 @@ from tests.support.crawl import needs_2_20
 from tests.support.origin import Reply, address, page, redirect, site
 
 PAGES = {"/": page("/a", "/a", "/old", "/gone"), "/a": page("/", "/b"), "/old": redirect("/b"), "/gone": Reply(404)}
-SINCE_2_20 = ("engine_step", "decompression", "feed_fields")
+SINCE_2_20 = ("engine_step", "decompression", "feed_fields", "downloader_middlewares", "stats", "files_pipeline")
 OFF = "Speed-ups switched off"
 COUNTED = (
     "dupefilter/",
@@ -202,6 +202,30 @@ def test_items_that_wait_overlap_up_to_the_limit(serve, run):
     assert max(item.get("overlap", 0) for item in items) == 4
 
 
+class Files(Walker):
+    def parse(self, response):
+        yield {"file_urls": [response.urljoin(path) for path in ("/a.txt", "/moved?x.pdf", "/gone", "/a.txt")]}
+
+
+def test_files_are_fetched_and_kept_alike(serve, run, tmp_path):
+    pages = {"/a.txt": Reply(200, "a"), "/moved": redirect("/a.txt"), "/gone": Reply(404)}
+    url, results = serve(site(pages)).url(), {True: [], False: []}
+    for on in (True, True, False, False):
+        settings = {
+            "ITEM_PIPELINES": {"scrapy.pipelines.files.FilesPipeline": 1},
+            "FILES_STORE": str(tmp_path / str(on)),
+        }
+        settings |= {"MEDIA_ALLOW_REDIRECTS": True, **with_speedups(on)}
+        report = run("addon", [url], settings, spider=Files, counted=("response_received",), noisy=True)
+        counts = {key: value for key, value in report.stats.items() if key.startswith(("file_", "downloader/"))}
+        results[on].append((report.items, report.signals, counts))
+    assert results[True] == results[False]
+    assert [[file["status"] for file in items[0]["files"]] for items, *_ in results[True]] == [
+        ["downloaded"] * 3,
+        ["uptodate"] * 3,
+    ]
+
+
 class Varied(Walker):
     """Its links differ in all that the default spider middlewares look at."""
 
@@ -254,7 +278,7 @@ def test_changed_scrapy_code_runs_and_the_log_names_what_is_off(serve, spawn):
     assert report.stats["changed/downloads"] == len(origin.hits)
     (line,) = [line for line in child.log.splitlines() if OFF in line]
     assert "engine_step (not tested with this ExecutionEngine._" in line
-    assert "spider_output (not tested with this DepthMiddleware)" in line and "item_signal" not in line
+    assert "spider_output (not tested with this DepthMiddleware)" in line and "signals" not in line
 
 
 class Peeking(Walker):

@@ -3,17 +3,17 @@
 from contextlib import ExitStack
 from html import escape
 from types import SimpleNamespace
-from urllib.parse import urljoin
+from urllib.parse import urljoin, urlparse
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scrapy.http import HtmlResponse, XmlResponse
 from scrapy.linkextractors import LinkExtractor
-from w3lib.url import safe_url_string
+from w3lib.url import canonicalize_url, safe_url_string
 
 from foxmw.crawler.speedups import link_extractor
-from foxmw.crawler.speedups.links import join, make_safe, resolver
+from foxmw.crawler.speedups.links import canonicalize, join, make_safe, parse, resolver
 
 PLAIN = ["a", "x", "b.html", "c.PDF", "/", "/", "/a", "?", "=", "&", "#", "#x", ":", "@", "%", "%41", "80", "+", "~"]
 ODD = [".", "..", "//", ";", " ", "\t", "\\", "é", "[", "%2e", "%2E.", "'", "y" * 300]
@@ -43,6 +43,21 @@ def test_a_link_resolves_and_is_escaped_as_by_the_libraries(base, page, link, en
     assert outcome(resolver(base, page or base, encoding), link) == outcome(stock, link)
     for url in (base, link):
         assert outcome(make_safe, url, encoding) == outcome(safe_url_string, url, encoding)
+        assert outcome(parse, url) == outcome(urlparse, url)
+        assert outcome(canonicalize, url) == outcome(canonicalize_url, url)
+
+
+labels = st.sampled_from(["a", "a-b", "xn--a", "a--b", "-a", "0", "1", "01", "255", "256", "0x1", "f", "", "l" * 70])
+hosts = st.lists(labels, min_size=1, max_size=5).map(".".join)
+ports = st.sampled_from(["", "", ":", ":80", ":443", ":8080", ":08080", ":59999", ":65536"])
+
+
+@settings(max_examples=600)
+@given(hosts, ports, st.sampled_from(["/", "/a.b/c_~", "/a/./b", "/a//b"]))
+def test_only_hosts_that_the_libraries_leave_alone_are_taken_as_they_are(host, port, path):
+    url = f"http://{host}{port}{path}"
+    assert outcome(make_safe, url, "utf-8") == outcome(safe_url_string, url, "utf-8")
+    assert outcome(canonicalize, url) == outcome(canonicalize_url, url)
 
 
 def with_speedup(function, *arguments):

@@ -2,20 +2,32 @@
 
 import asyncio
 import gzip
+import inspect
 from contextlib import ExitStack
 from dataclasses import dataclass
+from importlib import import_module
 from io import BytesIO
+from itertools import product
 from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scrapy import Field, Item, Selector, signals
+from pydispatch import dispatcher
+from scrapy import Field, Item, Request, Selector, Spider, signals
 from scrapy.downloadermiddlewares.httpcompression import HttpCompressionMiddleware
+from scrapy.downloadermiddlewares.redirect import MetaRefreshMiddleware
+from scrapy.downloadermiddlewares.stats import DownloaderStats
+from scrapy.exceptions import IgnoreRequest, ScrapyDeprecationWarning, StopDownload
 from scrapy.exporters import CsvItemExporter, JsonLinesItemExporter, PythonItemExporter, XmlItemExporter
+from scrapy.http import HtmlResponse, Response
 from scrapy.signalmanager import SignalManager
+from scrapy.utils.misc import load_object
+from scrapy.utils.test import get_crawler
 
-from foxmw.crawler.speedups import decompression, feed_fields, item_signal, selector_text
+from foxmw.crawler.speedups import feed_fields, selector_text
+from foxmw.crawler.speedups import signals as speedups_signals
+from foxmw.transport.decompress import brotli, zstd
 from tests.support.crawl import needs_2_20
 
 
@@ -72,31 +84,162 @@ def test_an_item_is_exported_alike(cls, options, item):
     assert fast == plain
 
 
-ZIPPED = gzip.compress(b"page " * 100)
+def crawl_with(speedup, cls, **settings):
+    """One of Scrapy's downloader middlewares, with the speed-up's hooks and without them."""
+    pair = []
+    for is_on in (True, False):
+        crawler = get_crawler(Spider, settings)
+        crawler.spider = Spider("any")
+        middleware = cls.from_crawler(crawler) if hasattr(cls, "from_crawler") else cls()
+        crawler.get_downloader_middleware = lambda wanted, own=middleware: own if wanted is cls else None
+        runtime = SimpleNamespace(crawler=crawler, faster_hooks={})
+        if is_on:
+            import_module(f"foxmw.crawler.speedups.{speedup}").apply(runtime)
+        pair.append(SimpleNamespace(crawler=crawler, middleware=middleware, hooks=runtime.faster_hooks))
+    return pair
+
+
+def call(crawl, name, *arguments):
+    """All that a hook did: its result, the state of its arguments, and the stats."""
+    hook, arguments = getattr(crawl.middleware, name), [each.copy() for each in arguments]
+    result = outcome(lambda: crawl.hooks.get(hook, hook)(*arguments))
+    if inspect.iscoroutine(result):
+        result = outcome(lambda: asyncio.run(result))
+    return described(result), described(arguments[0]), crawl.crawler.stats.get_stats()
+
+
+def described(message):
+    if not isinstance(message, Request | Response):
+        return message
+    own = message.meta if isinstance(message, Request) else (message.status, getattr(message, "text", None))
+    return type(message), message.url, list(message.headers.items()), message.body, own
+
+
+PAGE = b"<html>" + b"page " * 100
+COMPRESSORS = {"gzip": gzip.compress, "br": brotli.compress, "zstd": zstd.compress}
+DAMAGE = {
+    "whole": lambda compress: compress(PAGE),
+    "two frames": lambda compress: compress(PAGE) * 2,
+    "junk after": lambda compress: compress(PAGE) + b"junk",
+    "cut": lambda compress: compress(PAGE)[:-5],
+    "bad end": lambda compress: compress(PAGE)[:-8] + bytes(8),
+    "not compressed": lambda compress: b"plain",
+    "no body": lambda compress: b"",
+    "no content": lambda compress: compress(b""),
+    "large": lambda compress: compress(bytes(2**20)),
+}
 
 
 @needs_2_20
-@pytest.mark.parametrize("max_size", [0, 499, 500])
-@pytest.mark.parametrize(
-    "body",
-    [
-        ZIPPED,
-        ZIPPED * 2,
-        ZIPPED + b"junk",
-        ZIPPED[:-9],
-        ZIPPED[:-8] + bytes(8),
-        b"plain",
-        b"",
-        gzip.compress(bytes(2**20)),
-    ],
-    ids=["whole", "two members", "junk after", "cut", "bad checksum", "not zipped", "empty", "large"],
+@pytest.mark.parametrize("coding", COMPRESSORS)
+@pytest.mark.parametrize("limits", [{}, {"DOWNLOAD_MAXSIZE": 505}, {"DOWNLOAD_MAXSIZE": 506, "DOWNLOAD_WARNSIZE": 0}])
+def test_a_body_is_decompressed_or_refused_alike(coding, limits):
+    fast, plain = crawl_with("decompression", HttpCompressionMiddleware, **limits)
+    assert fast.hooks
+    headers = [
+        {"Content-Encoding": coding, "Content-Type": "text/html; charset=latin-1", "Set-Cookie": ["a", "b"]},
+        {"content-encoding": coding},
+        {"Content-Encoding": [coding, coding]},
+        {"Content-Encoding": coding, "content-type": "application/json"},
+        {},
+    ]
+    url = "http://a/"
+    requests = [Request(url), Request(url, method="HEAD"), Request(url, meta={"download_maxsize": 100})]
+    for damage, fields, request in product(DAMAGE.values(), headers, requests):
+        response = Response(url, headers=fields, body=damage(COMPRESSORS[coding]))
+        assert call(fast, "process_response", request, response) == call(plain, "process_response", request, response)
+
+
+urls = st.tuples(
+    st.sampled_from(["http://a.b", "https://A.b:8", "http://u:p@a.b", "ftp://c", "http://[::1]", "data:,"]),
+    st.lists(st.sampled_from(["/", "/", "x", "?", "#", ";", "=", "@", "é", "%20"]), max_size=5).map("".join),
+).map("".join)
+header_names = [
+    "Accept",
+    "accept",
+    "Accept-Language",
+    "USER-AGENT",
+    "accept-encoding",
+    "Proxy-Authorization",
+    "X-Accept",
+]
+headers = st.dictionaries(st.sampled_from(header_names), st.sampled_from(["a", None, ["b", "é"]]), max_size=3)
+META = {
+    "proxy": "http://u:p@h",
+    "_auth_proxy": "x",
+    "http_user": "u",
+    "http_pass": "p",
+    "body_file": "f",
+    "allow_offsite": 1,
+}
+metas = st.lists(st.sampled_from(list(META.items())), max_size=2).map(dict)
+requests = st.builds(
+    Request,
+    urls.filter(lambda url: outcome(lambda: Request(url)) is not ValueError),
+    method=st.sampled_from(["GET", "POST"]),
+    headers=headers,
+    meta=metas,
+    body=st.sampled_from([b"", b"body"]),
+    encoding=st.sampled_from(["utf-8", "utf-8", "cp1252"]),
 )
-def test_a_body_is_unzipped_or_refused_alike(body, max_size):
-    middleware = HttpCompressionMiddleware.__new__(HttpCompressionMiddleware)
-    middleware._max_encodings = 1
-    stock, arguments = middleware._handle_encoding, (body, [b"gzip"], max_size)
-    fast = outcome(lambda: asyncio.run(decompression.decode(stock, *arguments)))
-    assert fast == outcome(lambda: asyncio.run(stock(*arguments)))
+
+
+@needs_2_20
+@pytest.mark.parametrize(
+    ("path", "project"),
+    [
+        ("offsite.OffsiteMiddleware", {}),
+        ("uriuserinfo.UriUserInfoMiddleware", {}),
+        ("httpauth.HttpAuthMiddleware", {}),
+        ("httpauth.HttpAuthMiddleware", {"HTTPAUTH_USER": "me", "HTTPAUTH_DOMAIN": "a.b"}),
+        ("downloadtimeout.DownloadTimeoutMiddleware", {}),
+        ("defaultheaders.DefaultHeadersMiddleware", {"DEFAULT_REQUEST_HEADERS": {"Accept": "é", "N": 1, b"L": ["a"]}}),
+        ("useragent.UserAgentMiddleware", {}),
+        ("useragent.UserAgentMiddleware", {"USER_AGENT": None}),
+        ("httpcompression.HttpCompressionMiddleware", {}),
+        ("httpproxy.HttpProxyMiddleware", {}),
+        ("stats.DownloaderStats", {}),
+    ],
+)
+def test_a_default_middleware_changes_and_counts_a_request_alike(path, project):
+    speedup = "stats" if path.startswith("stats") else "downloader_middlewares"
+    fast, plain = crawl_with(speedup, load_object(f"scrapy.downloadermiddlewares.{path}"), **project)
+    assert fast.hooks or "process_request" in vars(fast.middleware)
+
+    @settings(max_examples=80)
+    @given(requests, st.sampled_from([[], ["a.b"]]))
+    def check(request, domains):
+        fast.crawler.spider.allowed_domains = plain.crawler.spider.allowed_domains = domains
+        assert call(fast, "process_request", request) == call(plain, "process_request", request)
+
+    check()
+
+
+@needs_2_20
+@pytest.mark.parametrize(
+    ("speedup", "cls"), [("stats", DownloaderStats), ("downloader_middlewares", MetaRefreshMiddleware)]
+)
+def test_a_default_middleware_reads_and_counts_a_response_alike(speedup, cls):
+    fast, plain = crawl_with(speedup, cls)
+    types = [None, "text/html", "text/html; charset=latin-1", "text/html; charset=utf-16", "text/html; charset=x"]
+    texts = ["<p>é", '<meta charset="cp1251">é', '<meta http-equiv="refresh" content="0; url=/é">']
+    for content_type, text, encoding, status in product(types, texts, ["utf-8", "utf-8-sig", "utf-16"], [200, 999]):
+        results = []
+        for crawl in fast, plain:
+            # Not by `call`, since a copy of a response has its encoding worked out.
+            fields = {"Content-Type": content_type, "X": ["a", "b"]}
+            response = HtmlResponse("http://a/", status, fields, text.encode(encoding))
+            hook = crawl.hooks.get(crawl.middleware.process_response, crawl.middleware.process_response)
+            results.append((described(hook(Request("http://a/"), response)), crawl.crawler.stats.get_stats()))
+        assert results[0] == results[1]
+
+
+@needs_2_20
+def test_passing_a_spider_to_the_stats_is_still_deprecated():
+    fast, _ = crawl_with("stats", DownloaderStats)
+    with pytest.warns(ScrapyDeprecationWarning, match="'spider' argument"):
+        fast.crawler.stats.inc_value("pages", 2, start=1, spider=None)
+    assert fast.crawler.stats.get_value("pages") == 3
 
 
 def test_a_selector_gives_the_same_text():
@@ -113,20 +256,49 @@ class Receiver:
     def take_all(self, **arguments):
         return sorted(arguments)
 
+    def name_signal(self, signal):
+        return signal
 
-def test_the_receivers_of_items_may_come_and_go():
-    crawler, receiver = SimpleNamespace(), Receiver()
-    crawler.signals = SignalManager(crawler)
-    item_signal.apply(SimpleNamespace(crawler=crawler))
+    def fail(self, item):
+        raise item
+
+
+def managers():
+    """With the speed-up, and without it."""
+    fast, plain = SimpleNamespace(), SimpleNamespace()
+    for crawler in fast, plain:
+        crawler.signals = SignalManager(crawler)
+    speedups_signals.apply(SimpleNamespace(crawler=fast))
+    return fast.signals, plain.signals
+
+
+@pytest.mark.parametrize("is_async", [True, False])
+def test_the_receivers_of_a_signal_may_come_and_go(is_async):
+    manager, receiver, signal = managers()[0], Receiver(), signals.item_scraped
 
     def send():
-        return [result for _, result in asyncio.run(crawler.signals.send_catch_log_async(signals.item_scraped, item=1))]
+        results = (manager.send_catch_log_async if is_async else manager.send_catch_log)(signal, item=1)
+        return [result for _, result in (asyncio.run(results) if is_async else results)]
 
     assert send() == []
-    crawler.signals.connect(receiver.take, signals.item_scraped)
-    crawler.signals.connect(receiver.take_all, signals.item_scraped)
+    for method in "take", "take_all", "name_signal":
+        manager.connect(getattr(receiver, method), signal)
+    assert send() == [(1, "default"), ["item", "sender", "signal"], signal]
+    manager.disconnect(receiver.take_all, signal)
+    manager.disconnect(receiver.name_signal, signal)
+    manager.connect(receiver.take_all, dispatcher.Any)
     assert send() == [(1, "default"), ["item", "sender", "signal"]]
-    crawler.signals.disconnect(receiver.take_all, signals.item_scraped)
-    assert send() == [(1, "default")]
     del receiver
     assert send() == []
+
+
+@pytest.mark.parametrize("error", [KeyError, IgnoreRequest, StopDownload])
+@pytest.mark.parametrize("options", [{}, {"dont_log": IgnoreRequest}, {"dont_log": [KeyError, OSError]}])
+def test_a_receivers_error_is_returned_and_logged_alike(caplog, error, options):
+    receiver, signal, outcomes = Receiver(), object(), []
+    for manager in managers():
+        caplog.clear()
+        manager.connect(receiver.fail, signal)
+        ((_, failure),) = manager.send_catch_log(signal, item=error(), spider="mine", **options)
+        outcomes.append((failure.type, [(each.message, each.spider, each.exc_info[0]) for each in caplog.records]))
+    assert outcomes[0] == outcomes[1] and outcomes[0][0] is error

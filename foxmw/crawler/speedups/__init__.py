@@ -16,10 +16,11 @@ import linecache
 import logging
 import re
 from collections import Counter
+from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from pkgutil import resolve_name
-from types import CodeType
+from types import CodeType, MethodType
 from typing import Any
 
 import scrapy
@@ -37,8 +38,11 @@ NAMES = (
     "link_extractor",
     "selector_text",
     "decompression",
-    "item_signal",
+    "downloader_middlewares",
+    "stats",
+    "signals",
     "feed_fields",
+    "files_pipeline",
     "callback_check",
     "debug_log",
     "garbage",
@@ -120,6 +124,18 @@ def share(runtime: Any, owner: object, name: str, stock: object, faster: object)
     _stock_of[faster] = stock
     setattr(owner, name, faster)
     runtime.at_close.callback(undo)
+
+
+def replace_hook(runtime: Any, cls: type, name: str, faster: Callable[..., Any]) -> None:
+    """Has foxmw call `faster` for a hook of a downloader middleware, unless the project has a subclass of it."""
+    if type(middleware := runtime.crawler.get_downloader_middleware(cls)) is cls:
+        runtime.faster_hooks[MethodType(getattr(cls, name), middleware)] = MethodType(faster, middleware)
+
+
+def unchecked(function: Any) -> Any:
+    """The function without the wrapper in which Scrapy looks for a deprecated `spider` argument."""
+    is_checked = getattr(function, "__code__", None) and function.__code__.co_qualname.startswith("_warn_spider_arg.")
+    return function.__wrapped__ if is_checked else function
 
 
 def is_default(spider_middleware: object) -> bool:

@@ -1,4 +1,4 @@
-"""Spares a crawl the two debug records that Scrapy builds for each page, whether or not a handler takes them."""
+"""Spares a crawl the debug records that Scrapy builds for each page and file, whether or not a handler takes them."""
 
 import logging
 from collections.abc import Callable
@@ -9,29 +9,41 @@ from scrapy.exceptions import NotConfigured
 from scrapy.logformatter import LogFormatter
 
 from foxmw.crawler.seams import wrap
+from foxmw.crawler.speedups import share
 
 TESTED = {
     "scrapy.logformatter:LogFormatter.crawled": "78be7af3",
     "scrapy.logformatter:LogFormatter.scraped": "d2ee1d4c",
 }
+_LOGGERS = {"crawled": "scrapy.core.engine", "scraped": "scrapy.core.scraper"}
+_FILES = logging.getLogger("scrapy.pipelines.files")
 
 
 def apply(runtime: Any) -> None:
-    formatter, loggers = (
-        runtime.crawler.logformatter,
-        {"crawled": "scrapy.core.engine", "scraped": "scrapy.core.scraper"},
-    )
-    if any(getattr(type(formatter), name) is not getattr(LogFormatter, name) for name in loggers):
+    formatter = runtime.crawler.logformatter
+    if any(getattr(type(formatter), name) is not getattr(LogFormatter, name) for name in _LOGGERS):
         raise NotConfigured(f"{type(formatter).__name__} writes these records itself")
-    for name, logger in loggers.items():
+    for name, logger in _LOGGERS.items():
         wrap(formatter, name, partial(_if_read, logging.getLogger(logger)))
+    share(runtime, _FILES, "isEnabledFor", _stock_is_enabled, _is_enabled_for_files)
 
 
-def _if_read(logger: logging.Logger | None, format_entry: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def _if_read(logger: logging.Logger, format_entry: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """None makes Scrapy log nothing."""
+    return format_entry(*args, **kwargs) if _is_read(logger) else None
+
+
+_stock_is_enabled = _FILES.isEnabledFor
+
+
+def _is_enabled_for_files(level: int) -> bool:
+    return (level != logging.DEBUG or _is_read(_FILES)) and _stock_is_enabled(level)
+
+
+def _is_read(logger: logging.Logger | None) -> bool:
     while logger:
         for handler in logger.handlers:
             if handler.level <= logging.DEBUG:
-                return format_entry(*args, **kwargs)
+                return True
         logger = logger.parent
-    return None
+    return False

@@ -5,6 +5,7 @@ The steps, the signals and the bookkeeping are the engine's own.
 
 import asyncio
 import logging
+from collections.abc import Awaitable, Callable
 from typing import Any, cast
 
 from scrapy import Request, signals
@@ -15,12 +16,14 @@ from scrapy.http import Response
 from scrapy.utils.log import logformatter_adapter
 from twisted.python.failure import Failure
 
+from foxmw.crawler.seams import wrap
 from foxmw.tasks import Tasks
 
 logger = logging.getLogger("scrapy.core.engine")
 
 TESTED = {
     "scrapy.core.engine:ExecutionEngine._start_scheduled_request": "5ccb5585",
+    "scrapy.core.engine:ExecutionEngine.download_async": "08514230",
     "scrapy.core.engine:ExecutionEngine._download": "660d96cc",
     "scrapy.core.engine:ExecutionEngine._handle_downloader_output": "864bd8d8",
     "scrapy.core.downloader:Downloader.fetch": "775ccd61",
@@ -38,13 +41,15 @@ def apply(runtime: Any) -> None:
         raise NotConfigured("the project has its own DOWNLOADER")
     step = _Step(runtime.crawler)
     engine._start_scheduled_request, engine._slot.nextcall.schedule = step.start_next, step.wake
+    engine.downloader.middleware._on_unscheduled_response_release = step.release_response
+    wrap(engine, "download_async", step.download)
 
 
 class _Step:
     def __init__(self, crawler: Crawler) -> None:
-        from scrapy.http.request import _active_crawler  # An untested Scrapy may lack it.
+        from scrapy.http.request import _active_crawler, _active_crawler_scope  # An untested Scrapy may lack them.
 
-        self._crawler, self._active_crawler = crawler, _active_crawler
+        self._crawler, self._active_crawler, self._as_active = crawler, _active_crawler, _active_crawler_scope
         self._engine = engine = cast(Any, crawler.engine)
         self._slot, self._scraper, self._downloader = engine._slot, engine.scraper, engine.downloader
         self._loop, self._tasks = asyncio.get_event_loop(), Tasks()
@@ -60,30 +65,56 @@ class _Step:
         if request is None:
             self._crawler.signals.send_catch_log(signals.scheduler_empty)
             return False
-        self._slot.add_request(request)
         # It counts as active at once, so that the engine stops at CONCURRENT_REQUESTS.
-        self._downloader.active.add(request)
-        self._downloader.middleware._count_rough_size(request)
+        self._activate(request)
         self._tasks.spawn(self._run(request))
         return True
 
+    async def download(self, stock: Callable[[Request], Awaitable[Response]], request: Request) -> Response:
+        """A request that skips the scheduler, and its follow-ups."""
+        with self._as_active(self._crawler):
+            while self._engine.spider and not self._engine._drained():
+                self._downloader._add_unscheduled_request(request)
+                self._activate(request)
+                try:
+                    result = await self._fetch(request)
+                finally:
+                    self._slot.remove_request(request)
+                if isinstance(result, Response):
+                    return result
+                request = result
+        return await stock(request)  # The crawl has closed, and Scrapy has the error for that.
+
+    def release_response(self, size: int) -> None:
+        """The garbage collector calls this in any thread. Waking the event loop from its own costs two system calls."""
+        call = self._loop.call_soon if asyncio._get_running_loop() is self._loop else self._loop.call_soon_threadsafe
+        call(self._downloader._on_unscheduled_response_release, size)
+
+    def _activate(self, request: Request) -> None:
+        self._slot.add_request(request)
+        self._downloader.active.add(request)
+        self._downloader.middleware._count_rough_size(request)
+
     async def _run(self, request: Request) -> None:
-        engine, downloader, result = self._engine, self._downloader, None
+        engine, scraper = self._engine, self._scraper
+        result: Response | Request | Failure | None = None
         self._active_crawler.set(self._crawler)
         try:
             try:
-                result = await downloader.middleware.download_async(downloader._enqueue_request, request)
+                result = await self._fetch(request)
             except (Exception, asyncio.CancelledError) as error:
                 cancelled = isinstance(error, DownloadCancelledError | asyncio.CancelledError)
                 if not (cancelled and engine._stop_mode == "fast"):
                     result = Failure()  # type: ignore[no-untyped-call]
-            downloader.active.discard(request)
-            downloader.middleware._discount_rough_size(request)
-            self._slot.nextcall.schedule()
             if isinstance(result, Request):
                 engine.crawl(result)
             elif result is not None:
-                await self._deliver(result, request)
+                scraper.slot.active.add(request)
+                try:
+                    await scraper._scrape(result, request)
+                finally:
+                    scraper.slot.active.discard(request)
+                    scraper._check_if_closing()
         except Exception:
             logger.exception("Error while handling %s", request, extra={"spider": engine.spider})
         finally:
@@ -91,8 +122,16 @@ class _Step:
             self._slot.remove_request(request)
             self._slot.nextcall.schedule()
 
-    async def _deliver(self, result: Response | Failure, request: Request) -> None:
-        spider = self._engine.spider
+    async def _fetch(self, request: Request) -> Response | Request:
+        downloader, spider = self._downloader, self._engine.spider
+        try:
+            result: Response | Request = await downloader.middleware.download_async(
+                downloader._enqueue_request, request
+            )
+        finally:
+            downloader.active.discard(request)
+            downloader.middleware._discount_rough_size(request)
+            self._slot.nextcall.schedule()
         if isinstance(result, Response):
             result.request = result.request or request
             if (entry := self._engine.logformatter.crawled(result.request, result, spider)) is not None:
@@ -100,9 +139,4 @@ class _Step:
             self._crawler.signals.send_catch_log(
                 signals.response_received, response=result, request=result.request, spider=spider
             )
-        self._scraper.slot.active.add(request)
-        try:
-            await self._scraper._scrape(result, request)
-        finally:
-            self._scraper.slot.active.discard(request)
-            self._scraper._check_if_closing()
+        return result

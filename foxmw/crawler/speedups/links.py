@@ -7,11 +7,14 @@ import re
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
-from urllib.parse import urljoin
+from urllib.parse import ParseResult, urljoin, urlparse
 
 import scrapy.http.request
 import scrapy.http.response.text
-from w3lib.url import safe_url_string
+import scrapy.spiders.sitemap
+import scrapy.utils.httpobj
+import scrapy.utils.request
+from w3lib.url import canonicalize_url, safe_url_string
 
 from foxmw.crawler.speedups import share
 
@@ -35,12 +38,22 @@ _PLAIN_FRAGMENT = re.compile(r"[A-Za-z0-9_.:/-]+").fullmatch
 _HAS_PATH = re.compile(r"(?:https?://[A-Za-z0-9]|/?[A-Za-z0-9_.-]+(?:[/?#]|\Z))").match
 WEB_ORIGIN = re.compile(r"https?://[^/]{1,300}/").match
 """Matches a URL up to the slash that follows its host."""
+_PARTS = re.compile(r"(https?)://([a-z0-9.:-]+)(/[!$-:<->@-~]*)()(?:\?([!$-~]*))?(?:#([!-~]*))?").fullmatch
+# No rule of escaping or normalizing changes a name in lower case or a dotted address, with a port that is no default.
+_BYTE = "(?:25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
+_HOST = rf"(?:(?:[a-z0-9]++(?:-[a-z0-9]++)*+\.)*+[a-z]++|(?:{_BYTE}\.){{3}}{_BYTE})"
+_USUAL_ORIGIN = re.compile(rf"https?://{_HOST}(?::(?:[1-9]|[1-5][0-9])[0-9]{{3}})?")
+_CANONICAL = re.compile(rf"{_USUAL_ORIGIN.pattern}(?:/(?![./])[A-Za-z0-9_.~-]*+)++").fullmatch
 _FOLDER = re.compile(rf"({_ORIGIN})/(?:[^?#]*/)?").match
 
 
 def apply(runtime: Any) -> None:
     share(runtime, scrapy.http.response.text, "urljoin", urljoin, join)
     share(runtime, scrapy.http.request, "safe_url_string", safe_url_string, make_safe)
+    share(runtime, scrapy.utils.httpobj, "urlparse", urlparse, parse)
+    share(runtime, scrapy.utils.request, "canonicalize_url", canonicalize_url, canonicalize)
+    if hasattr(scrapy.spiders.sitemap, "urljoin"):
+        share(runtime, scrapy.spiders.sitemap, "urljoin", urljoin, join)
     for cached in (_join, _make_safe, _resolve, _parents, _is_safe):
         runtime.at_close.callback(cached.cache_clear)
 
@@ -60,6 +73,18 @@ def make_safe(url: str, encoding: str) -> str:
     if (plain := _PLAIN(url)) and plain[1] and _is_safe(plain[1], encoding):
         return url
     return _cached(_make_safe, url, encoding)
+
+
+def parse(url: str) -> ParseResult:
+    """Exactly `urlparse`."""
+    if type(url) is str and (parts := _PARTS(url)):
+        return ParseResult._make(parts.groups(""))
+    return urlparse(url)
+
+
+def canonicalize(url: str, **options: Any) -> str:
+    """Exactly `canonicalize_url`."""
+    return url if _CANONICAL(url) else canonicalize_url(url, **options)
 
 
 def resolver(base: str, page: str, encoding: str) -> Callable[[str], str]:
@@ -117,6 +142,8 @@ def _parents(url: str) -> tuple[str, str]:
 @lru_cache(1024)
 def _is_safe(origin: str, encoding: str) -> bool:
     """Whether w3lib leaves this origin and the characters of a plain link as they are."""
+    if origin != "http://a" and _USUAL_ORIGIN.fullmatch(origin):
+        return _is_safe("http://a", encoding)
     sample = f"{origin}/aZ0{_MARKS}?/?aZ0{_MARKS}#/?aZ0{_MARKS}"
     try:
         return safe_url_string(sample, encoding) == sample

@@ -37,7 +37,7 @@ SHORTEST_BACKOFF, LONGEST_BACKOFF = 0.5, 30.0
 # A postponed page waits by the wall clock, and may come back a moment early.
 SLACK = 0.001
 # These say nothing about robots.txt, and would have ended the page's own request as well.
-PACING_ERRORS = (errors.Interrupted, errors.WaitBudgetExceeded, errors.LimiterUnavailable)
+PACING_ERRORS = (*errors.NOT_SENT, errors.WaitBudgetExceeded)
 # Copied from the page, so that robots.txt is reached in the same way.
 _ROUTE_KEYS = ("proxy", "proxy_headers", "bindaddress", "download_handler", "impersonate", SENT_FOR)
 _ROUTE_HEADERS = (b"Host", b"User-Agent", b"Proxy-Authorization")

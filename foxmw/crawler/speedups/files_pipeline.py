@@ -1,0 +1,43 @@
+"""Works out a file's path once, where FilesPipeline does so three times, and tests for a new file with one call."""
+
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from scrapy import Request
+from scrapy.pipelines.files import FilesPipeline, FSFilesStore
+
+from foxmw.crawler.seams import wrap
+
+TESTED = {
+    "scrapy.pipelines.files:FilesPipeline.file_path": "48c3ff96",
+    "scrapy.pipelines.files:FilesPipeline.media_to_download": "2fba66d8",
+    "scrapy.pipelines.files:FilesPipeline._onsuccess": "84f229f6",
+    "scrapy.pipelines.files:FSFilesStore": "b36b1531",
+}
+
+
+def apply(runtime: Any) -> None:
+    for pipeline in runtime.crawler.engine.scraper.itemproc.middlewares:
+        if all(_is_inherited(pipeline, name) for name in ("file_path", "media_to_download", "_onsuccess")):
+            wrap(pipeline, "file_path", partial(_file_path, WeakKeyDictionary()))
+            wrap(pipeline, "media_to_download", partial(_if_stored, pipeline))
+
+
+def _is_inherited(pipeline: object, name: str) -> bool:
+    return getattr(getattr(pipeline, name, None), "__func__", None) is getattr(FilesPipeline, name)
+
+
+def _file_path(
+    known: WeakKeyDictionary[Request, str], stock: Callable[..., str], request: Request, *args: Any, **kwargs: Any
+) -> str:
+    """Scrapy's own depends only on the URL."""
+    return known.get(request) or known.setdefault(request, stock(request, *args, **kwargs))
+
+
+def _if_stored(pipeline: Any, stock: Callable[..., Any], request: Request, info: Any, *, item: Any = None) -> Any:
+    store, path = pipeline.store, pipeline.file_path(request, info=info, item=item)
+    is_new = type(store) is FSFilesStore and not os.access(f"{store.basedir}/{path}", os.F_OK)
+    return None if is_new else stock(request, info, item=item)
