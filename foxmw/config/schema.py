@@ -150,9 +150,13 @@ class LimiterOptions(Section):
         "closed",
         description="In an outage, `closed` sends nothing, `local` keeps to a share, `open` lifts the limits.",
     )
-    cooldown: Annotated[Duration, Field(gt=0)] = Field(30.0, description="The longest time between probes.")
-    give_up_after: Duration = Field(900.0, description="When `closed` stops waiting and closes the spider.")
-    workers: PositiveCount | None = Field(None, description="The fleet's size for `local`, if not the last one seen.")
+    cooldown: Annotated[Duration, Field(gt=0)] = Field(
+        30.0, description="In an outage, the longest time between tries to reconnect."
+    )
+    give_up_after: Duration = Field(900.0, description="With `closed`, an outage this long closes the spider.")
+    workers: PositiveCount | None = Field(
+        None, description="With `local`, how many share the limits, if not as last seen."
+    )
     scopes: dict[str, Scope] = Field({}, description="Named limits that a request joins by its meta.")
 
 

@@ -19,7 +19,7 @@ class RobotsOptions(OptInOptions):
         "obey", description="Whether to `obey`, `clamp` or `ignore` Crawl-delay."
     )
     max_crawl_delay: Duration | None = Field(
-        None, description="Above this, `obey` fails requests and `clamp` uses this. 5m in a crawl, 1m in a Client."
+        None, description="`obey` refuses a longer delay, and `clamp` shortens it. By default 5m, or 1m in a Client."
     )
     timeout: Annotated[Duration, Field(gt=0)] = Field(30.0, description="The longest time for one robots.txt download.")
     unreachable_wait: Duration = Field(60.0, description="How long a failing robots.txt is asked for again.")
