@@ -161,10 +161,12 @@ def test_backends_decide_as_memory_does_on_the_same_history(other, server, monke
         await both[1].close()
 
     admit = "admit", 0, False, 0
+    late_releases = [("release", 0, False, 0, late, None) for late in (0.125, 0.25)]
 
     @settings(max_examples=50)
     @example([{"quota": 1, "window": 1}] * 4, [admit] * 2)
     @example([{}] * 4, [admit, ("release", 0, False, 0, 0, Allowance(0, 1)), admit])
+    @example([{"quota": 2, "window": 1}] * 4, [admit, admit, ("pass", 0.25), *late_releases, admit])
     @given(st.lists(terms(), min_size=4, max_size=4), st.lists(steps, min_size=25, max_size=60))
     def check(choices, history):
         asyncio.run(replay(choices, history))

@@ -72,8 +72,14 @@ class _StoredSends(Sends):
 
     def move(self, old: float, new: float) -> None:
         latest = "SELECT number FROM sends WHERE budget = ?1 AND number > ?2 AND at = ?3 ORDER BY number DESC LIMIT 1"
-        values = self._budget, self.counted - 1000, old, new
-        self._execute(f"UPDATE sends SET at = ?4 WHERE budget = ?1 AND number = ({latest})", values)
+        rows = self._execute(
+            f"SELECT number, at FROM sends WHERE budget = ?1 AND number >= ({latest}) ORDER BY number",
+            (self._budget, self.counted - 1000, old),
+        ).fetchall()
+        # The numbers must stay in order of time, so the sends that this one passes each move back by one.
+        for (number, was), at in zip(rows, sorted([new, *(at for _, at in rows[1:])]), strict=False):
+            if at != was:
+                self._execute("UPDATE sends SET at = ? WHERE budget = ? AND number = ?", (at, self._budget, number))
 
 
 class BudgetFile:
