@@ -108,6 +108,21 @@ def test_workers_take_turns_and_use_all_of_a_limit(tmp_path, middleware, seconds
     assert len(set(fetcher.urls[:100])) == 4
 
 
+def test_refused_workers_draw_lots_for_a_token_and_the_last_sender_asks_last(tmp_path):
+    clock, limit = FakeClock(), Limit("a.test", rate=1, burst=1)
+
+    async def main():
+        backends = [SqliteBackend(Config(state_dir=tmp_path), clock) for _ in range(3)]
+        for backend, draw in zip(backends, (0.9, 0.2, 0.7), strict=True):
+            await backend.admit([limit], 0, draw)
+        asks = [backend.peek(limit, 0).ask_in for backend in backends]
+        await asyncio.gather(*(backend.close() for backend in backends))
+        return asks
+
+    sender, unlucky, lucky = clock.run(main())
+    assert lucky < unlucky < sender < 1
+
+
 def test_a_request_that_wakes_late_is_booked_again(tmp_path):
     clock, limits = FakeClock(), [Limit("a.test", rate=100, burst=1)]
 

@@ -54,14 +54,17 @@ class SqliteBackend:
 
     def peek(self, limit: Limit, ahead: int) -> Wait | None:
         replies, now, wall = self._replies[limit.budget], self._clock.now(), self._clock.wall()
+        if (refusal := replies.refusal(limit, now)) and refusal.term == "rate":
+            return refusal
         # What other processes have done since can only make a known wait longer.
         if (budget := self._file.last_seen(limit.budget)) and budget.saved_at <= wall:
             with suppress(sqlite3.Error):  # The admit will report it.
                 if (wait := budget.wait(limit, wall, ahead)) and wait.seconds > LEAD:
-                    return wait._replace(ask_in=wait.seconds - LEAD * (wait.term == "rate"))
+                    # A process that was refused asks for the next token sooner than the one that got the last.
+                    return wait._replace(ask_in=wait.seconds - LEAD / 2 * (wait.term == "rate"))
         if 0 < limit.concurrency <= self._in_flight[limit.budget] + ahead:
             return Wait(limit.budget, "concurrency", 0.0, inf)
-        return replies.refusal(limit, now) or replies.backlog(ahead, now)
+        return refusal or replies.backlog(ahead, now)
 
     async def admit(self, limits: Sequence[Limit], generation: int, draw: float) -> Permit | Wait:
         for _ in range(MOST_REBOOKINGS):
