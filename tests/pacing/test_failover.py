@@ -212,8 +212,8 @@ class Member(Plugin):
         pass
 
 
-def crawl_through_an_outage(limit, workers, latency, fails_at, seconds=60):
-    """Each worker's sends, as (start, end)."""
+def crawl_through_an_outage(limit, workers, latency, fails_at, seconds=60, cut_off=None):
+    """Each worker's sends, as (start, end). The backend fails for `cut_off` workers, or for all."""
     clock = FakeClock()
     store = MemoryBackend(clock)
     fleet = [Worker(clock, Member(clock, store, n, workers), failure_mode="local") for n in range(workers)]
@@ -225,7 +225,7 @@ def crawl_through_an_outage(limit, workers, latency, fails_at, seconds=60):
     async def main():
         tasks = [asyncio.create_task(crawl(worker)) for worker in fleet for _ in range(2)]
         await asyncio.sleep(fails_at)
-        for worker in fleet:
+        for worker in fleet[:cut_off]:
             worker.backend.fault = "error"
         await asyncio.sleep(seconds)
         assert not any(task.done() for task in tasks)
@@ -253,6 +253,13 @@ def test_local_breaks_no_limit_and_starves_no_worker(workers, cap, rate, delay, 
     assert min(b - a for a, b in pairwise(starts)) >= max(delay, rate and 1 / rate) - 1e-5
     assert not quota or all(b - a >= 3 - 1e-5 for a, b in zip(starts, starts[quota:], strict=False))
     assert not cap or all(b[0] >= a[1] - 1e-5 for a, b in zip(spans, spans[cap:], strict=False))
+
+
+@pytest.mark.parametrize("cut_off", [1, 3])
+def test_in_local_a_worker_that_is_cut_off_adds_at_most_its_share_to_the_limit(cut_off):
+    fleet = crawl_through_an_outage(Limit("a.example", rate=4, burst=1), 4, 0.1, 1, cut_off=cut_off)
+    sent = sum(start > 1 for sends in fleet for start, _ in sends)
+    assert 4 * 60 < sent <= (4 + cut_off) * 60
 
 
 def test_local_starts_no_download_that_would_outlast_its_turn():
