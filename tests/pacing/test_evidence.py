@@ -173,7 +173,7 @@ def test_an_outage_of_any_kind_loses_no_page_and_ends_promptly(failure, seconds)
     fetcher = ScriptedFetcher(default=lambda _: failure if 1 < clock.now() < 1 + seconds else reply(delay=0.1))
     results = fetch_all(EIGHT, fetcher, urls(200), together=True, clock=clock)
     assert {ending(result) for result in results} == {200}
-    assert sum(1 < time < 1 + seconds for time in fetcher.times) < 70
+    assert sum(1 < time < 1 + seconds for time in fetcher.times) < 80
     assert clock.now() < 1 + seconds + max(15, seconds / 10) + 10
 
 

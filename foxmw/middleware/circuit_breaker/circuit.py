@@ -20,19 +20,23 @@ from foxmw.pacing.backend import EPSILON
 WINDOW, STREAK = 20, 5
 # Probes are at most this many seconds apart, or this share of the outage so far if that is longer.
 PROMPTLY, OUTAGE_SHARE = 10.0, 0.08
+# For this many seconds after a page was served, refusals are put down to a rate limit.
+REFILL = 1.0
 # The history of a host whose whole window was served.
 ALL_SERVED = 1 << WINDOW
 
 
 class CircuitBreakerOptions(LayerOptions):
     failure_threshold: Share = Field(
-        0.5, description="With `patience: always`, it also opens when over this share of the last 20 attempts failed."
+        0.5, description="With `patience: always`, a host is down once over this share of its last 20 attempts failed."
     )
     base_timeout: Duration = Field(1.0, description="The wait before the first probe. It doubles.")
     max_timeout: Duration = Field(600.0, description="The longest wait between probes.")
     give_up_after: Duration = Field(600.0, description="After this long, requests fail with CircuitOpen.")
     patience: Literal["earned", "always"] = Field(
-        "earned", description="Unlike `earned`, `always` waits for a host that never served. Some options imply it."
+        "earned",
+        description="`always` also waits for a host that never served. "
+        "Setting `enabled`, `failure_threshold` or `base_timeout` makes that the default.",
     )
 
     @classmethod
@@ -96,7 +100,8 @@ class Circuit:
         # Without this, a host that never serves and always asks for a wait could keep a crawl going for months.
         only_puts_off = (diagnosis.refused or job.host.held_until > now) and job.sender is job.host
         is_hopeless = only_puts_off and now - self.failing_since > options.give_up_after
-        return self.streak >= STREAK and (has_served or is_hopeless)
+        is_rate_limit = diagnosis.refused and now - self.served_at < REFILL
+        return self.streak >= STREAK and (has_served or is_hopeless) and not is_rate_limit
 
     def open(self, options: CircuitBreakerOptions, now: float) -> None:
         """Opens the circuit, or puts off its next probe."""
@@ -116,7 +121,9 @@ class Circuit:
             # This ends the waits in the queue and at the gate, and the layer names the cause.
             limits.max_wait = 0.0
         if host.in_flight and self.opened_at is not None:
-            # A probe that hangs must not put off the next one until it times out.
-            limits.wait(max(pause, host.last_sent + max(self.timeout, PROMPTLY) - now), "circuit_breaker")
+            # A download that hangs must not put off the next probe until it times out.
+            if host.last_sent >= self.probe_at - EPSILON:
+                pause = max(pause, host.last_sent + max(self.timeout, PROMPTLY) - now)
+            limits.wait(pause, "circuit_breaker")
         else:
             limits.wait(pause, "circuit_breaker", single=True)
