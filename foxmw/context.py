@@ -75,7 +75,7 @@ class Context(Shared):
     hold: Callable[[Host, float], None]
     """Holds a host for some seconds, on every worker. A hold only ever grows."""
     spider: Spider | None = None
-    known_wait: tuple[float, str, str] = (-inf, "", "")
+    latest_wait: tuple[float, str, str] = (-inf, "", "")
     """The latest wait of a second or more to begin: when it ends, its host, and the limit."""
     pause_of: Callable[[Limits, Identity, Terms | None], Pause] = lambda limits, identity, terms: Pause()
     """What a request with these limits would wait for under one identity, and under further terms on that."""

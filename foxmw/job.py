@@ -174,5 +174,5 @@ def _identity(proxy: str, proxy_login: bytes | None, credential: bytes | None) -
 
 Fetcher = Callable[[Job], Awaitable[Response]]
 
-ON_THE_WIRE: ContextVar[Job | None] = ContextVar("foxmw_job", default=None)
+CURRENT_JOB: ContextVar[Job | None] = ContextVar("foxmw_job", default=None)
 """The job, for a download handler, which Scrapy gives only the request."""

@@ -58,10 +58,10 @@ REDIRECT_COUNTERS = ("redirect_times", "redirect_ttl", "redirect_urls", "redirec
 """Scrapy's own keys."""
 SESSION_PROXY = "_foxmw_session_proxy"
 """The name of the proxy that the request's session had when the request was queued."""
-ATTEMPT_KEYS = (
+ATTEMPT_KEYS = frozenset({
     NOT_BEFORE, REVISIT, FAILURES, REROUTES, BLOCK_RETRIES, REDIRECT_POLICY, COOKIES_GIVEN, TRIED, EXPIRIES,
     BEFORE_REDIRECT, RESENT,
-)  # fmt: skip
+})  # fmt: skip
 """What a new request must not inherit when a spider copies a response's meta."""
 
 Source = Literal["user", "hop", "page", "local"]

@@ -17,6 +17,12 @@ class Tasks(set[asyncio.Task[Any]]):
         task.add_done_callback(self.discard)
         return task
 
+    async def cancel(self) -> None:
+        """Cancels the tasks, and waits for them to end."""
+        for task in self:
+            task.cancel()
+        await asyncio.gather(*self, return_exceptions=True)
+
 
 async def is_set_within(event: asyncio.Event, seconds: float) -> bool:
     """A sleep that the event cuts short."""

@@ -47,6 +47,13 @@ class MovedTree(Tree):
         return super().serve(hit)
 
 
+class DistantTree(Tree):
+    def serve(self, hit):
+        reply = super().serve(hit)
+        reply.delay = self.bench.random.uniform(0.05, 0.25)
+        return reply
+
+
 class TrackingTree(Tree):
     def cookies(self, number):
         return [f"c{(number + each * 5) % 40}={number:032x}; Path=/; Max-Age=3600; HttpOnly" for each in range(8)]
@@ -55,6 +62,11 @@ class TrackingTree(Tree):
 def tree(bench):
     """20 KB pages on four hosts, each with a cookie."""
     return Tree(bench, 3000).contest()
+
+
+def distant(bench):
+    """As tree, with replies that take 50 to 250 ms, so that the crawl mostly waits and meets one page at a time."""
+    return DistantTree(bench, 1000).contest()
 
 
 def menus(bench):
@@ -117,4 +129,4 @@ def redis(bench):
             server.stop()
 
 
-SCENARIOS = (tree, menus, docs, broad, big_pages, redirects, cookies, big_robots, jobdir, redis)
+SCENARIOS = (tree, distant, menus, docs, broad, big_pages, redirects, cookies, big_robots, jobdir, redis)

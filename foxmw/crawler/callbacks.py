@@ -100,8 +100,8 @@ class CrawlVisit(Visit):
                 self._retry = request
                 meta.setdefault(SOURCE, source_of(own))
                 return
-        for key in ATTEMPT_KEYS:
-            meta.pop(key, None)
+        for key in ATTEMPT_KEYS.intersection(meta):
+            del meta[key]
         for key, value in self._counters.items():
             # Any other value is one that the spider chose, perhaps to end a loop of its own.
             if key in meta and meta[key] == value:

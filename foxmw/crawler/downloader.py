@@ -19,7 +19,7 @@ from foxmw.crawler.memory import MemoryLimit, size_counter
 from foxmw.crawler.seams import SLOT_STAMP, DeferredCache, chosen_slot, has_receivers, wrap
 from foxmw.crawler.stock_handlers import adapt, check_name, raise_if_stale
 from foxmw.driver import Driver
-from foxmw.job import ON_THE_WIRE, Job
+from foxmw.job import CURRENT_JOB, Job
 from foxmw.limits import Limits
 from foxmw.meta import IS_ROBOTS, NOT_BEFORE
 from foxmw.transport.errors import StaleConnection
@@ -113,8 +113,7 @@ class Downloader:
             return response
         if job.scheduled or self._keeps_slots:
             return await self._gated(job)
-        async with self._memory.room_for(job):
-            return await self._gated(job)
+        return await self._memory.fetch(job, self._gated)
 
     def _handler_checks_addresses(self, job: Job) -> bool:
         name = job.request.meta.get("download_handler") or job.origin.scheme
@@ -170,14 +169,14 @@ class Downloader:
 
 
 async def _through_handler(send: Send, job: Job) -> Response:
-    ON_THE_WIRE.set(job)
+    CURRENT_JOB.set(job)
     try:
         return await send(job.request)
     except Exception as error:
         raise_if_stale(job, error)
         raise
     finally:
-        ON_THE_WIRE.set(None)
+        CURRENT_JOB.set(None)
 
 
 class _Slots:

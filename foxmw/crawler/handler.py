@@ -21,10 +21,10 @@ from twisted.web.iweb import UNKNOWN_LENGTH
 
 from foxmw.compat import SETTING_DEFAULTS
 from foxmw.crawler.seams import has_receivers
-from foxmw.job import ON_THE_WIRE
+from foxmw.job import CURRENT_JOB
 from foxmw.transport.download import Download, DownloadDefaults
 from foxmw.transport.messages import Head
-from foxmw.transport.pool import Pool
+from foxmw.transport.pool import ConnectionPool
 from foxmw.transport.resolver import Resolver
 from foxmw.transport.tls import context_for
 from foxmw.urls import Address, redact
@@ -66,7 +66,7 @@ class DownloadHandler(BaseDownloadHandler):
             timeout=settings.getfloat("DNS_TIMEOUT"),
             threads=settings.getint("REACTOR_THREADPOOL_MAXSIZE"),
         )
-        self._pool = Pool(
+        self._pool = ConnectionPool(
             resolver,
             context_for(settings),
             limit=_connection_limit(settings),
@@ -76,9 +76,9 @@ class DownloadHandler(BaseDownloadHandler):
         )
 
     async def download_request(self, request: Request) -> Response:
-        download, job = _CrawlDownload(request, self._defaults, self.crawler, self._warn_size), ON_THE_WIRE.get()
+        download, job = _CrawlDownload(request, self._defaults, self.crawler, self._warn_size), CURRENT_JOB.get()
         # A new connection copies the context, and would keep the job alive for as long as it is pooled.
-        ON_THE_WIRE.set(None)
+        CURRENT_JOB.set(None)
         try:
             await download.run(self._pool, job)
         except StopDownload as stop:
@@ -90,7 +90,7 @@ class DownloadHandler(BaseDownloadHandler):
             self._warn_of_dataloss(request)
             raise
         finally:
-            ON_THE_WIRE.set(job)
+            CURRENT_JOB.set(job)
         if self._logs_tls and download.origin.scheme == "https":
             _log_tls(download)
         return download.response(download.body())

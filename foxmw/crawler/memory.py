@@ -1,8 +1,7 @@
 """RESPONSE_MAX_ACTIVE_SIZE, which Scrapy's download slots keep. A Scrapy without the setting needs none of this."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 from scrapy import Request
 from scrapy.http import Response
 
-from foxmw.job import Job
+from foxmw.job import Fetcher, Job
 
 POLL = 0.05
 _OF_DOWNLOADER = ("_SIZE_BYPASS_DELAY", "_bypass_size_limit", "_collect_responses")
@@ -38,18 +37,16 @@ class MemoryLimit:
             hasattr(self._manager, name) for name in _OF_MANAGER
         )
 
-    @asynccontextmanager
-    async def room_for(self, job: Job) -> AsyncIterator[None]:
+    async def fetch(self, job: Job, fetch: Fetcher) -> Response:
         if not (self._applies and self._manager._max_active_size):
-            yield
-            return
+            return await fetch(job)
         # By host, so that the downloads that wait for a slow one hold up no other's.
-        downloads = job.host.state.setdefault("memory", _HostDownloads())
+        downloads = job.host.state.get("memory") or job.host.state.setdefault("memory", _HostDownloads())
         async with downloads.turn:
             await self._wait(job.request, downloads)
         downloads.expected += (size := self._manager._rough_size(job.request))
         try:
-            yield
+            return await fetch(job)
         finally:
             downloads.expected -= size
 

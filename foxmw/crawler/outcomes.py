@@ -42,7 +42,7 @@ _RULES = (
 Crawl = Callable[[Request], None]
 
 
-class Outcome(NamedTuple):
+class RequestOutcome(NamedTuple):
     name: str
     """For a request that has ended, one of `foxmw.monitor.verdict.OUTCOMES`."""
     reason: str = ""
@@ -50,10 +50,14 @@ class Outcome(NamedTuple):
 
 
 SCRAPED, ANSWERED, SKIPPED, REFUSED, UNFETCHED = map(
-    Outcome, ("scraped", "answered", "skipped", "refused", "unfetched")
+    RequestOutcome, ("scraped", "answered", "skipped", "refused", "unfetched")
 )
 # These are not counted: the request goes on, or a "skip" event has counted it.
-_QUEUED, _QUEUED_IN_MEMORY, _SKIP_COUNTED = _UNCOUNTED = Outcome("queued"), Outcome("in memory"), Outcome("counted")
+_QUEUED, _QUEUED_IN_MEMORY, _SKIP_COUNTED = _UNCOUNTED = (
+    RequestOutcome("queued"),
+    RequestOutcome("in memory"),
+    RequestOutcome("counted"),
+)
 _UNANSWERED = _QUEUED, _QUEUED_IN_MEMORY, UNFETCHED
 
 
@@ -109,7 +113,7 @@ class Outcomes:
         self._end(request, _QUEUED if visit.is_retried else outcome, job, visit, status)
         self._release_duplicates(request)
 
-    def _of_error(self, error: BaseException, visit: CrawlVisit) -> Outcome:
+    def _of_error(self, error: BaseException, visit: CrawlVisit) -> RequestOutcome:
         is_ignored = isinstance(error, IgnoreRequest) and not isinstance(error, errors.FoxmwError)
         may_be_named = isinstance(error, errors.PrivateAddress) and self._start.may_name_hosts
         if (is_ignored or isinstance(error, _RULES)) and not may_be_named:
@@ -120,24 +124,24 @@ class Outcomes:
             return ANSWERED
         if isinstance(error, CloseSpider):
             is_block = error.reason.startswith(errors.BLOCKED)
-            return Outcome("lost", errors.Blocked.kind, error.reason) if is_block else UNFETCHED
-        return Outcome("lost", errors.classify(error), str(error) or type(error).__name__)
+            return RequestOutcome("lost", errors.Blocked.kind, error.reason) if is_block else UNFETCHED
+        return RequestOutcome("lost", errors.classify(error), str(error) or type(error).__name__)
 
-    def _of_response(self, response: Response, visit: CrawlVisit, fault: Exception | None) -> Outcome:
+    def _of_response(self, response: Response, visit: CrawlVisit, fault: Exception | None) -> RequestOutcome:
         request, status = visit.request, response.status
         if "redirect_urls" in request.meta and self._sign_in.is_page(request, response) and not visit.has_queued:
             return _sent_to_sign_in(request)
         if visit.loss:
-            return Outcome("lost", *visit.loss)
+            return RequestOutcome("lost", *visit.loss)
         if visit.called_back:
             return SCRAPED
         if visit.went_on:
             return ANSWERED
         if isinstance(fault, errors.Blocked):
-            return Outcome("lost", fault.kind, str(fault))
+            return RequestOutcome("lost", fault.kind, str(fault))
         retried = self._context.retry_rules(origin_of(request.url).host).statuses
         if isinstance(fault, errors.StatusError) or status in retried:
-            return Outcome("lost", f"http_{status}", f"Status {status}")
+            return RequestOutcome("lost", f"http_{status}", f"Status {status}")
         return ANSWERED
 
     def _crawl(self, crawl: Crawl, request: Request) -> None:
@@ -170,7 +174,7 @@ class Outcomes:
             # A hop that is lost must not count as a duplicate too.
             outcome = REFUSED if to_sign_in and is_duplicate else self._offer(crawl, request)
         except BaseException:
-            self._end(original, Outcome("lost", "error", "Its next attempt could not be queued"), job)
+            self._end(original, RequestOutcome("lost", "error", "Its next attempt could not be queued"), job)
             raise
         if to_sign_in and outcome in (SKIPPED, REFUSED):
             self._end(original, _sent_to_sign_in(request), hop=request)
@@ -183,7 +187,7 @@ class Outcomes:
         for follow in self._targets.pop(request.url, ()):
             follow()
 
-    def _offer(self, crawl: Crawl, request: Request) -> Outcome:
+    def _offer(self, crawl: Crawl, request: Request) -> RequestOutcome:
         # Only a receiver of request_scheduled, such as the offsite filter, drops one with no sign of it.
         self._offered = REFUSED
         crawl(request)
@@ -205,7 +209,7 @@ class Outcomes:
     def _end(
         self,
         request: Request,
-        outcome: Outcome,
+        outcome: RequestOutcome,
         job: Job | None = None,
         visit: CrawlVisit | None = None,
         status: int = 0,
@@ -229,7 +233,7 @@ class Outcomes:
             in_memory = outcome is _QUEUED_IN_MEMORY or bool(visit and visit.links_unstored)
             self._jobdir.ended(request, items=bool(visit and visit.has_items), links_unstored=in_memory, lost=is_lost)
 
-    def _list(self, last: Request, outcome: Outcome, status: int) -> bool:
+    def _list(self, last: Request, outcome: RequestOutcome, status: int) -> bool:
         """Says whether the list has the request whole."""
         context, request, data = self._context, original_of(last), None
         url, reason, detail = request.url, outcome.reason, safe_error(outcome.detail)
@@ -251,8 +255,8 @@ class Outcomes:
         return data is not None
 
 
-def _sent_to_sign_in(hop: Request) -> Outcome:
-    return Outcome("lost", "sign_in", f"Redirected to {redact(hop.url)}")
+def _sent_to_sign_in(hop: Request) -> RequestOutcome:
+    return RequestOutcome("lost", "sign_in", f"Redirected to {redact(hop.url)}")
 
 
 def _is_a_commands(request: Request) -> bool:

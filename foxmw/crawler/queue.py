@@ -253,7 +253,7 @@ class HostQueue(DownloaderAwarePriorityQueue):
         self._wake_engine()
 
     def _load_changed(self, limits: Limits) -> None:
-        self._waiting.wake_for(limits)
+        self._waiting.wake_for(limits, self._reservations.is_full)
         if (lane := self._lanes.get(limits.lane.host)) and lane.rank and lane.rank[1] != self._load(lane):
             self._offer(lane)
 

@@ -53,7 +53,7 @@ class Screens:
         host, label = origin_of(request.url).host, lenient_options_of(request).label
         self._events.emit(Event("skip", host, request.url, label, reason=skip.kind, count=count))
 
-    def foresee(self, request: Request, depth: int) -> type[Skipped] | None:
+    def predict_skip(self, request: Request, depth: int) -> type[Skipped] | None:
         """Why a link at this depth is sure to be skipped, if it is. It records nothing."""
         if self._is_too_deep(request, depth):
             return DepthExceeded

@@ -20,7 +20,7 @@ from foxmw.clock import Clock
 from foxmw.crawler.hooks import CrawlJob
 from foxmw.crawler.seams import is_stock, wrap
 from foxmw.errors import PrivateAddress
-from foxmw.job import ON_THE_WIRE, Job, Vet
+from foxmw.job import CURRENT_JOB, Job, Vet
 from foxmw.transport.errors import SAFE_TO_REPEAT, StaleConnection
 from foxmw.urls import redact
 
@@ -102,7 +102,7 @@ def _address_check(job: Job) -> Vet | None:
 
 
 def _current_job() -> CrawlJob | None:
-    job = ON_THE_WIRE.get()
+    job = CURRENT_JOB.get()
     return job if isinstance(job, CrawlJob) else None
 
 

@@ -17,7 +17,7 @@ from foxmw.context import Context
 from foxmw.headers import Added, added
 from foxmw.job import Cause, Fetcher, Job
 from foxmw.layer import Layer
-from foxmw.meta import IS_ROBOTS, REDIRECT_POLICY, source_of
+from foxmw.meta import IS_ROBOTS, REDIRECT_POLICY, hops_of, is_from_user
 from foxmw.middleware.referrers import LONGEST_REFERRER, Policies, referer_under
 from foxmw.urls import WEB_SCHEMES, origin_of, redact, split
 
@@ -95,7 +95,7 @@ class Referer(Layer[RefererOptions]):
         request = job.request
         pages: LastPages = job.host.state.setdefault(self.section, {})
         key = job.origin.text, request.meta.get("cookiejar")
-        unlinked = source_of(request) in ("user", "hop")
+        unlinked = is_from_user(request)
         if unlinked and request.method == "GET" and b"Referer" not in request.headers:
             if options.first == "auto" and not _is_browser(request.headers.get(b"User-Agent") or b""):
                 self._add(job, self._redirecting_url(job))
@@ -133,7 +133,7 @@ class Referer(Layer[RefererOptions]):
 
     def _redirecting_url(self, job: Job) -> bytes | None:
         """What Scrapy sends on a redirect, unless that would show another origin a secret."""
-        if not (urls := job.request.meta.get("redirect_urls")):
+        if not (urls := hops_of(job.request)):
             return None
         if origin_of(urls[-1]) != job.origin and redact(urls[-1]) != urls[-1]:
             return None

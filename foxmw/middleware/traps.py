@@ -62,7 +62,7 @@ class TrapsOptions(LayerOptions):
         yield from (f"at most {cap} pages at {pattern}" for pattern, cap in self.budgets.items() if cap is not None)
 
 
-class _Budget(NamedTuple):
+class _PageBudget(NamedTuple):
     """A cap on pages. Each page adds two keys to a set, its own and its number's, so a host needs no counter.
 
     JOBDIR stores these keys, so a change here is a change of its format.
@@ -142,7 +142,7 @@ class Traps(Layer[TrapsOptions]):
                 budget.charge(self.context.page_key(request), self._spent)
         return fetch(job)
 
-    def _unpaid(self, request: Request, options: TrapsOptions) -> list[_Budget]:
+    def _unpaid(self, request: Request, options: TrapsOptions) -> list[_PageBudget]:
         """The page's budgets, less those that an earlier attempt, or a URL that redirected here, has paid."""
         paid = {budget for url in hops_of(request) for budget in _budgets(url, options)}
         return [
@@ -151,7 +151,7 @@ class Traps(Layer[TrapsOptions]):
             if budget not in paid and budget.key(self.context.page_key(request)) not in self._spent
         ]
 
-    def _is_past_budget(self, request: Request, budgets: list[_Budget], *, is_new: bool = False) -> bool:
+    def _is_past_budget(self, request: Request, budgets: list[_PageBudget], *, is_new: bool = False) -> bool:
         full = next((budget for budget in budgets if budget.is_full(self._spent)), None)
         if full is None or not self._may_skip(request, is_new=is_new):
             return False
@@ -197,13 +197,13 @@ def _repeats(url: str) -> int:
     return max(map(segments.__getitem__, words), default=0) if origin.scheme in WEB_SCHEMES else 0
 
 
-def _budgets(url: str, options: TrapsOptions) -> Iterator[_Budget]:
+def _budgets(url: str, options: TrapsOptions) -> Iterator[_PageBudget]:
     origin, target = split(canonical(url))
     if origin.scheme not in WEB_SCHEMES:
         return
     if options.max_pages:
-        yield _Budget(origin.host, "", options.max_pages)
+        yield _PageBudget(origin.host, "", options.max_pages)
     texts = unquote(target.partition("?")[0]), unquote(target)
     for pattern, cap in options.budgets.items():
         if cap is not None and any(map(wildcards(unquote(pattern)), texts)):
-            yield _Budget(origin.host, pattern, cap)
+            yield _PageBudget(origin.host, pattern, cap)

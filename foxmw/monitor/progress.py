@@ -76,7 +76,7 @@ class Progress:
             yield "the shared limiter is down"
         if held_until > now:
             yield f"{safe_line(held)} is held for {duration(held_until - now)} more"
-        until, host, limit = self._context.known_wait
+        until, host, limit = self._context.latest_wait
         if until > now and not in_flight and limit not in ("hold", "backoff"):
             yield self._waiting_on(host, limit)
         elif self._bottleneck and self._bottleneck.detail not in ("hold", "backoff"):

@@ -45,7 +45,7 @@ class Gate:
     async def reconfigure(self) -> None:
         """Applies edited limits, also to requests that already wait. Counters are not reset."""
         self._generation += 1
-        self._context.known_wait = -inf, "", ""
+        self._context.latest_wait = -inf, "", ""
         self._waiters.wake_all()
         await self.limiter.retire(self._generation - 1)
 

@@ -37,7 +37,7 @@ class LongWaits:
 
     def log(self, host: Host, term: str, seconds: float) -> None:
         if seconds >= 1:
-            self._context.known_wait = self._now() + seconds, host.name, term
+            self._context.latest_wait = self._now() + seconds, host.name, term
         if seconds < LONG or term in self._logged:
             return
         # Many requests meet the same wait, so nothing more is logged for the host until it is nearly over.

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 from foxmw.clock import Clock
 from foxmw.job import Job
-from foxmw.limits import Host, Limits
+from foxmw.limits import Host, Limit, Limits
 from foxmw.pacing.backend import EPSILON, Limiter, Wait
 
 T = TypeVar("T", bound=Hashable)
@@ -71,12 +71,13 @@ class WaitQueues(Generic[T]):
         if queue := self.queues.get(budget):
             self._notify(next(iter(queue)))
 
-    def wake_for(self, limits: Limits) -> None:
+    def wake_for(self, limits: Limits, is_full: Callable[[Limit], bool] = lambda limit: False) -> None:
         """Wakes the queues that may have room, now that a request with these limits has moved on."""
         if self.queues:
             self.wake(_paused(limits.host))
             for limit in limits.budgets:
-                self.wake(limit.budget)
+                if limit.budget in self.queues and not is_full(limit):
+                    self.wake(limit.budget)
 
     def wake_all(self) -> None:
         for budget in list(self.queues):
@@ -184,6 +185,11 @@ class Reservations:
     def count(self, budget: str) -> int:
         return self.counts.get(budget, 0)
 
+    def is_full(self, limit: Limit) -> bool:
+        """Whether all of a budget's places are taken or reserved, so that only a request's end can free one."""
+        wait = self._limiter.peek(limit, self.count(limit.budget))
+        return wait is not None and wait.ask_in == inf
+
     def expected_wait(self, limits: Limits, ahead: Callable[[str], int]) -> Wait | None:
         """The longest wait that a request can expect, if `ahead(budget)` requests go first on each budget."""
         host, longest = limits.host, None
@@ -214,20 +220,26 @@ class Reservations:
         if (reservation := self._reserved.get(request)) and reservation.left_at is not None:
             host, seconds = reservation.limits.host, self._now() - reservation.left_at
             host.trips = (host.trips[1], seconds) if seconds > SLOW_TRIP else (0.0, 0.0)
-            self._travelling.pop(reservation, None)
+            self._end_trip(reservation)
             if reservation.expired:
                 self.release(request)
 
     def release(self, request: Hashable) -> None:
         """Ends the request's reservation, if it has one."""
         if reservation := self._reserved.pop(request, None):
-            self._travelling.pop(reservation, None)
+            self._end_trip(reservation)
             self._count(reservation, -1)
             self.changed(reservation.limits)
 
     def changed(self, limits: Limits) -> None:
         for watcher in self.watchers:
             watcher(limits)
+
+    def _end_trip(self, reservation: _Reservation) -> None:
+        self._travelling.pop(reservation, None)
+        if self._timer and not self._travelling:
+            self._timer.cancel()  # It would wake the event loop for nothing.
+            self._timer = None
 
     def _expire(self) -> None:
         """Frees the places of requests that linger in a middleware, so that their hosts do not stand idle."""

@@ -16,7 +16,7 @@ from foxmw.job import HeaderValues, Job
 from foxmw.transport.connection import Bind, Connection, route_for
 from foxmw.transport.errors import SAFE_TO_REPEAT, StaleConnection
 from foxmw.transport.messages import Head, ResponseParser, encode, wire_headers
-from foxmw.transport.pool import Pool
+from foxmw.transport.pool import ConnectionPool
 from foxmw.urls import redact, split
 
 _ABSENT = [b""]
@@ -55,7 +55,7 @@ class Download(ResponseParser):
         self._started = self._loop.time()
         self.deadline = self._started + self.timeout
 
-    async def run(self, pool: Pool, job: Job | None) -> None:
+    async def run(self, pool: ConnectionPool, job: Job | None) -> None:
         bind = self.request.meta.get("bindaddress") or self._defaults.bind
         route = route_for(self.request, self.origin, self.proxy, bind)
         if not pool.keep_alive:

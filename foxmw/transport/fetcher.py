@@ -16,7 +16,7 @@ from foxmw.meta import IS_ROBOTS
 from foxmw.transport.decompress import ACCEPT_ENCODING, decompress, split_codings
 from foxmw.transport.download import Download, DownloadDefaults
 from foxmw.transport.messages import basic_auth
-from foxmw.transport.pool import Pool
+from foxmw.transport.pool import ConnectionPool
 from foxmw.transport.resolver import Lookup, Resolver
 from foxmw.transport.tls import TlsContext, context_for
 from foxmw.urls import Origin, userinfo_of
@@ -49,7 +49,7 @@ class WebFetcher:
         self._defaults = DownloadDefaults(options.timeout, options.max_size)
         self._proxies = getproxies()
         names = Resolver(size=10_000, ttl=60, timeout=options.timeout, threads=32, lookup=resolver)
-        self._pool = Pool(names, tls or _default_tls(), limit=MAX_CONNECTIONS, keep_alive=KEEP_ALIVE)
+        self._pool = ConnectionPool(names, tls or _default_tls(), limit=MAX_CONNECTIONS, keep_alive=KEEP_ALIVE)
 
     async def __call__(self, job: Job) -> Response:
         download = Download(job.request, self._defaults)

@@ -23,7 +23,7 @@ NEXT_ADDRESS_AFTER = 0.25  # Seconds, as RFC 8305 advises.
 _CLOSED = "The HTTP client was closed."
 
 
-class Pool:
+class ConnectionPool:
     """Closes the longest idle connections to stay within `limit` (0: none), and never delays a request.
 
     A connection stays idle for at most `keep_alive` seconds.

@@ -163,7 +163,7 @@ class Repeats:
         is_plain = _USUAL_META.issuperset(meta) and output.method == "GET" and not (output.dont_filter or output.body)
         if is_plain and self.drops(url):
             return False
-        skip = self._screens.foresee(output, self._depth or meta.get("depth", 0))
+        skip = self._screens.predict_skip(output, self._depth or meta.get("depth", 0))
         if not (skip or (is_plain and self._offsite.foreign_host(url))):
             return True
         if self._is_watched is None:

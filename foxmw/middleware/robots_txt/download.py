@@ -88,9 +88,7 @@ class RobotsDownloader:
         self._tasks, self._hops = Tasks(), Hops(context.settings)
 
     async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._tasks.cancel()
 
     async def refresh(self, page: Job, site: Site, options: RobotsOptions, agent: Agent) -> Response | None:
         """Starts a fetch of the file or joins the one in progress. Returns its response, unless it failed."""
