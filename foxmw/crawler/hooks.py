@@ -57,7 +57,7 @@ class Placeholder:
     hides: Callable[[Job, Response | Exception], bool]
 
 
-class Folding:
+class ChainAssembler:
     """Joins foxmw's layers and Scrapy's middlewares into one chain, and holds what its `Hooks` share."""
 
     def __init__(self, crawler: Crawler, driver: Driver, stand_ins: Mapping[Hook, Hook]) -> None:
@@ -67,7 +67,7 @@ class Folding:
         self.offers_response_errors = crawler.settings.getbool("DOWNLOADER_MIDDLEWARE_RESPONSE_EXCEPTIONS")
         self._answering: set[Hook] = set()
 
-    def fold(self, members: Mapping[object, Chain], replaced: Mapping[type, str]) -> Chain:
+    def assemble(self, members: Mapping[object, Chain], replaced: Mapping[type, str]) -> Chain:
         """`members` maps foxmw's entries in DOWNLOADER_MIDDLEWARES to their layers. The others become `Hooks`.
 
         `replaced` maps each stock class that is left out to the name of the layer that does its work.
@@ -125,12 +125,12 @@ class Folding:
 class Hooks(Middleware):
     """Runs neighbouring Scrapy middlewares as Scrapy would. A Request that one returns is the follow-up."""
 
-    def __init__(self, middlewares: Sequence[object], folding: Folding, inner: "Hooks | None") -> None:
+    def __init__(self, middlewares: Sequence[object], assembler: ChainAssembler, inner: "Hooks | None") -> None:
         """`inner` is the next group of hooks, beyond foxmw's layers."""
-        self._on_request = [hook for each in middlewares if (hook := folding.hook(each, "process_request"))]
-        self._on_response = _outward(middlewares, folding, "process_response")
-        self._on_exception = _outward(middlewares, folding, "process_exception")
-        self._folding, self._inner = folding, inner
+        self._on_request = [hook for each in middlewares if (hook := assembler.hook(each, "process_request"))]
+        self._on_response = _outward(middlewares, assembler, "process_response")
+        self._on_exception = _outward(middlewares, assembler, "process_exception")
+        self._assembler, self._inner = assembler, inner
 
     def wrap(self, fetch: Fetcher) -> Fetcher:
         async def hooked(job: Job) -> Response:
@@ -165,7 +165,7 @@ class Hooks(Middleware):
             except Exception as error:
                 return error
             if isinstance(result, Response):
-                self._folding.answered(hook, request, result)
+                self._assembler.answered(hook, request, result)
                 return result
             _follow(job, result, Postponed)
             raise Postponed
@@ -192,7 +192,7 @@ class Hooks(Middleware):
 
     async def _responded(self, job: CrawlJob, response: Response, resume: int = 0) -> Response:
         request = job.request
-        job.responded, job.errors_are_final = True, not self._folding.offers_response_errors
+        job.responded, job.errors_are_final = True, not self._assembler.offers_response_errors
         for place, hook in self._on_response:
             if job.follow_up:
                 break
@@ -211,9 +211,9 @@ class Hooks(Middleware):
                 response, resume = await self._recover(job, error, place + 1)
                 continue
             if isinstance(result, Request):
-                self._folding.rerouted(hook, job, _follow(job, result, None), response)
+                self._assembler.rerouted(hook, job, _follow(job, result, None), response)
             elif result is not response:
-                self._folding.count_size(response := result, request)
+                self._assembler.count_size(response := result, request)
         return response
 
     async def _recover(self, job: CrawlJob, error: Exception, start: int) -> tuple[Response, int]:
@@ -243,14 +243,16 @@ class Hooks(Middleware):
                 if isinstance(result, Request):
                     _follow(job, result, type(error))
                     break
-                self._folding.count_size(result, job.request)
+                self._assembler.count_size(result, job.request)
                 return result, place + 1
         return None
 
 
-def _outward(middlewares: Sequence[object], folding: Folding, name: str) -> list[tuple[int, Hook | Placeholder]]:
+def _outward(
+    middlewares: Sequence[object], assembler: ChainAssembler, name: str
+) -> list[tuple[int, Hook | Placeholder]]:
     """The hooks of one kind from the inside out, each with its middleware's place."""
-    found = (each if isinstance(each, Placeholder) else folding.hook(each, name) for each in reversed(middlewares))
+    found = (each if isinstance(each, Placeholder) else assembler.hook(each, name) for each in reversed(middlewares))
     hooks = [(place, hook) for place, hook in enumerate(found) if hook]
     while hooks and isinstance(hooks[-1][1], Placeholder):
         hooks.pop()

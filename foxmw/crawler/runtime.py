@@ -26,7 +26,7 @@ from foxmw.crawler import speedups, stats
 from foxmw.crawler.accounting import Accounting
 from foxmw.crawler.callbacks import OutputFilter
 from foxmw.crawler.downloader import Downloader
-from foxmw.crawler.hooks import Folding, Hook
+from foxmw.crawler.hooks import ChainAssembler, Hook
 from foxmw.crawler.robots_signals import RobotsSignals
 from foxmw.crawler.screens import Screens
 from foxmw.crawler.seams import Engine, check_seams, disconnect, prefer
@@ -160,7 +160,7 @@ class Runtime:
         self._engine = engine = Engine(crawler)
         self.accounting.install(engine, self.output_filters, self._close)
         keeps_slots, on_attempt = self._config.loaded.keeps_slots, self.accounting.outcomes.attempted
-        chain = Folding(crawler, driver, self.faster_hooks).fold(self._members, replaced)
+        chain = ChainAssembler(crawler, driver, self.faster_hooks).assemble(self._members, replaced)
         self.downloader = Downloader(crawler, driver, chain, keeps_slots=keeps_slots, on_attempt=on_attempt)
         engine.before_closing(driver.gate.drain)
         self._robots_signals = RobotsSignals(crawler, driver.context)

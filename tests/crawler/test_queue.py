@@ -255,6 +255,14 @@ def test_the_work_for_a_request_does_not_grow_with_the_hosts():
     assert sent == 1500 and many <= few * 1.1
 
 
+def test_a_full_host_is_looked_at_again_only_when_a_place_is_free():
+    rig = Rig({"middleware": {"concurrency": {"per_domain": 1}}}, ScriptedFetcher(default=reply(delay=1)))
+    limits, looks = rig.driver.gate.limits, []
+    rig.driver.gate.limits = lambda *arguments: looks.append(1) or limits(*arguments)
+    # For each request: by the queue, by the gate, and by the queue for the next one, which must wait.
+    assert rig.push(*pages("a.test", 50)).crawl().times == list(range(50)) and len(looks) <= 3 * 50
+
+
 def delayed(rig, url, seconds):
     return Request(url, meta={NOT_BEFORE: (rig.clock.wall(), rig.clock.wall() + seconds)})
 
