@@ -5,6 +5,7 @@ import gzip
 import inspect
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from io import BytesIO
 from itertools import product
@@ -16,7 +17,6 @@ from hypothesis import strategies as st
 from pydispatch import dispatcher
 from scrapy import Field, Item, Request, Selector, Spider, signals
 from scrapy.downloadermiddlewares.httpcompression import HttpCompressionMiddleware
-from scrapy.downloadermiddlewares.redirect import MetaRefreshMiddleware
 from scrapy.downloadermiddlewares.stats import DownloaderStats
 from scrapy.exceptions import IgnoreRequest, ScrapyDeprecationWarning, StopDownload
 from scrapy.exporters import CsvItemExporter, JsonLinesItemExporter, PythonItemExporter, XmlItemExporter
@@ -25,7 +25,7 @@ from scrapy.signalmanager import SignalManager
 from scrapy.utils.misc import load_object
 from scrapy.utils.test import get_crawler
 
-from foxmw.crawler.speedups import feed_fields, selector_text
+from foxmw.crawler.speedups import feed_fields, page_encoding, selector_text
 from foxmw.crawler.speedups import signals as speedups_signals
 from foxmw.transport.decompress import brotli, zstd
 from tests.support.crawl import needs_2_20
@@ -216,30 +216,37 @@ def test_a_default_middleware_changes_and_counts_a_request_alike(path, project):
 
 
 @needs_2_20
-@pytest.mark.parametrize(
-    ("speedup", "cls"), [("stats", DownloaderStats), ("downloader_middlewares", MetaRefreshMiddleware)]
-)
-def test_a_default_middleware_reads_and_counts_a_response_alike(speedup, cls):
-    fast, plain = crawl_with(speedup, cls)
-    types = [None, "text/html", "text/html; charset=latin-1", "text/html; charset=utf-16", "text/html; charset=x"]
-    texts = ["<p>é", '<meta charset="cp1251">é', '<meta http-equiv="refresh" content="0; url=/é">']
-    for content_type, text, encoding, status in product(types, texts, ["utf-8", "utf-8-sig", "utf-16"], [200, 999]):
-        results = []
-        for crawl in fast, plain:
-            # Not by `call`, since a copy of a response has its encoding worked out.
-            fields = {"Content-Type": content_type, "X": ["a", "b"]}
-            response = HtmlResponse("http://a/", status, fields, text.encode(encoding))
-            hook = crawl.hooks.get(crawl.middleware.process_response, crawl.middleware.process_response)
-            results.append((described(hook(Request("http://a/"), response)), crawl.crawler.stats.get_stats()))
-        assert results[0] == results[1]
+def test_a_response_is_counted_alike():
+    fast, plain = crawl_with("stats", DownloaderStats)
+    for headers, status in product([{}, {"Content-Type": None, "X": ["a", "é"]}], [200, 999]):
+        exchange = Request("http://a/"), Response("http://a/", status, headers, b"body")
+        assert call(fast, "process_response", *exchange) == call(plain, "process_response", *exchange)
 
 
 @needs_2_20
-def test_passing_a_spider_to_the_stats_is_still_deprecated():
-    fast, _ = crawl_with("stats", DownloaderStats)
-    with pytest.warns(ScrapyDeprecationWarning, match="'spider' argument"):
-        fast.crawler.stats.inc_value("pages", 2, start=1, spider=None)
-    assert fast.crawler.stats.get_value("pages") == 3
+@pytest.mark.parametrize("charset", [None, "latin-1", "utf-16", "utf-7", "utf-32", "iso-2022-kr", "x-user-defined"])
+def test_a_page_is_decoded_alike(charset):
+    def read(body):
+        headers = {"Content-Type": charset and f"text/html; charset={charset}"}
+        response = HtmlResponse("http://a/", headers=headers, body=body)
+        first = response.encoding
+        response.headers["Content-Type"] = "text/html; charset=koi8-r"
+        return first, response.encoding, response.text, response.css("p").get(), response.replace(body="é").body
+
+    texts = ["<p>é", '<meta charset="cp1251"><p>é', '<meta charset="utf-16"><p>+AOk-', '<meta charset="hz-gb-2312">']
+    for text, encoding in product(texts, ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"]):
+        fast, plain = with_and_without(page_encoding, partial(read, text.encode(encoding)))
+        assert fast == plain
+
+
+@needs_2_20
+def test_passing_a_spider_to_the_stats_is_deprecated_alike():
+    with pytest.warns(ScrapyDeprecationWarning) as caught:
+        for crawl in crawl_with("stats", DownloaderStats):
+            crawl.crawler.stats.inc_value("pages", 2, start=1, spider=None)
+            assert crawl.crawler.stats.get_value("pages") == 3
+    fast, plain = ((str(each.message), each.filename) for each in caught)
+    assert fast == plain
 
 
 def test_a_selector_gives_the_same_text():

@@ -37,6 +37,7 @@ NAMES = (
     "links",
     "link_extractor",
     "selector_text",
+    "page_encoding",
     "decompression",
     "downloader_middlewares",
     "stats",
@@ -88,9 +89,8 @@ def source_hash(path: str) -> str | None:
     try:
         target = resolve_name(path)
         functions = filter(inspect.isfunction, vars(target).values()) if inspect.isclass(target) else [target]
-        return hashlib.sha256("".join(_source(_stock_of.get(each, each)) for each in functions).encode()).hexdigest()[
-            :8
-        ]
+        source = "".join(_source(_stock_of.get(each, each)) for each in functions)
+        return hashlib.sha256(source.encode()).hexdigest()[:8]
     except (ImportError, AttributeError):
         return None
 
@@ -130,6 +130,20 @@ def replace_hook(runtime: Any, cls: type, name: str, faster: Callable[..., Any])
     """Has foxmw call `faster` for a hook of a downloader middleware, unless the project has a subclass of it."""
     if type(middleware := runtime.crawler.get_downloader_middleware(cls)) is cls:
         runtime.faster_hooks[MethodType(getattr(cls, name), middleware)] = MethodType(faster, middleware)
+
+
+def overridden(instance: object, cls: type, *names: str) -> list[str]:
+    """Those of the methods that a subclass or a patch of the instance has replaced."""
+    return [
+        f"{type(instance).__name__}.{name}"
+        for name in names
+        if getattr(getattr(instance, name, None), "__func__", None) is not getattr(cls, name)
+    ]
+
+
+def require_stock(instance: object, cls: type, *names: str) -> None:
+    if own := overridden(instance, cls, *names):
+        raise NotConfigured(f"the project has its own {own[0]}")
 
 
 def unchecked(function: Any) -> Any:

@@ -5,11 +5,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from scrapy.exceptions import NotConfigured
 from scrapy.logformatter import LogFormatter
 
 from foxmw.crawler.seams import wrap
-from foxmw.crawler.speedups import share
+from foxmw.crawler.speedups import require_stock, share
 
 TESTED = {
     "scrapy.logformatter:LogFormatter.crawled": "78be7af3",
@@ -21,8 +20,7 @@ _FILES = logging.getLogger("scrapy.pipelines.files")
 
 def apply(runtime: Any) -> None:
     formatter = runtime.crawler.logformatter
-    if any(getattr(type(formatter), name) is not getattr(LogFormatter, name) for name in _LOGGERS):
-        raise NotConfigured(f"{type(formatter).__name__} writes these records itself")
+    require_stock(formatter, LogFormatter, *_LOGGERS)
     for name, logger in _LOGGERS.items():
         wrap(formatter, name, partial(_if_read, logging.getLogger(logger)))
     share(runtime, _FILES, "isEnabledFor", _stock_is_enabled, _is_enabled_for_files)

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from scrapy import Request
+from scrapy.downloadermiddlewares import httpcompression
 from scrapy.downloadermiddlewares.httpcompression import HttpCompressionMiddleware
 from scrapy.http import Headers, Response, TextResponse
 from scrapy.responsetypes import responsetypes
@@ -31,7 +32,8 @@ def process_response(self: HttpCompressionMiddleware, request: Request, response
     headers = response.headers
     if b"content-encoding" not in b" ".join(headers).lower():
         return response
-    decode = _DECODERS.get(b",".join(dict.get(headers, b"Content-Encoding", ())))
+    coding = b",".join(dict.get(headers, b"Content-Encoding", ()))
+    decode = coding in httpcompression.ACCEPTED_ENCODINGS and _DECODERS.get(coding)
     has_own_limits = "download_maxsize" in (meta := request.meta) or "download_warnsize" in meta
     body = None
     if (
@@ -42,7 +44,7 @@ def process_response(self: HttpCompressionMiddleware, request: Request, response
     ):
         with suppress(zlib.error, brotli.error, zstd.ZstdError):
             body = decode(response.body)
-    if not body or has_own_limits or 0 < self._max_size < len(body) or 0 < self._warn_size <= len(body):
+    if not body or has_own_limits or 0 < (self._max_size or 0) < len(body) or 0 < self._warn_size <= len(body):
         return self.process_response(request, response)
     if self.stats:
         self.stats.inc_value("httpcompression/response_bytes", len(body))

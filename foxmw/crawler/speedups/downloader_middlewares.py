@@ -1,23 +1,21 @@
 """Passes by Scrapy's default downloader middlewares when they have nothing to do, and adds their headers directly."""
 
-from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE, BOM_UTF32_BE
 from collections.abc import Callable
-from functools import lru_cache
-from types import MethodType
+from functools import partial
 from typing import Any
 
 from scrapy import Request
+from scrapy.downloadermiddlewares import httpcompression
 from scrapy.downloadermiddlewares.defaultheaders import DefaultHeadersMiddleware
 from scrapy.downloadermiddlewares.downloadtimeout import DownloadTimeoutMiddleware
 from scrapy.downloadermiddlewares.httpauth import HttpAuthMiddleware
-from scrapy.downloadermiddlewares.httpcompression import ACCEPTED_ENCODINGS, HttpCompressionMiddleware
+from scrapy.downloadermiddlewares.httpcompression import HttpCompressionMiddleware
 from scrapy.downloadermiddlewares.httpproxy import HttpProxyMiddleware
 from scrapy.downloadermiddlewares.offsite import OffsiteMiddleware
 from scrapy.downloadermiddlewares.redirect import MetaRefreshMiddleware
 from scrapy.downloadermiddlewares.uriuserinfo import UriUserInfoMiddleware
 from scrapy.downloadermiddlewares.useragent import UserAgentMiddleware
-from scrapy.http import Headers, HtmlResponse, Response
-from w3lib.encoding import http_content_type_encoding
+from scrapy.http import Headers
 
 from foxmw.crawler.speedups import replace_hook, unchecked
 
@@ -31,13 +29,7 @@ TESTED = {
     f"{_PACKAGE}.uriuserinfo:UriUserInfoMiddleware": "2f704c39",
     f"{_PACKAGE}.useragent:UserAgentMiddleware.process_request": "fb018bf2",
     "scrapy.http.headers:Headers.setdefault": "d6233979",
-    "scrapy.http.response.text:TextResponse._declared_encoding": "eef59da7",
-    "scrapy.http.response.text:TextResponse._headers_encoding": "bdb08510",
 }
-_BYTE_ORDER_MARKS = (BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE, BOM_UTF32_BE)
-
-_stock_check_domain = unchecked(OffsiteMiddleware.process_request)
-_stock_follow_refresh = unchecked(MetaRefreshMiddleware.process_response)
 
 
 def apply(runtime: Any) -> None:
@@ -52,15 +44,16 @@ def apply(runtime: Any) -> None:
     }
     for cls, faster in on_request.items():
         replace_hook(runtime, cls, "process_request", faster)
-    replace_hook(runtime, MetaRefreshMiddleware, "process_response", _follow_refresh)
+    replace_hook(runtime, MetaRefreshMiddleware, "process_response", unchecked(MetaRefreshMiddleware.process_response))
     # On the middleware itself, since it also calls this hook for each request that is scheduled.
     if type(offsite := runtime.crawler.get_downloader_middleware(OffsiteMiddleware)) is OffsiteMiddleware:
-        vars(offsite).setdefault("process_request", MethodType(_check_domain, offsite))
+        check = partial(_check_domain, offsite, unchecked(OffsiteMiddleware.process_request))
+        vars(offsite).setdefault("process_request", check)
 
 
-def _check_domain(self: OffsiteMiddleware, request: Request, spider: Any = None) -> None:
+def _check_domain(self: OffsiteMiddleware, stock: Callable[..., None], request: Request, spider: Any = None) -> None:
     if getattr(self.crawler.spider, "allowed_domains", None):
-        _stock_check_domain(self, request)
+        stock(self, request)
 
 
 def _move_userinfo(self: UriUserInfoMiddleware, request: Request) -> Any:
@@ -90,19 +83,7 @@ def _add_user_agent(self: UserAgentMiddleware, request: Request) -> None:
 
 def _accept_encodings(self: HttpCompressionMiddleware, request: Request) -> None:
     if not request.meta.get("body_file"):
-        _setdefault(request.headers, "Accept-Encoding", b", ".join(ACCEPTED_ENCODINGS).decode())
-
-
-def _follow_refresh(self: MetaRefreshMiddleware, request: Request, response: Response) -> Any:
-    """The search for a meta refresh needs the page's encoding, which Scrapy works out anew at each use."""
-    if type(response) is HtmlResponse and not response._encoding and not response.body.startswith(_BYTE_ORDER_MARKS):
-        response._encoding = _charset(response.headers.get(b"Content-Type") or b"")
-    return _stock_follow_refresh(self, request, response)
-
-
-@lru_cache(64)
-def _charset(content_type: bytes) -> str | None:
-    return http_content_type_encoding(content_type.decode("latin-1"))
+        _setdefault(request.headers, "Accept-Encoding", b", ".join(httpcompression.ACCEPTED_ENCODINGS).decode())
 
 
 def _names(headers: Headers) -> bytes:

@@ -40,8 +40,9 @@ def apply(runtime: Any) -> None:
     if type(engine.downloader) is not Downloader:
         raise NotConfigured("the project has its own DOWNLOADER")
     step = _Step(runtime.crawler)
-    engine._start_scheduled_request, engine._slot.nextcall.schedule = step.start_next, step.wake
+    engine._slot.nextcall.schedule = step.wake
     engine.downloader.middleware._on_unscheduled_response_release = step.release_response
+    wrap(engine, "_start_scheduled_request", step.start_next)
     wrap(engine, "download_async", step.download)
 
 
@@ -60,7 +61,9 @@ class _Step:
         if nextcall._call is None:
             nextcall._call = self._loop.call_later(delay, nextcall) if delay else self._loop.call_soon(nextcall)
 
-    def start_next(self) -> bool:
+    def start_next(self, stock: Callable[[], bool]) -> bool:
+        if self._is_fetch_patched():
+            return stock()
         request = self._slot.scheduler.next_request()
         if request is None:
             self._crawler.signals.send_catch_log(signals.scheduler_empty)
@@ -73,27 +76,38 @@ class _Step:
     async def download(self, stock: Callable[[Request], Awaitable[Response]], request: Request) -> Response:
         """A request that skips the scheduler, and its follow-ups."""
         with self._as_active(self._crawler):
-            while self._engine.spider and not self._engine._drained():
+            while self._engine.spider and not (self._engine._drained() or self._is_fetch_patched()):
                 self._downloader._add_unscheduled_request(request)
                 self._activate(request)
                 try:
-                    result = await self._fetch(request)
+                    # A task keeps the middlewares' context variables, and a forced stop's cancel, from the caller.
+                    result = await self._loop.create_task(self._fetch(request))
                 finally:
+                    self._deactivate(request)  # A task that is cancelled at once never starts.
                     self._slot.remove_request(request)
                 if isinstance(result, Response):
                     return result
                 request = result
-        return await stock(request)  # The crawl has closed, and Scrapy has the error for that.
+        return await stock(request)  # It also has the error for a crawl that has closed.
 
     def release_response(self, size: int) -> None:
         """The garbage collector calls this in any thread. Waking the event loop from its own costs two system calls."""
         call = self._loop.call_soon if asyncio._get_running_loop() is self._loop else self._loop.call_soon_threadsafe
         call(self._downloader._on_unscheduled_response_release, size)
 
+    def _is_fetch_patched(self) -> bool:
+        """Extensions reach the downloader only once the spider opens, which is after the speed-ups are applied."""
+        return "fetch" in vars(self._downloader)
+
     def _activate(self, request: Request) -> None:
         self._slot.add_request(request)
         self._downloader.active.add(request)
         self._downloader.middleware._count_rough_size(request)
+
+    def _deactivate(self, request: Request) -> None:
+        self._downloader.active.discard(request)
+        self._downloader.middleware._discount_rough_size(request)
+        self._slot.nextcall.schedule()
 
     async def _run(self, request: Request) -> None:
         engine, scraper = self._engine, self._scraper
@@ -129,9 +143,7 @@ class _Step:
                 downloader._enqueue_request, request
             )
         finally:
-            downloader.active.discard(request)
-            downloader.middleware._discount_rough_size(request)
-            self._slot.nextcall.schedule()
+            self._deactivate(request)
         if isinstance(result, Response):
             result.request = result.request or request
             if (entry := self._engine.logformatter.crawled(result.request, result, spider)) is not None:

@@ -4,12 +4,12 @@ import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from scrapy import Request
 from scrapy.pipelines.files import FilesPipeline, FSFilesStore
 
 from foxmw.crawler.seams import wrap
+from foxmw.crawler.speedups import overridden
 
 TESTED = {
     "scrapy.pipelines.files:FilesPipeline.file_path": "48c3ff96",
@@ -17,24 +17,21 @@ TESTED = {
     "scrapy.pipelines.files:FilesPipeline._onsuccess": "84f229f6",
     "scrapy.pipelines.files:FSFilesStore": "b36b1531",
 }
+_KNOWN_PATHS = 1024
 
 
 def apply(runtime: Any) -> None:
     for pipeline in runtime.crawler.engine.scraper.itemproc.middlewares:
-        if all(_is_inherited(pipeline, name) for name in ("file_path", "media_to_download", "_onsuccess")):
-            wrap(pipeline, "file_path", partial(_file_path, WeakKeyDictionary()))
+        if not overridden(pipeline, FilesPipeline, "file_path", "media_to_download", "_onsuccess"):
+            wrap(pipeline, "file_path", partial(_file_path, {}))
             wrap(pipeline, "media_to_download", partial(_if_stored, pipeline))
 
 
-def _is_inherited(pipeline: object, name: str) -> bool:
-    return getattr(getattr(pipeline, name, None), "__func__", None) is getattr(FilesPipeline, name)
-
-
-def _file_path(
-    known: WeakKeyDictionary[Request, str], stock: Callable[..., str], request: Request, *args: Any, **kwargs: Any
-) -> str:
+def _file_path(known: dict[str, str], stock: Callable[..., str], request: Request, *args: Any, **kwargs: Any) -> str:
     """Scrapy's own depends only on the URL."""
-    return known.get(request) or known.setdefault(request, stock(request, *args, **kwargs))
+    if len(known) == _KNOWN_PATHS:
+        known.clear()
+    return known.get(request.url) or known.setdefault(request.url, stock(request, *args, **kwargs))
 
 
 def _if_stored(pipeline: Any, stock: Callable[..., Any], request: Request, info: Any, *, item: Any = None) -> Any:

@@ -12,7 +12,7 @@ from scrapy.link import Link
 from scrapy.spiders import CrawlSpider, crawl
 
 from foxmw.crawler.callbacks import VISIT
-from foxmw.crawler.speedups import repeated_links
+from foxmw.crawler.speedups import overridden, repeated_links
 from foxmw.crawler.speedups.repeated_links import Repeats, counters, link_watchers, spider_watchers
 
 TESTED = {"scrapy.spiders.crawl:CrawlSpider": "773e194b 33b66d42", **repeated_links.TESTED}
@@ -22,14 +22,10 @@ def apply(runtime: Any) -> None:
     spider = runtime.crawler.spider
     if not isinstance(spider, CrawlSpider):
         return
-    own = [name for name in ("_requests_to_follow", "_build_request") if _is_overridden(spider, name)]
+    own = overridden(spider, CrawlSpider, "_requests_to_follow", "_build_request")
     if watchers := link_watchers(runtime) + spider_watchers(runtime.crawler) + own:
         raise NotConfigured(f"{watchers[0]} must see every link")
     spider._requests_to_follow = partial(_follow, spider, counters(runtime))  # type: ignore[method-assign]
-
-
-def _is_overridden(spider: CrawlSpider, name: str) -> bool:
-    return getattr(getattr(spider, name), "__func__", None) is not getattr(CrawlSpider, name)
 
 
 def _follow(spider: CrawlSpider, start: Callable[[Response], Repeats], response: Response) -> Iterable[Request | None]:

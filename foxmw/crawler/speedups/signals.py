@@ -12,12 +12,14 @@ from pydispatch import dispatcher
 from pydispatch.robustapply import robustApply
 from scrapy.crawler import Crawler
 from scrapy.exceptions import StopDownload
+from scrapy.signalmanager import SignalManager
 from scrapy.signals import item_scraped
 from scrapy.utils.defer import ensure_awaitable
 from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
 from foxmw.crawler.seams import wrap
+from foxmw.crawler.speedups import require_stock
 
 logger = logging.getLogger("scrapy.utils.signal")
 
@@ -34,6 +36,7 @@ _ANY, _ANY_SENDER = dispatcher.Any, id(dispatcher.Any)
 
 
 def apply(runtime: Any) -> None:
+    require_stock(runtime.crawler.signals, SignalManager, "send_catch_log", "send_catch_log_async")
     sender = _Sender(runtime.crawler)
     wrap(runtime.crawler.signals, "send_catch_log", sender.send)
     wrap(runtime.crawler.signals, "send_catch_log_async", sender.send_async)
@@ -53,9 +56,8 @@ class _Sender:
                     _log("Cannot return deferreds from signal handler", receiver, arguments)
             except Exception as error:
                 result = Failure()  # type: ignore[no-untyped-call]
-                if not isinstance(
-                    error, (StopDownload, tuple(dont_log) if isinstance(dont_log, Sequence) else dont_log)
-                ):
+                expected = dont_log if isinstance(dont_log, Sequence) else [dont_log]
+                if not isinstance(error, (StopDownload, *expected)):
                     _log("Error caught on signal handler", receiver, arguments, error)
             results.append((receiver, result))
         return results
@@ -63,19 +65,27 @@ class _Sender:
     async def send_async(self, stock: Callable[..., Awaitable[Results]], signal: object, **arguments: Any) -> Results:
         if signal is not item_scraped or (connected := self._connected(signal, arguments)) is None:
             return await stock(signal, **arguments)
-        results, pending = [], []
-        for receiver in filter(None, map(_live, connected)):
-            try:
-                result = self._call(receiver, signal, arguments)
-            except Exception as error:
-                _log("Error caught on signal handler", receiver, arguments, result := error)
+        results, receivers = [], filter(None, map(_live, connected))
+        for receiver in receivers:
+            result = self._try(receiver, arguments)
             if result is None or isinstance(result, Exception):
                 results.append((receiver, result))
+            elif later := [self._receive(each, arguments) for each in receivers]:
+                # They start after this one, and must not wait for its end.
+                results += await asyncio.gather(_settle(receiver, result, arguments), *later)
             else:
-                pending.append(_settle(receiver, result, arguments))
-        if len(pending) > 1:
-            return results + await asyncio.gather(*pending)
-        return [*results, await pending[0]] if pending else results
+                results.append(await _settle(receiver, result, arguments))
+        return results
+
+    async def _receive(self, receiver: Receiver, arguments: dict[str, Any]) -> tuple[Receiver, Any]:
+        return await _settle(receiver, self._try(receiver, arguments), arguments)
+
+    def _try(self, receiver: Receiver, arguments: dict[str, Any]) -> Any:
+        try:
+            return self._call(receiver, item_scraped, arguments)
+        except Exception as error:
+            _log("Error caught on signal handler", receiver, arguments, error)
+            return error
 
     def _connected(self, signal: object, arguments: dict[str, Any]) -> Sequence[Any] | None:
         """The receivers as pydispatch holds them. None if wildcards are involved, which are left to it."""

@@ -1,12 +1,15 @@
 """Counts a download's bytes without writing out its request, and increases a stat without inspecting the call."""
 
 import re
+import warnings
 from functools import lru_cache
 from typing import Any
 
 from scrapy import Request
 from scrapy.downloadermiddlewares.stats import DownloaderStats, get_status_size
+from scrapy.exceptions import ScrapyDeprecationWarning
 from scrapy.http import Response
+from scrapy.statscollectors import StatsCollector
 
 from foxmw.compat import BodyFileResponse
 from foxmw.crawler.speedups import replace_hook, unchecked
@@ -14,6 +17,7 @@ from foxmw.crawler.speedups import replace_hook, unchecked
 TESTED = {
     "scrapy.downloadermiddlewares.stats:DownloaderStats": "bb78758d",
     "scrapy.downloadermiddlewares.stats:get_header_size": "c731f772",
+    "scrapy.statscollectors:StatsCollector.inc_value": "d15bab4b",
     "scrapy.utils.request:request_httprepr": "1c5ac8e8",
 }
 
@@ -21,16 +25,23 @@ TESTED = {
 _USUAL_URL = re.compile(r"https?://([a-z0-9.-]+)(?::[0-9]+)?(/(?!/)[!$-:<->@-~]*(?:\?[!$-~]+)?)").fullmatch
 _FIXED_TEXT = len("  HTTP/1.1\r\nHost: \r\n\r\n")
 _NO_SPIDER: Any = object()
+_DEPRECATED = (
+    "Passing a 'spider' argument to StatsCollector.inc_value() is deprecated "
+    "and the argument will be removed in a future Scrapy version."
+)
 
 
 def apply(runtime: Any) -> None:
     stats = runtime.crawler.stats
-    checked, increase = stats.inc_value, unchecked(stats.inc_value)
+    increase = unchecked(stats.inc_value)
 
-    def inc_value(key: str, count: float = 1, start: float = 0, spider: Any = _NO_SPIDER) -> Any:
-        return increase(key, count, start) if spider is _NO_SPIDER else checked(key, count, start, spider)
+    def inc_value(key: str, count: float = 1, start: float = 0, spider: Any = _NO_SPIDER) -> None:
+        if spider is not _NO_SPIDER:
+            # Scrapy's own warning would point at this line, not at the project's.
+            warnings.warn(_DEPRECATED, ScrapyDeprecationWarning, stacklevel=2)
+        increase(key, count, start)
 
-    if type(stats).inc_value.__module__ == "scrapy.statscollectors" and increase is not checked:
+    if getattr(increase, "__func__", None) is StatsCollector.inc_value:
         stats.inc_value = inc_value
     replace_hook(runtime, DownloaderStats, "process_request", _count_request)
     replace_hook(runtime, DownloaderStats, "process_response", _count_response)
