@@ -27,7 +27,7 @@ from tests.support.origin import Reply, address, page, redirect, site
 
 PAGES = {"/": page("/a", "/a", "/old", "/gone"), "/a": page("/", "/b"), "/old": redirect("/b"), "/gone": Reply(404)}
 SINCE_2_20 = ("engine_step", "decompression", "feed_fields", "downloader_middlewares", "stats", "files_pipeline")
-SINCE_2_20 += ("page_encoding",)
+SINCE_2_20 += ("page_encoding", "link_requests", "selector_lists")
 OFF = "Speed-ups switched off"
 COUNTED = (
     "dupefilter/",

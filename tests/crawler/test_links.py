@@ -8,12 +8,18 @@ from urllib.parse import urljoin, urlparse
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scrapy import Request
+from scrapy.exceptions import NotConfigured
 from scrapy.http import HtmlResponse, XmlResponse
+from scrapy.link import Link
 from scrapy.linkextractors import LinkExtractor
+from scrapy.spiders import CrawlSpider, Rule
+from scrapy.utils.trackref import live_refs
 from w3lib.url import canonicalize_url, safe_url_string
 
-from foxmw.crawler.speedups import link_extractor
-from foxmw.crawler.speedups.links import canonicalize, join, make_safe, parse, resolver
+from foxmw.crawler.speedups import link_extractor, link_requests
+from foxmw.crawler.speedups.links import absolute, canonicalize, join, make_safe, parse, resolver
+from tests.support.crawl import needs_2_20
 
 PLAIN = ["a", "x", "b.html", "c.PDF", "/", "/", "/a", "?", "=", "&", "#", "#x", ":", "@", "%", "%41", "80", "+", "~"]
 ODD = [".", "..", "//", ";", " ", "\t", "\\", "é", "[", "%2e", "%2E.", "'", "y" * 300]
@@ -29,7 +35,7 @@ encodings = st.sampled_from(["utf-8", "utf-8", "cp1252", "utf-16-le", "shift_jis
 def outcome(function, *arguments):
     try:
         return function(*arguments)
-    except (ValueError, AttributeError) as error:
+    except (ValueError, AttributeError, TypeError) as error:
         return type(error)
 
 
@@ -41,6 +47,7 @@ def test_a_link_resolves_and_is_escaped_as_by_the_libraries(base, page, link, en
 
     assert outcome(join, base, link) == outcome(urljoin, base, link)
     assert outcome(resolver(base, page or base, encoding), link) == outcome(stock, link)
+    assert outcome(absolute, base, link, encoding) == outcome(lambda: safe_url_string(urljoin(base, link), encoding))
     for url in (base, link):
         assert outcome(make_safe, url, encoding) == outcome(safe_url_string, url, encoding)
         assert outcome(parse, url) == outcome(urlparse, url)
@@ -60,9 +67,9 @@ def test_only_hosts_that_the_libraries_leave_alone_are_taken_as_they_are(host, p
     assert outcome(canonicalize, url) == outcome(canonicalize_url, url)
 
 
-def with_speedup(function, *arguments):
+def with_speedup(function, *arguments, speedup=link_extractor):
     with ExitStack() as at_close:
-        link_extractor.apply(SimpleNamespace(at_close=at_close))
+        speedup.apply(SimpleNamespace(at_close=at_close))
         return outcome(function, *arguments)
 
 
@@ -122,3 +129,49 @@ def test_an_extractor_may_be_changed_or_extended(cls):
         yield [link.text for link in Choosy().extract_links(response)]
 
     assert with_speedup(list, texts()) == [["a"], ["a", "b"], ["b"]]
+
+
+ARGUMENTS = {
+    "callback": [print, "parse"],
+    "errback": [print, 0],
+    "method": ["get", "POST"],
+    "headers": [{}, {"A": "b"}],
+    "body": ["", "é"],
+    "cookies": [{}, {"a": "b"}],
+    "meta": [{}, {"a": 1}, [("verbatim_url", True)]],
+    "encoding": ["cp1251"],
+    "priority": [3, True, "1"],
+    "dont_filter": [True],
+    "cb_kwargs": [{}, {"a": 1}],
+    "flags": [["a"]],
+}
+arguments = st.lists(st.sampled_from([(name, each) for name in ARGUMENTS for each in ARGUMENTS[name]]), max_size=2)
+
+
+def state_of(request):
+    """All that a new request holds. Its number is the last one given out, and Scrapy tracks it for leaks."""
+    held = {name: getattr(request, name) for name in Request.__slots__ if name not in ("_id", "__weakref__")}
+    return type(request), held, Request("data:,").id - request.id, request in live_refs[Request]
+
+
+@needs_2_20
+@settings(max_examples=600)
+@given(bases, links, st.sampled_from([str, Link]), arguments.map(dict), st.sampled_from(["utf-8", "cp1252"]))
+def test_a_link_gives_the_same_request(url, link, kind, arguments, encoding):
+    response = HtmlResponse(url, encoding=encoding, request=Request("data:,"))
+    spider = type("Ruled", (CrawlSpider,), {"rules": [Rule()]})("any")
+
+    def follow():
+        request = response.follow(kind(link), **arguments)
+        assert request.meta is not arguments.get("meta") and request.cb_kwargs is not arguments.get("cb_kwargs")
+        return state_of(request)
+
+    for build in follow, lambda: state_of(spider._build_request(0, Link(link, "text"))):
+        assert with_speedup(build, speedup=link_requests) == outcome(build)
+
+
+@needs_2_20
+def test_requests_are_left_to_a_project_that_escapes_urls_its_own_way(monkeypatch):
+    monkeypatch.setattr("scrapy.http.request.safe_url_string", lambda url, encoding: url)
+    with pytest.raises(NotConfigured, match="has replaced safe_url_string"):
+        with_speedup(print, speedup=link_requests)

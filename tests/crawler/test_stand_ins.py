@@ -24,6 +24,7 @@ from scrapy.http import HtmlResponse, Response
 from scrapy.signalmanager import SignalManager
 from scrapy.utils.misc import load_object
 from scrapy.utils.test import get_crawler
+from scrapy.utils.trackref import live_refs
 
 from foxmw.crawler.speedups import feed_fields, page_encoding, selector_text
 from foxmw.crawler.speedups import signals as speedups_signals
@@ -254,6 +255,29 @@ def test_a_selector_gives_the_same_text():
     queries = ["//p", "//text()", "//@title", "count(//b)", "1 = 1"]
     fast, plain = with_and_without(selector_text, lambda: [selector.xpath(each).getall() for each in queries])
     assert fast == plain and fast[1] == ["a & b", "c"]
+
+
+def held_by(selector):
+    held = {name: getattr(selector, name) for name in ("root", "type", "namespaces", "_expr", "_huge_tree", "_text")}
+    return type(selector), held, selector.response, selector in live_refs[type(selector)]
+
+
+@needs_2_20
+@pytest.mark.parametrize("kind", ["html", "xml", "text", "json"])
+@pytest.mark.parametrize("query", ["//p", "//text()", "//@a", "count(//b)", "//x:b", "//y:b", "//*[@a=$a]", ".", "//["])
+def test_a_query_gives_the_same_selectors(kind, query):
+    from foxmw.crawler.speedups import selector_lists  # It needs a recent parsel.
+
+    selector = Selector(text='<p a="1" xmlns:x="n">a<b>c</b><x:b/></p>', type=kind, namespaces={"x": "n"})
+
+    def search(**options):
+        found = selector.xpath(query, **options)
+        assert len({id(each.namespaces) for each in [selector, *found]}) == len(found) + 1
+        return type(found), [each.get() if kind == "text" else held_by(each) for each in [*found, *found.xpath(".")]]
+
+    for options in {}, {"namespaces": {"y": "n"}, "a": "1"}:
+        fast, plain = with_and_without(selector_lists, partial(search, **options))
+        assert fast == plain and fast is not AssertionError
 
 
 class Receiver:

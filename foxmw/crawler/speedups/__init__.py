@@ -22,9 +22,11 @@ from importlib import import_module
 from pkgutil import resolve_name
 from types import CodeType, MethodType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import scrapy
 from scrapy.exceptions import NotConfigured
+from scrapy.utils.trackref import live_refs
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +38,8 @@ NAMES = (
     "rule_links",
     "links",
     "link_extractor",
+    "link_requests",
+    "selector_lists",
     "selector_text",
     "page_encoding",
     "decompression",
@@ -59,7 +63,8 @@ SPIDER_MIDDLEWARES = {
     "scrapy.spidermiddlewares.start:StartSpiderMiddleware": "45841bf7 439fa128",
     "scrapy.spidermiddlewares.urllength:UrlLengthMiddleware": "2e8f6479",
 }
-
+# What a speed-up relies on if it uses `live_objects`.
+TRACKING = {"scrapy.utils.trackref:object_ref.__new__": "392a25a7"}
 
 _sharers: Counter[tuple[object, str]] = Counter()
 _stock_of: dict[object, object] = {}
@@ -150,6 +155,11 @@ def unchecked(function: Any) -> Any:
     """The function without the wrapper in which Scrapy looks for a deprecated `spider` argument."""
     is_checked = getattr(function, "__code__", None) and function.__code__.co_qualname.startswith("_warn_spider_arg.")
     return function.__wrapped__ if is_checked else function
+
+
+def live_objects(cls: type) -> WeakKeyDictionary[object, float]:
+    """Where Scrapy notes when each object of the class was made, to help find leaks."""
+    return live_refs.setdefault(cls, WeakKeyDictionary())
 
 
 def is_default(spider_middleware: object) -> bool:

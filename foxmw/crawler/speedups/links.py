@@ -54,7 +54,7 @@ def apply(runtime: Any) -> None:
     share(runtime, scrapy.utils.request, "canonicalize_url", canonicalize_url, canonicalize)
     if hasattr(scrapy.spiders.sitemap, "urljoin"):
         share(runtime, scrapy.spiders.sitemap, "urljoin", urljoin, join)
-    for cached in (_join, _make_safe, _resolve, _parents, _is_safe):
+    for cached in (_join, _make_safe, _absolute, _resolve, _parents, _is_safe):
         runtime.at_close.callback(cached.cache_clear)
 
 
@@ -73,6 +73,14 @@ def make_safe(url: str, encoding: str) -> str:
     if (plain := _PLAIN(url)) and plain[1] and _is_safe(plain[1], encoding):
         return url
     return _cached(_make_safe, url, encoding)
+
+
+def absolute(base: str, link: str, encoding: str) -> str:
+    """Exactly `safe_url_string(urljoin(base, link))`."""
+    origin, folder = _parents(base)
+    if origin and (plain := _PLAIN(link)) and _is_safe(plain[1] or origin, encoding):
+        return link if plain[1] else origin + link
+    return _cached(_absolute, link, (folder if _HAS_PATH(link) else base, encoding))
 
 
 def parse(url: str) -> ParseResult:
@@ -124,6 +132,12 @@ _make_safe = lru_cache(CACHE_SIZE)(safe_url_string)
 @lru_cache(CACHE_SIZE)
 def _join(link: str, base: str) -> str:
     return urljoin(base, link)
+
+
+@lru_cache(CACHE_SIZE)
+def _absolute(link: str, place: tuple[str, str]) -> str:
+    base, encoding = place
+    return make_safe(join(base, link), encoding)
 
 
 @lru_cache(CACHE_SIZE)
