@@ -22,7 +22,7 @@ from foxmw.errors import ConfigError
 from foxmw.events import Event
 from foxmw.job import identity_of
 from foxmw.layer import Layer
-from foxmw.limits import Host, Identity, Lane, Limits
+from foxmw.limits import Host, Identity, Lane, Limit, Limits
 from foxmw.meta import NOT_BEFORE, lenient_options_of
 from foxmw.pacing.backend import EPSILON
 from foxmw.pacing.waiting import PROMPT, Stopwatch, WaitQueues
@@ -49,6 +49,8 @@ class _LaneQueue:
     """Set while it is thought to be ready."""
     stopwatch: Stopwatch | None = None
     """Set while it waits."""
+    limit: Limit | None = None
+    """Its own terms on the budget that it last waited for. Other requests may have other terms on that budget."""
 
     def priority(self) -> int:
         """That of its next request: the least goes first."""
@@ -73,7 +75,8 @@ class HostQueue(DownloaderAwarePriorityQueue):
         self._lanes: dict[str, _LaneQueue] = {}
         self._ready: list[Rank] = []
         self._waiting: WaitQueues[_LaneQueue] = WaitQueues(self._wake_lane)
-        self._delayed: dict[Request, asyncio.TimerHandle] = {}
+        self._delayed: dict[int, tuple[Request, asyncio.TimerHandle]] = {}
+        """By number, since a spider may queue one request several times."""
         self._turns, self._size = count(), 0
         self._reservations.watchers.append(self._load_changed)
         self._driver.on_edit.append(self._waiting.wake_all)
@@ -203,6 +206,7 @@ class HostQueue(DownloaderAwarePriorityQueue):
                     # The end of a reservation wakes the lane anyway, so a very short delay need not be polled.
                     ask_in = max(ask_in, PROMPT)
                 self._gate.long_waits.log(limits.sender, wait.term, wait.seconds)
+                lane.limit = limits.on(wait.budget)
                 self._waiting.join(lane, wait.budget, ask_in)
                 self._waiting.overtake(lane, _LaneQueue.priority)
             else:
@@ -252,24 +256,29 @@ class HostQueue(DownloaderAwarePriorityQueue):
         self._offer(lane)
         self._wake_engine()
 
+    def _is_full(self, lane: _LaneQueue) -> bool:
+        return lane.limit is not None and self._reservations.is_full(lane.limit)
+
     def _load_changed(self, limits: Limits) -> None:
-        self._waiting.wake_for(limits, self._reservations.is_full)
+        self._waiting.wake_for(limits, self._is_full)
         if (lane := self._lanes.get(limits.lane.host)) and lane.rank and lane.rank[1] != self._load(lane):
             self._offer(lane)
 
     def _delay(self, request: Request, seconds: float) -> None:
-        self._delayed[request] = asyncio.get_running_loop().call_later(seconds, self._due, request)
+        number = next(self._turns)
+        self._delayed[number] = request, asyncio.get_running_loop().call_later(seconds, self._due, number)
 
-    def _due(self, request: Request) -> None:
-        del self._delayed[request], request.meta[NOT_BEFORE]
+    def _due(self, number: int) -> None:
+        request, _ = self._delayed.pop(number)
+        request.meta.pop(NOT_BEFORE, None)
         self.push(request)
         self._wake_engine()
 
     def _take_delayed(self) -> list[Request]:
         delayed, self._delayed = self._delayed, {}
-        for timer in delayed.values():
+        for _, timer in delayed.values():
             timer.cancel()
-        return list(delayed)
+        return [request for request, _ in delayed.values()]
 
 
 def _lane_named(name: str) -> Lane:

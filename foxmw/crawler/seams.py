@@ -7,7 +7,6 @@ import asyncio
 import contextlib
 import contextvars
 import sqlite3
-import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from functools import partial
 from pkgutil import resolve_name
@@ -35,7 +34,7 @@ SEAMS = {
     "scrapy.downloadermiddlewares.httpcache:HttpCacheMiddleware": "_cache_response",
     "scrapy.extensions.feedexport:FeedExporter": "_get_storage",
     "scrapy.pqueues:DownloaderAwarePriorityQueue": "pqueues _start_queue_cls",
-    "scrapy.utils.reactor:CallLaterOnce": "schedule",
+    "scrapy.utils.reactor:CallLaterOnce": "schedule _func",
 }
 """The members that foxmw calls or wraps, by class."""
 
@@ -116,6 +115,8 @@ class Engine:
         self.wake: Callable[[], None] = self._slot.nextcall.schedule
         """Makes the engine look at its queue."""
         honour_skip_dupefilter(self._scheduler)
+        self._is_dequeuing = False
+        wrap(self._slot.nextcall, "_func", self._dequeue)
         wrap(engine, "needs_backout", self._needs_backout)
         wrap(crawler.signals, "send_catch_log", self._send)
 
@@ -141,7 +142,7 @@ class Engine:
     def replace_start(self, replace: Callable[[AsyncIterator[Any]], AsyncIterator[Any]]) -> None:
         """Changes the start requests, after the spider middlewares have."""
         if self._engine._start:
-            self._engine._start = replace(self._engine._start)
+            self._engine._start = self._cooperative(replace(self._engine._start))
 
     def before_closing(self, notify: Callable[[], None]) -> None:
         """Calls `notify` as a close begins. `spider_closed` comes only after every download has ended."""
@@ -167,11 +168,24 @@ class Engine:
     def _has_enough(self) -> bool:
         return 0 < self._enough <= self.queued()
 
+    def _dequeue(self, start_scheduled_requests: Callable[[], None]) -> None:
+        self._is_dequeuing = True
+        try:
+            start_scheduled_requests()
+        finally:
+            self._is_dequeuing = False
+
     def _needs_backout(self, needs_backout: Callable[[], bool]) -> bool:
         """Scrapy's waiting requests fill the downloader, and spiders ask this to learn that. Ours fill the queue."""
-        # The engine calls this very method before it takes a request from the queue, and a full queue must not stop it.
-        is_engine = sys._getframe(1).f_globals.get("__name__", "").startswith(("scrapy.", "foxmw."))
-        return needs_backout() or (not is_engine and self._has_enough())
+        # The engine asks too, before it takes a request from the queue, and a full queue must not stop it.
+        return needs_backout() or (not self._is_dequeuing and self._has_enough())
+
+    async def _cooperative(self, start: AsyncIterator[Any]) -> AsyncIterator[Any]:
+        """While `needs_backout` is true, the engine reads start requests and never lets the event loop run."""
+        async for output in start:
+            yield output
+            if self._has_enough():
+                await asyncio.sleep(0)
 
     def _send(self, send: Callable[..., list[Any]], signal: object, **arguments: Any) -> list[Any]:
         # The engine takes a queue with nothing ready for an empty one, and spiders answer with more requests.

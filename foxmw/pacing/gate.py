@@ -1,5 +1,6 @@
 """The one place where a request waits for its limits."""
 
+import asyncio
 from collections.abc import Iterable
 from functools import partial
 from math import inf
@@ -110,7 +111,7 @@ class Gate:
                 wait = Wait("", "backoff", left, left)
                 await self._waiters.wait(job, wait, min(left, self._deadlines.time_left(job, wait)))
             outcome = "acquired"
-            del job.request.meta[NOT_BEFORE]
+            job.request.meta.pop(NOT_BEFORE, None)
         finally:
             self._waiters.leave(job)
             if due > started + EPSILON:
@@ -221,6 +222,10 @@ class Gate:
                 answer = await self.limiter.admit(limits.budgets, self._generation, self._random.random())
             except GenerationRetired:
                 continue
+            except asyncio.CancelledError:
+                # A shared backend may have booked a place and given it back, and others may be waiting for that.
+                self.reservations.changed(limits)
+                raise
             # While a shared backend answers, a place may come free, or the host may be paused.
             if isinstance(answer, Wait):
                 if answer.seconds or host.in_flight >= in_flight:

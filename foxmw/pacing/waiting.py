@@ -71,13 +71,16 @@ class WaitQueues(Generic[T]):
         if queue := self.queues.get(budget):
             self._notify(next(iter(queue)))
 
-    def wake_for(self, limits: Limits, is_full: Callable[[Limit], bool] = lambda limit: False) -> None:
-        """Wakes the queues that may have room, now that a request with these limits has moved on."""
+    def wake_for(self, limits: Limits, must_wait: Callable[[T], bool] = lambda waiter: False) -> None:
+        """Wakes the queues that may have room, now that a request with these limits has moved on.
+
+        A budget's queue sleeps on if its first waiter `must_wait`.
+        """
         if self.queues:
             self.wake(_paused(limits.host))
             for limit in limits.budgets:
-                if limit.budget in self.queues and not is_full(limit):
-                    self.wake(limit.budget)
+                if (queue := self.queues.get(limit.budget)) and not must_wait(first := next(iter(queue))):
+                    self._notify(first)
 
     def wake_all(self) -> None:
         for budget in list(self.queues):

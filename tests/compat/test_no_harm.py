@@ -45,6 +45,37 @@ def test_lazy_start_requests_stay_a_little_ahead(serve, run, side):
     assert 40 <= len(report.paths) <= report.notes[0] + 1 < 70
 
 
+class Cautious(Walker):
+    """Wraps `needs_backout`, as a plugin does that adds a reason of its own to back out."""
+
+    async def start(self):
+        engine = self.crawler.engine
+        stock = engine.needs_backout
+        engine.needs_backout = lambda: stock() or bool(self.notes)
+        for number in range(20):
+            engine.crawl(Request(f"{self.urls[0]}{number}"))
+        yield Request(self.urls[0])
+
+
+def test_a_wrapper_around_needs_backout_does_not_stall_a_full_queue(serve, run, side):
+    settings = {"CONCURRENT_REQUESTS": 2, "CLOSESPIDER_TIMEOUT": 10}
+    report = run(side, [serve(lambda hit: page()).url()], settings, spider=Cautious)
+    assert (len(report.paths), report.stats["finish_reason"]) == (21, "finished")
+
+
+class Endless(Walker):
+    async def start(self):
+        for number in count():
+            yield Request(f"{self.urls[0]}{number}")
+
+
+@pytest.mark.parametrize("per_domain", [1, 4])
+def test_start_requests_without_end_leave_the_event_loop_running(serve, run, per_domain):
+    settings = {"CLOSESPIDER_PAGECOUNT": 10, "CONCURRENT_REQUESTS": 4, "CONCURRENT_REQUESTS_PER_DOMAIN": per_domain}
+    report = run("addon", [serve(lambda hit: page(delay=0.01)).url()], settings, spider=Endless)
+    assert report.stats["finish_reason"] == "closespider_pagecount"
+
+
 class Steering(Walker):
     """Writes to its host's slot, as plugins do that back off."""
 

@@ -263,6 +263,40 @@ def test_a_full_host_is_looked_at_again_only_when_a_place_is_free():
     assert rig.push(*pages("a.test", 50)).crawl().times == list(range(50)) and len(looks) <= 3 * 50
 
 
+def test_a_place_is_offered_when_a_request_with_a_lower_cap_leaves_it():
+    fetcher = ScriptedFetcher({"/alone": reply(delay=1)}, default=reply(delay=100))
+    rig = Rig({"middleware": {"concurrency": {"per_domain": 2}}}, fetcher)
+    fetch = rig.fetch
+
+    async def cap_one_page(job):
+        if job.request.url.endswith("/alone"):
+            job.limits.append(lambda limits: limits.own.cap(1))
+        return await fetch(job)
+
+    rig.fetch = cap_one_page
+    assert rig.push("http://a.test/alone", *pages("a.test", 2)).crawl().times == [0, 0, 1]
+
+
+def test_a_download_that_is_cancelled_as_sqlite_admits_it_leaves_no_lane_asleep(tmp_path):
+    limits = {"concurrency": {"per_domain": 1}, "ratelimit": {"requests_per_sec": 100, "burst_size": 1}}
+    rig = Rig({"middleware": limits, "limiter": {"backend": "sqlite"}, "state_dir": tmp_path})
+
+    async def download(url):
+        await rig.driver.attempt(rig.driver.job(Request(url)), rig.fetch)
+
+    async def main():
+        await download("http://a.test/first")
+        # It is booked 10 ms before its token is due, and holds the host's one place meanwhile.
+        cancelled = asyncio.create_task(download("http://a.test/cancelled"))
+        asyncio.get_running_loop().call_later(0.005, cancelled.cancel)
+        await asyncio.sleep(0.001)
+        await rig.push("http://a.test/queued")._pump()
+        await rig.driver.close(commit=False)
+
+    rig.clock.run(main())
+    assert rig.fetcher.urls == ["http://a.test/first", "http://a.test/queued"]
+
+
 def delayed(rig, url, seconds):
     return Request(url, meta={NOT_BEFORE: (rig.clock.wall(), rig.clock.wall() + seconds)})
 
@@ -295,6 +329,11 @@ def test_a_backward_step_of_the_wall_clock_freezes_no_retry():
     rig.push(delayed(rig, "http://a.test/", 5))
     rig.clock._epoch -= 3600
     assert rig.crawl().times == pytest.approx([5])
+
+
+def test_one_delayed_request_may_be_queued_several_times():
+    rig = Rig()
+    assert rig.push(*[delayed(rig, "http://a.test/", 5)] * 3).crawl().times == pytest.approx([5, 5, 5])
 
 
 def test_draining_takes_out_waiting_and_delayed_requests():
