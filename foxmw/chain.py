@@ -73,9 +73,14 @@ class FunctionMiddleware(Middleware):
         return lambda job: self.function(job, fetch)
 
 
+def overrides(middleware: Middleware, method: Callable[..., Any]) -> bool:
+    """Whether the middleware has its own version of a base class's method. Only then is it worth a call."""
+    return getattr(type(middleware), method.__name__) is not method
+
+
 def as_middleware(candidate: Middleware | MiddlewareFunction) -> Middleware:
     if isinstance(candidate, Middleware):
-        if type(candidate).wrap is Middleware.wrap:
+        if not overrides(candidate, Middleware.wrap):
             raise ConfigError(f"{type(candidate).__name__} must define wrap(fetch)")
         return candidate
     if inspect.isclass(candidate) or not callable(candidate):

@@ -128,11 +128,8 @@ class Client:
 
 def _screen(driver: Driver, job: Job) -> None:
     """Runs the checks that a crawl runs before it queues a request, and raises what the crawl would count."""
-    request, seen = job.request, driver.context.seen
-    exempt = request.meta.pop(SKIP_DUPEFILTER, False)
-    skip = driver.screen(request)
-    if not (skip or seen is None or seen.admit(request) or exempt):
-        skip = Duplicate
-    if skip:
+    request = job.request
+    exempt = request.meta.pop(SKIP_DUPEFILTER, False)  # In a crawl, Scrapy's scheduler reads this key.
+    if skip := driver.screen(request) or (Duplicate if driver.is_duplicate(request) and not exempt else None):
         driver.events.about(job, "skip", reason=skip.kind)
         raise skip(f"Skipped {redact(request.url)} ({skip.kind})")

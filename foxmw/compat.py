@@ -98,6 +98,18 @@ def jitter_of(slot: Any) -> float:
     return float(slot.jitter if scrapy.version_info >= (2, 19) else 0.5 * bool(slot.randomize_delay))
 
 
+def has_memory_limit(downloader: Any) -> bool:
+    """Whether the downloader keeps RESPONSE_MAX_ACTIVE_SIZE, by the members that `crawler/memory.py` uses."""
+    of_downloader = ("_SIZE_BYPASS_DELAY", "_bypass_size_limit", "_collect_responses")
+    of_manager = ("_max_active_size", "_rough_size", "_unscheduled_response_active_size")
+    return set(of_downloader) <= set(dir(downloader)) and set(of_manager) <= set(dir(downloader.middleware))
+
+
+def size_counter(downloader: Any) -> Callable[[scrapy.http.Response, Request], None]:
+    """The function that counts a response against that limit for as long as it is in memory."""
+    return getattr(downloader.middleware, "_count_response_size", lambda response, request: None)
+
+
 async def close_as_failed(engine: Any, reason: str) -> None:
     """Closes the spider, unless it has closed, and tells the receivers of an error where Scrapy can."""
     if engine.spider:

@@ -1,11 +1,11 @@
 """What a running chain gets from the crawl or the client around it."""
 
 from collections.abc import Awaitable, Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import inf
 from pathlib import Path
 from random import Random
-from typing import Any, Protocol
+from typing import Any
 
 from scrapy import Request, Spider
 from scrapy.http import Response
@@ -22,12 +22,16 @@ from foxmw.state.keyset import Keys, KeySet
 from foxmw.urls import request_key
 
 
-class SeenPages(Protocol):
+class SeenPages:
+    """The pages that a run has asked for. This base remembers none."""
+
     def was_seen(self, request: Request) -> bool:
         """Whether the request is sure to be a duplicate. It records nothing."""
+        return False
 
     def admit(self, request: Request) -> bool:
         """Records the request, and says whether it is new."""
+        return True
 
 
 @dataclass(kw_only=True)
@@ -41,7 +45,7 @@ class Shared:
     retry_rules: Callable[[str], RetryRules] = lambda host: RetryRules()
     max_depth: Callable[[Request], float] = lambda request: inf
     """The greatest depth at which a request would still be sent."""
-    seen: SeenPages | None = None
+    seen: SeenPages = field(default_factory=SeenPages)
     prepare_hop: Callable[[Job, Request, Response], None] = lambda job, hop, response: None
     """Applies the header rules of a redirect to a request that follows a response, such as a meta refresh."""
     patience: Callable[[str], float] = lambda host: 600.0
@@ -72,13 +76,11 @@ class Context(Shared):
     events: Events
     send: Callable[[Request], Awaitable[Response]]
     """Sends a request in from the top, unscheduled, and gives the response that its follow-ups end in."""
-    hold: Callable[[Host, float], None]
+    hold: Callable[[Host, float], None] = field(init=False, repr=False)
     """Holds a host for some seconds, on every worker. A hold only ever grows."""
-    spider: Spider | None = None
-    latest_wait: tuple[float, str, str] = (-inf, "", "")
-    """The latest wait of a second or more to begin: when it ends, its host, and the limit."""
-    pause_of: Callable[[Limits, Identity, Terms | None], Pause] = lambda limits, identity, terms: Pause()
+    pause_of: Callable[[Limits, Identity, Terms | None], Pause] = field(init=False, repr=False)
     """What a request with these limits would wait for under one identity, and under further terms on that."""
+    spider: Spider | None = None
     key_set: Callable[..., Keys] = lambda name, at_once=False: KeySet()
     """Opens a layer's set of 16-byte keys, by name. JOBDIR saves it with the queue, or each key `at_once`."""
     page_layers: tuple[str, ...] = ()

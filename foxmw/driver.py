@@ -13,7 +13,7 @@ from scrapy.http import Response
 from scrapy.settings import BaseSettings
 
 from foxmw.builder import built_in_layers
-from foxmw.chain import Chain, Middleware
+from foxmw.chain import Chain, Middleware, overrides
 from foxmw.clock import Clock
 from foxmw.config.problems import problem, suggestion
 from foxmw.config.schema import Config
@@ -23,10 +23,10 @@ from foxmw.errors import NOT_SENT, Skipped, classify
 from foxmw.events import Events
 from foxmw.job import Cause, Fetcher, FollowUp, Job
 from foxmw.layer import Layer
-from foxmw.limits import Host
-from foxmw.meta import IS_ROBOTS, NOT_BEFORE, SOURCE, source_of
+from foxmw.meta import NOT_BEFORE, SOURCE, source_of
 from foxmw.pacing.gate import Gate
 from foxmw.pacing.limiter import open_limiter
+from foxmw.tasks import Tasks
 from foxmw.urls import origin_of
 
 logger = logging.getLogger(__name__)
@@ -49,13 +49,13 @@ class Driver:
         random: Random | None = None,
     ) -> None:
         clock, random = clock or Clock(), random or Random()
-        self.context = Context(config, settings, name, in_crawl, jobdir, clock, random, events, send, self._hold)
+        self.context = Context(config, settings, name, in_crawl, jobdir, clock, random, events, send)
         self.gate = Gate(open_limiter(config, clock, events), self.context)
-        self.context.pause_of = self.gate.pause_of
+        self.context.hold, self.context.pause_of = self.gate.hold, self.gate.pause_of
         self.events, self.hosts = events, self.gate.hosts
         self.chain = Chain()
         self.on_edit: list[Callable[[], None]] = []
-        self._watcher: asyncio.Task[None] | None = None
+        self._tasks = Tasks()
         self._layers: list[Layer[Any]] = []
         self._skippable: dict[str, None] = {}
         self.screening: list[Middleware] = []
@@ -71,7 +71,7 @@ class Driver:
                 self._add_layer(middleware)
             middleware.open(self.context)
             self.chain.middlewares.append(middleware)
-            if type(middleware).screen is not Middleware.screen:
+            if overrides(middleware, Middleware.screen):
                 self.screening.append(middleware)
 
     def _add_layer(self, layer: Layer[Any]) -> None:
@@ -82,13 +82,10 @@ class Driver:
         if layer.pages_only and layer.name not in self.context.page_layers:
             self.context.page_layers += (layer.name,)
 
-    def _hold(self, host: Host, seconds: float) -> None:
-        self.gate.hold(host, seconds)
-
     def watch(self, load: Callable[[], Config]) -> None:
         """Follows edits of the config's file, if it has one."""
         if self.context.config.file:
-            self._watcher = asyncio.create_task(watch(self.context.config, load, self.reconfigure))
+            self._tasks.spawn(watch(self.context.config, load, self.reconfigure))
 
     async def reconfigure(self, config: Config) -> None:
         # With thousands of domains this takes too long for the event loop.
@@ -113,12 +110,11 @@ class Driver:
 
     async def close(self, *, commit: bool) -> None:
         """With `commit`, what was scraped is safe, so its marks become final."""
-        if self._watcher:
-            self._watcher.cancel()
         self.gate.interrupt()
         async with AsyncExitStack() as stack:
             stack.push_async_callback(self.gate.close)
             stack.push_async_callback(self.chain.close)
+            await self._tasks.cancel()
             if commit:
                 await self.chain.commit()
 
@@ -138,6 +134,10 @@ class Driver:
                 return skip
         return None
 
+    def is_duplicate(self, request: Request) -> bool:
+        """Records the request, and says whether its page had been asked for."""
+        return not self.context.seen.admit(request)
+
     async def attempt(self, job: Job, fetch: Fetcher) -> Response | Request:
         """Runs one attempt, to its response or its follow-up."""
         job.host.users += 1
@@ -155,7 +155,7 @@ class Driver:
                 return self.follow(job, job.follow_up)
             if isinstance(error, Skipped):
                 self.events.about(job, "skip", reason=error.kind)
-            elif not job.request.meta.get(IS_ROBOTS):
+            elif not job.is_robots:
                 self.events.about(job, "failed", reason=classify(error), detail=str(error) or type(error).__name__)
             raise
         finally:
@@ -167,7 +167,7 @@ class Driver:
             return self.follow(job, job.follow_up, response.status)
         if response.request is None:
             response.request = job.request
-        if not job.request.meta.get(IS_ROBOTS):
+        if not job.is_robots:
             self.events.about(job, "done", status=response.status, reason=job.fault.kind if job.fault else "")
         return response
 

@@ -3,10 +3,14 @@
 import inspect
 import logging
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from scrapy import Request
 
 from foxmw.errors import ConfigError
 from foxmw.job import Job
+from foxmw.meta import lenient_options_of
+from foxmw.urls import origin_of
 
 logger = logging.getLogger(__name__)
 
@@ -68,3 +72,8 @@ class Events:
         if self._listeners[kind]:
             url = job.request.url
             self.emit(Event(kind, job.lane.host, url, job.meta.label, status, seconds, rate, reason, detail))
+
+    def about_request(self, request: Request, kind: str, **fields: Any) -> None:
+        """Emits an event about a request that has no job, such as one that is queued."""
+        url = request.url
+        self.emit(Event(kind, origin_of(url).host, url, lenient_options_of(request).label, **fields))

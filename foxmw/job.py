@@ -1,13 +1,11 @@
 """One attempt at one request."""
 
-from base64 import b64encode
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from enum import Enum, IntEnum
 from functools import lru_cache
 from typing import Any
-from urllib.parse import unquote
 
 from scrapy import Request
 from scrapy.http import Response
@@ -16,8 +14,8 @@ from xxhash import xxh32_hexdigest
 from foxmw.compat import SKIP_DUPEFILTER
 from foxmw.errors import FoxmwError
 from foxmw.limits import Host, Identity, Lane, Terms
-from foxmw.meta import options_of
-from foxmw.urls import Address, Origin
+from foxmw.meta import IS_ROBOTS, options_of
+from foxmw.urls import Address, Origin, basic_auth
 
 HeaderValues = dict[bytes, list[bytes]]
 Vet = Callable[[Address], None]
@@ -90,6 +88,8 @@ class Job:
         """The request's identity, and that identity's state at the host. Both are final in `before_send`."""
         self.scheduled = scheduled
         """Whether the request came from Scrapy's scheduler, and so can go back there."""
+        self.is_robots = bool(request.meta.get(IS_ROBOTS))
+        """Whether it asks for a robots.txt on behalf of a page."""
         self.meta = options_of(request)
         self.lane = Lane.of(request, origin.host, self.meta)
         self.limits: list[Terms] = []
@@ -99,7 +99,7 @@ class Job:
         self.vet: Vet | None = None
         """Set by the guard. A fetcher calls it on each address before it connects, and it may raise."""
         self.before_send: list[Callable[[Job], None]] = []
-        """Called once the gate lets the request go, right before the wire."""
+        """Called once the gate lets the request go, right before it is sent."""
         self.connect_time = 0.0
         """Set by the fetcher: seconds that passed before the request was written."""
         self.latency: float | None = None
@@ -163,7 +163,7 @@ def _identity(proxy: str, proxy_login: bytes | None, credential: bytes | None) -
     login, _, address = proxy.split("://", 1)[-1].rpartition("@")
     if login:
         # As Scrapy will send it, so that the name is the same before and after its proxy middleware.
-        proxy_login = b"Basic " + b64encode(unquote(login if ":" in login else f"{login}:").encode())
+        proxy_login = basic_auth(login)
     address = address.partition("/")[0].partition("?")[0]
     if address and proxy_login:
         address += f"#{xxh32_hexdigest(proxy_login)}"

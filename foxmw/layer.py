@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar, cast, get_args
 from scrapy import Request
 from scrapy.http import Response
 
-from foxmw.chain import Middleware
+from foxmw.chain import Middleware, overrides
 from foxmw.config.document import Document
 from foxmw.config.entries import merge
 from foxmw.config.options import LayerOptions, LayerSection
@@ -113,7 +113,7 @@ class Layer(Middleware, Generic[Options]):
             job.limits.append(self.terms)
             return inner(job)
 
-        inner = fetch if type(self).handle is Layer.handle else handled
+        inner = handled if overrides(self, Layer.handle) else fetch
         return limited if self.has_terms else inner
 
     def handle(self, job: Job, fetch: Fetcher, options: Options) -> Awaitable[Response]:
@@ -122,7 +122,7 @@ class Layer(Middleware, Generic[Options]):
 
     @property
     def has_terms(self) -> bool:
-        return type(self).limit is not Layer.limit
+        return overrides(self, Layer.limit)
 
     def terms(self, limits: Limits) -> None:
         if (options := self.options_for(limits.lane.host, limits.lane.skip)) is not None:

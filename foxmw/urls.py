@@ -3,6 +3,7 @@
 import fnmatch
 import re
 import sys
+from base64 import b64encode
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import cache, lru_cache
@@ -80,6 +81,17 @@ def userinfo_of(url: str) -> str:
     return prefix.partition("://")[2].rpartition("@")[0]
 
 
+def basic_auth(userinfo: str) -> bytes:
+    """The header value for the `user:password` of a URL."""
+    user, _, password = userinfo.partition(":")
+    return b"Basic " + b64encode(unquote_to_bytes(f"{user}:{password}"))
+
+
+def bracketed(host: str) -> str:
+    """A host as a URL has it, where an IPv6 address is in brackets."""
+    return f"[{host}]" if ":" in host else host
+
+
 @lru_cache(maxsize=8192)
 def _parse_origin(prefix: str) -> Origin:
     scheme, _, authority = prefix.partition(":")
@@ -88,7 +100,7 @@ def _parse_origin(prefix: str) -> Origin:
     assert parts
     host, default_port = normalize_host(parts[1]), _DEFAULT_PORTS.get(scheme, 0)
     port = int(parts[2] or default_port)
-    text = f"{scheme}://[{host}]" if ":" in host else f"{scheme}://{host}"
+    text = f"{scheme}://{bracketed(host)}"
     return Origin(scheme, host, port, text if port == default_port else f"{text}:{port}", _address(host))
 
 
@@ -98,7 +110,7 @@ def normalize_host(host: str) -> str:
     # A host that browsers reject stays as it is, and its download fails.
     with suppress(ValueError):
         if "\\" not in host:
-            host = ada_url.URL(f"http://[{host}]/" if ":" in host else f"http://{host}/").hostname
+            host = ada_url.URL(f"http://{bracketed(host)}/").hostname
     return host.strip("[]").lower().removesuffix(".")
 
 

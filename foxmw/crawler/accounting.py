@@ -9,7 +9,7 @@ from typing import Any
 from scrapy import signals
 from scrapy.crawler import Crawler
 
-from foxmw.chain import Middleware
+from foxmw.chain import Middleware, overrides
 from foxmw.compat import close_as_failed, fail_command
 from foxmw.crawler.callbacks import CallbackHooks, OutputFilter
 from foxmw.crawler.item_storage import ItemStorage
@@ -22,7 +22,6 @@ from foxmw.driver import Driver
 from foxmw.errors import LimiterUnavailable, StateError
 from foxmw.events import Event
 from foxmw.monitor.verdict import OUTCOMES, Verdict
-from foxmw.urls import origin_of
 
 logger = logging.getLogger("foxmw")
 
@@ -100,8 +99,7 @@ class Accounting:
         """No later run has the requests that are queued only in memory, so their errbacks run."""
         for request in self._engine.abandon_queue():
             error = LimiterUnavailable("The shared limiter did not come back, so the request was not sent")
-            host = origin_of(request.url).host
-            self._driver.events.emit(Event("failed", host, request.url, reason=error.kind, detail=str(error)))
+            self._driver.events.about_request(request, "failed", reason=error.kind, detail=str(error))
             await self._engine.fail(request, error)
 
     def _count_the_rest(self) -> None:
@@ -133,7 +131,7 @@ class Accounting:
 
     async def _settle(self, *, stored: bool) -> bool:
         """Says whether the work of every visit is safe. `stored` is whether the feeds and pipelines closed well."""
-        if not stored and any(type(each).commit is not Middleware.commit for each in self._driver.chain):
+        if not stored and any(overrides(each, Middleware.commit) for each in self._driver.chain):
             logger.warning("A pipeline or a feed failed, so this run's pages do not count as scraped.")
         if self.job:
             stored &= await self.job.settle(items_are_safe=stored, links_are_safe=self._all_queued_on_disk)

@@ -14,7 +14,7 @@ from scrapy.http import Response
 from scrapy.spidermiddlewares.httperror import HttpError
 from twisted.python.failure import Failure
 
-from foxmw.chain import Chain, Middleware
+from foxmw.chain import Chain, Middleware, overrides
 from foxmw.compat import SKIP_DUPEFILTER, parent_id_of
 from foxmw.context import Visit
 from foxmw.crawler.seams import wrap
@@ -128,8 +128,8 @@ class CallbackHooks:
     ) -> None:
         self._crawler, self._output_filters = crawler, output_filters
         self._on_skip, self._on_end, self._on_item_error = on_skip, on_end, on_item_error
-        self._observers = [each.visited for each in chain if type(each).visited is not Middleware.visited]
-        self._item_filters = [each.keeps_item for each in chain if type(each).keeps_item is not Middleware.keeps_item]
+        self._observers = [each.visited for each in chain if overrides(each, Middleware.visited)]
+        self._item_filters = [each.keeps_item for each in chain if overrides(each, Middleware.keeps_item)]
         self._closing = self._cut_off = False
         engine = crawler.engine
         wrap(engine.scraper, "_scrape", self._scrape)

@@ -13,15 +13,15 @@ from scrapy.exceptions import DownloadCancelledError
 from scrapy.http import Response
 
 from foxmw.chain import Chain
-from foxmw.compat import jitter_of, take_delay
+from foxmw.compat import jitter_of, size_counter, take_delay
 from foxmw.crawler.hooks import CrawlJob
-from foxmw.crawler.memory import MemoryLimit, size_counter
+from foxmw.crawler.memory import MemoryLimit
 from foxmw.crawler.seams import SLOT_STAMP, DeferredCache, chosen_slot, has_receivers, wrap
 from foxmw.crawler.stock_handlers import adapt, check_name, raise_if_stale
 from foxmw.driver import Driver
 from foxmw.job import CURRENT_JOB, Job
 from foxmw.limits import Limits
-from foxmw.meta import IS_ROBOTS, NOT_BEFORE
+from foxmw.meta import NOT_BEFORE
 from foxmw.transport.errors import StaleConnection
 
 # In the state of a host whose requests get their download slot from a middleware, such as one slot for each proxy.
@@ -106,7 +106,7 @@ class Downloader:
             job.lane = job.lane._replace(slot=slot)
         if not self._handler_checks_addresses(job) or self._keeps_slots:
             await check_name(job, self._driver.context.clock)
-        if request.meta.get(IS_ROBOTS):
+        if job.is_robots:
             if (response := await self._gated(job)).status >= 300:
                 # The status decides, so a mislabelled body must not fail in HttpCompressionMiddleware.
                 response.headers.pop(b"Content-Encoding", None)

@@ -20,7 +20,7 @@ class DupeFilter(BaseDupeFilter):
 
     def open(self) -> None:
         self._runtime.install()
-        self.request_seen = self._runtime.screens.is_duplicate  # type: ignore[method-assign]
+        self.request_seen = self._runtime.driver.is_duplicate  # type: ignore[method-assign]
 
     def log(self, request: Request, spider: Spider) -> None:
         self._runtime.screens.count(Duplicate, request)

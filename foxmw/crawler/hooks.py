@@ -19,9 +19,8 @@ from scrapy.exceptions import CloseSpider, IgnoreRequest
 from scrapy.http import Response
 from scrapy.utils.defer import ensure_awaitable
 
-from foxmw.chain import Chain, Middleware
-from foxmw.compat import SKIP_DUPEFILTER
-from foxmw.crawler.memory import size_counter
+from foxmw.chain import Chain, Middleware, overrides
+from foxmw.compat import SKIP_DUPEFILTER, size_counter
 from foxmw.crawler.seams import disconnect
 from foxmw.driver import Driver
 from foxmw.errors import NOT_SENT, Postponed, Skipped
@@ -95,7 +94,7 @@ class ChainAssembler:
         for layer in self._chain:
             if isinstance(layer, Layer) and layer.name == layer_name:
                 layer.take_over(stock)
-                return Placeholder(partial(layer.hides, stock=stock)) if type(layer).hides is not Layer.hides else None
+                return Placeholder(partial(layer.hides, stock=stock)) if overrides(layer, Layer.hides) else None
         return None
 
     def hook(self, middleware: object, name: str) -> Hook | None:

@@ -1,7 +1,6 @@
 """RESPONSE_MAX_ACTIVE_SIZE, which Scrapy's download slots keep. A Scrapy without the setting needs none of this."""
 
 import asyncio
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any
@@ -9,16 +8,10 @@ from typing import Any
 from scrapy import Request
 from scrapy.http import Response
 
+from foxmw.compat import has_memory_limit
 from foxmw.job import Fetcher, Job
 
 POLL = 0.05
-_OF_DOWNLOADER = ("_SIZE_BYPASS_DELAY", "_bypass_size_limit", "_collect_responses")
-_OF_MANAGER = ("_max_active_size", "_rough_size", "_unscheduled_response_active_size")
-
-
-def size_counter(downloader: Any) -> Callable[[Response, Request], None]:
-    """The function that counts a response against the limit for as long as it is in memory."""
-    return getattr(downloader.middleware, "_count_response_size", lambda response, request: None)
 
 
 @dataclass
@@ -33,9 +26,7 @@ class MemoryLimit:
 
     def __init__(self, downloader: Any) -> None:
         self._downloader, self._manager = downloader, downloader.middleware
-        self._applies = all(hasattr(downloader, name) for name in _OF_DOWNLOADER) and all(
-            hasattr(self._manager, name) for name in _OF_MANAGER
-        )
+        self._applies = has_memory_limit(downloader)
 
     async def fetch(self, job: Job, fetch: Fetcher) -> Response:
         if not (self._applies and self._manager._max_active_size):

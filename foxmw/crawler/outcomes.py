@@ -154,7 +154,7 @@ class Outcomes:
 
     def _follow(self, crawl: Crawl, request: Request, job: Job) -> None:
         """Ends an attempt that has a follow-up."""
-        original, seen = job.original, self._context.seen
+        original, was_seen = job.original, self._context.seen.was_seen
         is_hop = len(hops_of(request)) > len(hops_of(original))
         to_sign_in = is_hop and self._sign_in.is_address(request)
         if is_hop:
@@ -164,7 +164,7 @@ class Outcomes:
         elif is_hop and not to_sign_in and request.url in request.meta.get(RESENT, {}).get("hops", ()):
             request.meta[SKIP_DUPEFILTER] = True  # The job saw this hop when it lost the request.
         self._release_duplicates(original)
-        is_duplicate = (to_sign_in or (is_hop and request.url in self._targets)) and seen and seen.was_seen(request)
+        is_duplicate = (to_sign_in or (is_hop and request.url in self._targets)) and was_seen(request)
         if is_duplicate and not to_sign_in and len(self.under_way) < MOST_WAITING:
             # Its target may yet turn out to be a sign-in page.
             self.under_way[original] = job
@@ -179,7 +179,7 @@ class Outcomes:
         if to_sign_in and outcome in (SKIPPED, REFUSED):
             self._end(original, _sent_to_sign_in(request), hop=request)
             return
-        if is_hop and seen and outcome in (_QUEUED, _QUEUED_IN_MEMORY) and len(self._targets) < MOST_WAITING:
+        if is_hop and outcome in (_QUEUED, _QUEUED_IN_MEMORY) and len(self._targets) < MOST_WAITING:
             self._targets.setdefault(request.url, [])
         self._end(original, outcome)
 

@@ -19,12 +19,12 @@ from foxmw.crawler.jobdir.requests import StoredLane, StoredRequests
 from foxmw.crawler.runtime import Runtime
 from foxmw.crawler.seams import chosen_slot
 from foxmw.errors import ConfigError
-from foxmw.events import Event
 from foxmw.job import identity_of
 from foxmw.layer import Layer
 from foxmw.limits import Host, Identity, Lane, Limit, Limits
 from foxmw.meta import NOT_BEFORE, lenient_options_of
 from foxmw.pacing.backend import EPSILON
+from foxmw.pacing.identities import IDENTITIES
 from foxmw.pacing.waiting import PROMPT, Stopwatch, WaitQueues
 from foxmw.urls import origin_of
 
@@ -134,7 +134,8 @@ class HostQueue(DownloaderAwarePriorityQueue):
                 self._delay(request, delay)
                 self._update(lane)
                 continue
-            if limits and not limits.lane.identity and (held := self._gate.identities.if_waiting(lane.host, request)):
+            may_differ = IDENTITIES in lane.host.state and limits and not limits.lane.identity
+            if may_differ and (held := self._gate.identities.if_waiting(lane.host, request)):
                 # It gets a lane of its own, so that the host's other identities can go on.
                 self._update(lane)
                 self.push(request, held)
@@ -143,10 +144,7 @@ class HostQueue(DownloaderAwarePriorityQueue):
                 self._reservations.reserve(request, limits, travelling=True)
             if lane.stopwatch:
                 (seconds, term), lane.stopwatch = lane.stopwatch.stop(self._now()), None
-                label = lenient_options_of(request).label
-                self._driver.events.emit(
-                    Event("wait", lane.key.host, request.url, label, seconds=seconds, reason="acquired", detail=term)
-                )
+                self._driver.events.about_request(request, "wait", seconds=seconds, reason="acquired", detail=term)
             self._waiting.leave(lane)
             lane.turn = next(self._turns)
             self._update(lane)
@@ -215,7 +213,7 @@ class HostQueue(DownloaderAwarePriorityQueue):
 
     def _limits(self, lane: _LaneQueue) -> Limits:
         key = lane.key
-        if not key.identity and (identity := self._gate.identities.only(lane.host)):
+        if IDENTITIES in lane.host.state and not key.identity and (identity := self._gate.identities.only(lane.host)):
             key = key._replace(identity=identity)
         if key.slot or LATE_SLOTS not in lane.host.state:
             return self._gate.limits(key, lane.host, self._terms)

@@ -35,6 +35,7 @@ from foxmw.driver import Driver
 from foxmw.errors import ConfigError
 from foxmw.events import Events
 from foxmw.layer import Layer
+from foxmw.monitor.progress import Backlog
 from foxmw.monitor.reporter import Reporter
 from foxmw.monitor.verdict import Verdict
 
@@ -92,7 +93,7 @@ class Runtime:
         if not self._config.loaded.keeps_slots and (stock_throttle := crawler.get_extension(throttle.AutoThrottle)):
             # The delays that it writes to the slots would count as limits, beside those of the layer.
             disconnect(crawler, stock_throttle)
-        self._reporter = Reporter(context, lambda: self._engine.queued() if self._engine else 0)
+        self._reporter = Reporter(context, self._backlog)
         stats.connect(crawler, context.events)
         own_queue = self._choose_scheduling()
         self.accounting = Accounting(crawler, self.driver, own_queue=own_queue, own_dupefilter=self._replaces("dedup"))
@@ -177,6 +178,9 @@ class Runtime:
         if self._has_chain:
             lines += differences(self._config, self.crawler.settings)
         logger.info("%s", "\n  ".join(lines), extra={"spider": self.crawler.spider})
+
+    def _backlog(self) -> Backlog:
+        return Backlog(self._engine.queued() if self._engine else 0, self.driver.gate.long_waits.latest)
 
     async def _send(self, request: Request) -> Response:
         return await self.crawler.engine.download_async(request)

@@ -13,9 +13,7 @@ from foxmw.crawler.downloader import adopt_delay
 from foxmw.crawler.seams import wrap
 from foxmw.driver import Driver
 from foxmw.errors import DepthExceeded, Duplicate, Skipped
-from foxmw.events import Event
-from foxmw.meta import lenient_options_of
-from foxmw.urls import origin_of, redact
+from foxmw.urls import redact
 
 logger = logging.getLogger(__name__)
 
@@ -44,20 +42,16 @@ class Screens:
             fail_visit()
             raise
 
-    def is_duplicate(self, request: Request) -> bool:
-        return self._context.seen is not None and not self._context.seen.admit(request)
-
     def count(self, skip: type[Skipped], request: Request, count: int = 1) -> None:
         if self._logs_duplicates and skip is Duplicate:
             logger.debug("Filtered duplicate request: <%s %s>", request.method, redact(request.url))
-        host, label = origin_of(request.url).host, lenient_options_of(request).label
-        self._events.emit(Event("skip", host, request.url, label, reason=skip.kind, count=count))
+        self._events.about_request(request, "skip", reason=skip.kind, count=count)
 
     def predict_skip(self, request: Request, depth: int) -> type[Skipped] | None:
         """Why a link at this depth is sure to be skipped, if it is. It records nothing."""
         if self._is_too_deep(request, depth):
             return DepthExceeded
-        return Duplicate if self._context.seen and self._context.seen.was_seen(request) else None
+        return Duplicate if self._context.seen.was_seen(request) else None
 
     def _limit_depth(
         self, count_depth: Callable[..., Request | None], request: Request, response: Response | None

@@ -17,10 +17,8 @@ from foxmw.crawler.lost.store import START, LostEntry, LostRequests
 from foxmw.crawler.seams import Engine
 from foxmw.crawler.serialization import load_request
 from foxmw.errors import Duplicate
-from foxmw.events import Event
 from foxmw.monitor.text import plural, safe_line
 from foxmw.state.keyset import KeySet
-from foxmw.urls import origin_of
 
 logger = logging.getLogger(__name__)
 
@@ -90,8 +88,7 @@ class Start:
                 key = list_key(output, self._context)
                 is_queued = number > ALWAYS_SENT and not queued.add(xxh3_128_digest(b"%d %b" % (number, key)))
                 if is_queued or key in self._resent_starts:
-                    host = origin_of(output.url).host
-                    self._context.events.emit(Event("skip", host, output.url, reason=Duplicate.kind))
+                    self._context.events.about_request(output, "skip", reason=Duplicate.kind)
                     continue
             yield output
             if number <= ALWAYS_SENT:
@@ -129,7 +126,6 @@ class Start:
             return None
         if request.dont_filter and request.meta.get("is_start_request"):
             self._resent_starts.add(entry.key)
-        if self._context.seen:
-            self._context.seen.admit(request)  # So that no link fetches it a second time.
+        self._context.seen.admit(request)  # So that no link fetches it a second time.
         request.meta[SKIP_DUPEFILTER] = True
         return request

@@ -10,7 +10,7 @@ from scrapy.settings import BaseSettings
 from foxmw.compat import SKIP_DUPEFILTER
 from foxmw.config.options import LayerOptions, Stock
 from foxmw.config.values import SetOf
-from foxmw.context import Context, Shared, Visit
+from foxmw.context import Context, SeenPages, Shared, Visit
 from foxmw.layer import Layer
 from foxmw.meta import REVISIT
 from foxmw.urls import origin_of
@@ -28,7 +28,7 @@ class DedupOptions(LayerOptions):
             yield f"ignores the parameters {', '.join(sorted(self.ignore_params))}"
 
 
-class Dedup(Layer[DedupOptions]):
+class Dedup(Layer[DedupOptions], SeenPages):
     """Skips a request whose method, canonical URL, body and cookie jar were seen before.
 
     A page that was first met at the depth limit is read again, for its links, if it turns up nearer.

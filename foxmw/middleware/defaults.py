@@ -18,7 +18,7 @@ from foxmw.config.options import LayerOptions
 from foxmw.config.values import Duration, Line, Token, written_duration
 from foxmw.job import Fetcher, Job
 from foxmw.layer import Layer
-from foxmw.meta import HOST_TIMEOUT, IS_ROBOTS, OWN_VALUES
+from foxmw.meta import HOST_TIMEOUT, OWN_VALUES
 
 TIMEOUT, USER_AGENT = "download_timeout", "user-agent"
 
@@ -81,9 +81,8 @@ class Defaults(Layer[DefaultsOptions]):
             # The request may be a copy of one to another host, so this is done even where the layer is off.
             taken = _take_back(job.request)
             if options := self.options_for(job.lane.host, job.lane.skip):
-                meta = job.request.meta
                 # robots.txt has a timeout of its own, and the User-Agent of the page that asked for it.
-                own = {TIMEOUT, USER_AGENT} - taken if meta.get(IS_ROBOTS) else set(meta.get(OWN_VALUES, ()))
+                own = {TIMEOUT, USER_AGENT} - taken if job.is_robots else set(job.request.meta.get(OWN_VALUES, ()))
                 self._fill(job.request, options, own)
             return fetch(job)
 

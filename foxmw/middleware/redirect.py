@@ -12,7 +12,7 @@ from scrapy import Request
 from scrapy.http import HtmlResponse, Response
 from scrapy.settings import BaseSettings
 
-from foxmw.compat import SETTING_DEFAULTS, BodyFileResponse
+from foxmw.compat import SETTING_DEFAULTS, SKIP_DUPEFILTER, BodyFileResponse
 from foxmw.config.options import LayerOptions, Stock
 from foxmw.config.values import Count, ListOf, Token
 from foxmw.context import Context
@@ -143,9 +143,9 @@ class Redirect(Layer[RedirectOptions]):
             )
         hop.meta["redirect_ttl"] = left - 1
         hop.priority += self._priority_adjust
-        hop.meta.pop("skip_dupefilter_once", None)
+        hop.meta.pop(SKIP_DUPEFILTER, None)
         if self._returns_to(urls, hop):
-            hop.meta["skip_dupefilter_once"] = True
+            hop.meta[SKIP_DUPEFILTER] = True
         if logger.isEnabledFor(logging.DEBUG):
             logger.debug("Redirecting (%d) to %s from %s", response.status, redact(hop.url), redact(source.url))
         job.follow(FollowUp(hop, Cause.REDIRECT))

@@ -17,7 +17,7 @@ from foxmw.context import Context
 from foxmw.headers import Added, added
 from foxmw.job import Cause, Fetcher, Job
 from foxmw.layer import Layer
-from foxmw.meta import IS_ROBOTS, REDIRECT_POLICY, hops_of, is_from_user
+from foxmw.meta import REDIRECT_POLICY, hops_of, is_from_user
 from foxmw.middleware.referrers import LONGEST_REFERRER, Policies, referer_under
 from foxmw.urls import WEB_SCHEMES, origin_of, redact, split
 
@@ -85,7 +85,7 @@ class Referer(Layer[RefererOptions]):
             if isinstance(job.request.headers.get(b"Referer"), Added):
                 del job.request.headers[b"Referer"]
             options = self.options_for(job.lane.host, job.lane.skip)
-            if options and job.origin.scheme in WEB_SCHEMES and not job.request.meta.get(IS_ROBOTS):
+            if options and job.origin.scheme in WEB_SCHEMES and not job.is_robots:
                 return self.handle(job, fetch, options)
             return fetch(job)
 

@@ -162,7 +162,7 @@ class Traps(Layer[TrapsOptions]):
         """Never a start request, which in a Client is one with `dont_filter`. A duplicate is left to Dedup."""
         context = self.context
         is_start = is_from_user(request) if context.in_crawl else request.dont_filter
-        return not is_start and (is_new or not (context.seen and context.seen.was_seen(request)))
+        return not is_start and (is_new or not context.seen.was_seen(request))
 
     def _warn(self, request: Request, rule: str, why: object) -> None:
         if self._occurrences.is_first(host := origin_of(request.url).host, rule):

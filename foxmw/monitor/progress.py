@@ -3,6 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from math import inf
+from typing import NamedTuple
 
 from foxmw.context import Context
 from foxmw.events import Event
@@ -12,12 +13,17 @@ from foxmw.monitor.text import duration, per_second, plural, safe_line
 _PACED = ("rate", "delay", "quota", "learned", "autothrottle", "its limits")
 
 
+class Backlog(NamedTuple):
+    queued: int = 0
+    latest_wait: tuple[float, str, str] = (-inf, "", "")
+    """When it ends, its host, and the limit."""
+
+
 class Progress:
     """The speed is averaged over the last `window` readings. Waits count since the previous reading."""
 
-    def __init__(self, context: Context, stats: StatsByHost, queued: Callable[[], int], window: int) -> None:
-        self._now, self._hosts, self._queued = context.clock.now, stats, queued
-        self._context = context
+    def __init__(self, context: Context, stats: StatsByHost, backlog: Callable[[], Backlog], window: int) -> None:
+        self._now, self._hosts, self._backlog = context.clock.now, stats, backlog
         self._readings = deque([(self._now(), 0)], maxlen=window)
         self._waited: dict[str, float] = defaultdict(float)
         self._longest: dict[str, Event] = {}
@@ -42,7 +48,7 @@ class Progress:
         self._ends[event.kind] = max(self._ends[event.kind], (self._now() + event.seconds, event.host))
 
     def read(self) -> str:
-        now, total, queued = self._now(), self._hosts.total(), self._queued()
+        now, total, (queued, latest_wait) = self._now(), self._hosts.total(), self._backlog()
         then, pages_then = self._readings[0]
         self._readings.append((now, total.pages))
         speed = (total.pages - pages_then) / (now - then) if now > then else 0.0
@@ -52,7 +58,7 @@ class Progress:
         # What matters most comes first, since a narrow terminal cuts the line.
         parts = [
             f"{pace}, {queued:,} queued" if queued else pace,
-            *self._causes(now, total.in_flight, queued),
+            *self._causes(now, total.in_flight, queued, latest_wait),
             f"{lost:,} lost" if lost else "",
             f"{failed:,} failed" if failed else "",
             plural(total.retries, "retry", "retries") if total.retries else "",
@@ -69,14 +75,14 @@ class Progress:
         self._waited.clear()
         self._longest.clear()
 
-    def _causes(self, now: float, in_flight: int, queued: int) -> Iterator[str]:
+    def _causes(self, now: float, in_flight: int, queued: int, latest_wait: tuple[float, str, str]) -> Iterator[str]:
         held_until, held = self._ends["retry-after"]
         retry_at, retried = self._ends["retry"]
         if self._limiter_down:
             yield "the shared limiter is down"
         if held_until > now:
             yield f"{safe_line(held)} is held for {duration(held_until - now)} more"
-        until, host, limit = self._context.latest_wait
+        until, host, limit = latest_wait
         if until > now and not in_flight and limit not in ("hold", "backoff"):
             yield self._waiting_on(host, limit)
         elif self._bottleneck and self._bottleneck.detail not in ("hold", "backoff"):

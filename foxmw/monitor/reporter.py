@@ -12,7 +12,7 @@ from foxmw.context import Context
 from foxmw.monitor import identities, summary, table
 from foxmw.monitor.host_stats import StatsByHost
 from foxmw.monitor.output_file import OutputFile
-from foxmw.monitor.progress import Progress
+from foxmw.monitor.progress import Backlog, Progress
 from foxmw.monitor.verdict import Verdict
 
 logger = logging.getLogger(__name__)
@@ -27,11 +27,11 @@ _TERMINAL = threading.Lock()
 class Reporter:
     """Building one may block. In a `Client` it only writes the report and the summary, if they are configured.
 
-    `queued` tells how many requests are in the crawl's queue.
+    `backlog` tells what is waiting in the crawl.
     """
 
-    def __init__(self, context: Context, queued: Callable[[], int] | None = None) -> None:
-        self._context, self._queued = context, queued or (lambda: 0)
+    def __init__(self, context: Context, backlog: Callable[[], Backlog] = Backlog) -> None:
+        self._context, self._backlog = context, backlog
         self._hosts, self._running = StatsByHost(context.clock), ExitStack()
         self._started, self._wall = context.clock.now(), context.clock.wall()
         self._identities, options = identities.IdentityStats(), context.config.monitor
@@ -62,7 +62,7 @@ class Reporter:
             self._show_progress(lambda line: logger.info("Progress: %s", line), interval, 1)
 
     def _show_progress(self, show: Callable[[str], None], interval: float, window: int) -> None:
-        progress = Progress(self._context, self._hosts, self._queued, window)
+        progress = Progress(self._context, self._hosts, self._backlog, window)
 
         async def repeat() -> None:
             with suppress(OSError):  # The terminal has gone away.

@@ -5,7 +5,6 @@ from math import inf
 from foxmw.clock import Clock
 from foxmw.errors import Interrupted, WaitBudgetExceeded
 from foxmw.job import Job
-from foxmw.meta import IS_ROBOTS
 from foxmw.pacing.backend import EPSILON, Wait
 
 # Waits on these terms end by themselves at the host's usual pace, so an orderly close sits them out.
@@ -39,7 +38,7 @@ class Deadlines:
         if not (self._interrupted or job.scheduled):
             if wait.term in ROUTINE_TERMS:
                 return inf
-            if not job.request.meta.get(IS_ROBOTS):
+            if not job.is_robots:
                 left = max(self._closing_since, job.host.last_served) + CLOSING_GRACE - self._now()
         if wait.seconds >= left - EPSILON:
             raise Interrupted(f"Closed while a request to {job.lane.host} waited on {wait.term}")

@@ -17,7 +17,7 @@ from foxmw.pacing.backend import EPSILON, Limiter, Outcome, Permit, Wait
 from foxmw.pacing.deadlines import Deadlines, past_max_wait
 from foxmw.pacing.feedback import Feedback
 from foxmw.pacing.identities import Identities, reroute, with_resource
-from foxmw.pacing.long_waits import LongWaits
+from foxmw.pacing.long_waits import NO_WAIT, LongWaits
 from foxmw.pacing.quotas import add_quotas, add_scope
 from foxmw.pacing.waiting import Reservations, Stopwatch, Waiters
 from foxmw.transport.errors import StaleConnection
@@ -46,7 +46,7 @@ class Gate:
     async def reconfigure(self) -> None:
         """Applies edited limits, also to requests that already wait. Counters are not reset."""
         self._generation += 1
-        self._context.latest_wait = -inf, "", ""
+        self.long_waits.latest = NO_WAIT
         self._waiters.wake_all()
         await self.limiter.retire(self._generation - 1)
 

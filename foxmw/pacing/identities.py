@@ -21,7 +21,8 @@ POOLED = 600.0
 # After this many sightings of one identity and no other, the queue takes all of a host's requests to have it.
 USUAL = 4
 MOST_REROUTES = 5
-_KEY = "identities"
+# In the state of a host that has had a request with an identity.
+IDENTITIES = "identities"
 
 
 @dataclass(slots=True)
@@ -51,7 +52,7 @@ class Identities:
 
     def add_resource(self, host: Host, identity: Identity | None, resource: str) -> Host:
         """Counts a resource apart from now on. Returns its state under the identity."""
-        host.state.setdefault(_KEY, _Seen(None)).only = None
+        host.state.setdefault(IDENTITIES, _Seen(None)).only = None
         if resource not in host.resources:
             host.resources += (resource,)
         return self.sender(host, (identity or Identity())._replace(resource=resource))
@@ -59,7 +60,7 @@ class Identities:
     def record(self, job: Job, limits: Limits, outcome: Outcome) -> Host:
         """Notes how the identity was answered. Returns what a hold should apply to: the identity, or the host."""
         host, sender, diagnosis = job.host, limits.sender, job.diagnosis
-        seen: _Seen = host.state.setdefault(_KEY, _Seen(None))
+        seen: _Seen = host.state.setdefault(IDENTITIES, _Seen(None))
         if diagnosis and diagnosis.blame is Blame.HOST:
             diagnosis.blame = Blame.IDENTITY
             # Another identity on offer can take the page over.
@@ -83,7 +84,7 @@ class Identities:
 
     def note(self, host: Host, identity: Identity, *, late: bool = False) -> bool:
         """Notes a request's own identity. Returns whether this shows for the first time that the host has several."""
-        seen: _Seen = host.state.get(_KEY) or host.state.setdefault(_KEY, _Seen(identity))
+        seen: _Seen = host.state.get(IDENTITIES) or host.state.setdefault(IDENTITIES, _Seen(identity))
         seen.sightings += 1
         seen.late |= late
         if is_second := seen.only not in (None, identity):
@@ -92,12 +93,12 @@ class Identities:
 
     def only(self, host: Host) -> Identity | None:
         """The identity that all of the host's requests seem to have."""
-        seen: _Seen | None = host.state.get(_KEY)
+        seen: _Seen | None = host.state.get(IDENTITIES)
         return seen.only if seen and seen.sightings >= USUAL else None
 
     def if_waiting(self, host: Host, request: Request) -> Identity | None:
         """The request's identity, if that has to wait and no middleware is likely to change it."""
-        seen: _Seen | None = host.state.get(_KEY)
+        seen: _Seen | None = host.state.get(IDENTITIES)
         if not seen or (seen.late and request.meta.get(REROUTES, 0) < MOST_REROUTES):
             return None
         identity = with_resource(identity_of(request), host, request)
@@ -105,7 +106,7 @@ class Identities:
 
     def binds_one(self, limits: Limits, wait: Wait) -> bool:
         """Whether this is a long wait of one identity, during which the host's others could go."""
-        seen: _Seen | None = limits.host.state.get(_KEY)
+        seen: _Seen | None = limits.host.state.get(IDENTITIES)
         if not (limits.lane.identity and seen) or seen.only or limits.host.held_until > self._now():
             return False
         return wait.seconds >= 1 and self._wait(limits.sender) >= wait.seconds - 0.1
@@ -114,7 +115,7 @@ class Identities:
         return self._hosts[f"{host.name} via {' '.join(filter(None, identity))}"]
 
     def _is_pooled(self, host: Host) -> bool:
-        return _KEY in host.state and self._now() < host.state[_KEY].pooled_until
+        return IDENTITIES in host.state and self._now() < host.state[IDENTITIES].pooled_until
 
     def _wait(self, sender: Host) -> float:
         """Seconds that an identity must wait; a moment if that depends on a request in flight."""

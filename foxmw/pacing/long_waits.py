@@ -11,6 +11,7 @@ logger = logging.getLogger(__name__)
 # Seconds: the shortest wait that is logged, and how soon one may be logged again.
 LONG, REMINDER = 10.0, 600.0
 HOLD_CAP = "retry.max_retry_after"
+NO_WAIT = -inf, "", ""
 # The user chose these, and they bind again and again, so each is logged once a run.
 _CHOSEN = {
     "rate": "ratelimit.requests_per_sec, or the rate of the request's scope",
@@ -31,13 +32,14 @@ _KEYS = {
 
 class LongWaits:
     def __init__(self, context: Context) -> None:
-        self._context, self._now = context, context.clock.now
+        self._now, self.latest = context.clock.now, NO_WAIT
+        """The latest wait of a second or more to begin: when it ends, its host, and the limit."""
         # The breaker logs an outage itself, once for all its waits.
         self._logged = {"circuit_breaker"}
 
     def log(self, host: Host, term: str, seconds: float) -> None:
         if seconds >= 1:
-            self._context.latest_wait = self._now() + seconds, host.name, term
+            self.latest = self._now() + seconds, host.name, term
         if seconds < LONG or term in self._logged:
             return
         # Many requests meet the same wait, so nothing more is logged for the host until it is nearly over.

@@ -13,9 +13,9 @@ from scrapy.exceptions import UnsupportedURLSchemeError
 from scrapy.http import Headers
 
 from foxmw.transport.errors import HandshakeFailed
-from foxmw.transport.messages import ResponseParser, basic_auth, header_lines, wire_headers
+from foxmw.transport.messages import ResponseParser, header_lines, wire_headers
 from foxmw.transport.tls import Tls, TlsContext
-from foxmw.urls import WEB_SCHEMES, Origin, origin_of
+from foxmw.urls import WEB_SCHEMES, Origin, basic_auth, origin_of
 
 Bind = tuple[str, int]
 

@@ -15,11 +15,10 @@ from foxmw.job import Job
 from foxmw.meta import IS_ROBOTS
 from foxmw.transport.decompress import ACCEPT_ENCODING, decompress, split_codings
 from foxmw.transport.download import Download, DownloadDefaults
-from foxmw.transport.messages import basic_auth
 from foxmw.transport.pool import ConnectionPool
 from foxmw.transport.resolver import Lookup, Resolver
 from foxmw.transport.tls import TlsContext, context_for
-from foxmw.urls import Origin, userinfo_of
+from foxmw.urls import Origin, basic_auth, userinfo_of
 
 MAX_CONNECTIONS = 128
 KEEP_ALIVE = 30.0

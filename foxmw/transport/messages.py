@@ -6,9 +6,7 @@ since ready-made parsers refuse too much.
 
 import math
 import re
-from base64 import b64encode
 from functools import lru_cache
-from urllib.parse import unquote_to_bytes
 
 from scrapy import Request
 from scrapy.exceptions import DownloadFailedError, ResponseDataLossError
@@ -37,12 +35,6 @@ _TIMEOUT = re.compile(rb"timeout\s*=\s*(\d{1,9})", re.IGNORECASE)
 _HOP_BY_HOP = frozenset(
     b"Connection Content-Length Keep-Alive Proxy-Connection TE Trailers Transfer-Encoding Upgrade".split()
 )
-
-
-def basic_auth(userinfo: str) -> bytes:
-    """The header value for the `user:password` of a URL."""
-    user, _, password = userinfo.partition(":")
-    return b"Basic " + b64encode(unquote_to_bytes(f"{user}:{password}"))
 
 
 @lru_cache(maxsize=1024)

@@ -10,13 +10,12 @@ from scrapy.exceptions import DownloadFailedError
 from foxmw.transport.connection import Connection, Route
 from foxmw.transport.errors import TunnelRefused
 from foxmw.transport.messages import ResponseParser
-from foxmw.urls import Address, Origin
+from foxmw.urls import Address, Origin, bracketed
 
 
 async def open_http_tunnel(connection: Connection, server: Origin) -> None:
     parser, route = ResponseParser("CONNECT"), connection.route
-    host = f"[{server.host}]" if ":" in server.host else server.host
-    authority = f"{host}:{server.port}".encode()
+    authority = f"{bracketed(server.host)}:{server.port}".encode()
     request = b"CONNECT %b HTTP/1.1\r\nHost: %b\r\n%b\r\n" % (authority, authority, route.proxy_headers)
     try:
         await connection.exchange(request, parser)

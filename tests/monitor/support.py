@@ -10,13 +10,14 @@ from scrapy.settings import Settings
 from foxmw.config.schema import Config, MonitorOptions
 from foxmw.context import Context
 from foxmw.events import Event, Events
+from foxmw.monitor.progress import Backlog
 from foxmw.monitor.reporter import Reporter
 from foxmw.testing import FakeClock
 
 
 def context_for(*, report=None, in_crawl=True, name="shop", **settings):
     config = Config(monitor=MonitorOptions(report=report))
-    return Context(config, Settings(settings), name, in_crawl, None, FakeClock(), Random(1), Events(), None, None)
+    return Context(config, Settings(settings), name, in_crawl, None, FakeClock(), Random(1), Events(), None)
 
 
 def page_events(host, status=200, rate=0.0, path="/", seconds=0.1):
@@ -28,11 +29,11 @@ def page_events(host, status=200, rate=0.0, path="/", seconds=0.1):
     ]
 
 
-def narrate(context, script, queued=None):
+def narrate(context, script, queued=lambda: 0, **backlog):
     """Runs a reporter in virtual time. The script holds events, and numbers of seconds to let pass."""
 
     async def main():
-        reporter = Reporter(context, queued)
+        reporter = Reporter(context, lambda: Backlog(queued(), **backlog))
         reporter.start()
         for step in script:
             if isinstance(step, Event):

@@ -56,8 +56,8 @@ def test_progress_explains_a_wait_that_has_not_ended(told, script, cause):
 def test_progress_names_a_long_wait_as_it_begins_and_gives_no_rate_beside_it(caplog):
     caplog.set_level(logging.INFO, "foxmw")
     context = context_for(LOGSTATS_INTERVAL=10)
-    context.latest_wait = 600, "a.test", "budget"
-    narrate(context, [*page_events("a.test", rate=2), waited("a.test", "rate", 1), 11], lambda: 1)
+    script = [*page_events("a.test", rate=2), waited("a.test", "rate", 1), 11]
+    narrate(context, script, lambda: 1, latest_wait=(600, "a.test", "budget"))
     assert "waiting on a.test (budget)" in caplog.text
 
 

@@ -29,7 +29,7 @@ from foxmw.middleware.pool.rotation import POLL, HostMember, Member
 from foxmw.middleware.secrets import name_for, revealed
 from foxmw.pacing.backend import EPSILON
 from foxmw.retry_policy import backoff
-from foxmw.tasks import is_set_within
+from foxmw.tasks import Tasks, is_set_within
 
 logger = logging.getLogger(__name__)
 
@@ -192,11 +192,10 @@ class Credentials(Pool[Credential]):
     async def close(self) -> None:
         """A token request that is under way may finish, or a rotated refresh token would be lost."""
         self._closing.set()
-        if tasks := [*self._renewals.values(), *(task for each in self.members for task in each.checks.values())]:
+        checks = (task for each in self.members for task in each.checks.values())
+        if tasks := Tasks([*self._renewals.values(), *checks]):
             await asyncio.wait(tasks, timeout=LONGEST_BACKOFF)
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            await tasks.cancel()
 
 
 def _members(options: AuthOptions, domain: str, context: Context) -> Iterator[Credential]:

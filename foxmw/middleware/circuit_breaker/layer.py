@@ -52,9 +52,7 @@ class CircuitBreaker(Layer[CircuitBreakerOptions]):
 
     async def close(self) -> None:
         self._worked.clear()
-        for check in self._checks:
-            check.cancel()
-        await asyncio.gather(*self._checks, return_exceptions=True)
+        await self._checks.cancel()
 
     def wrap(self, fetch: Fetcher) -> Fetcher:
         self._fetch, run = fetch, super().wrap(fetch)

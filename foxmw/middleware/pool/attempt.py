@@ -16,7 +16,7 @@ from scrapy.http import Response
 from foxmw.errors import Postponed
 from foxmw.job import Cause, Fetcher, FollowUp, Job
 from foxmw.limits import Limits, Pause
-from foxmw.meta import FOR_AUTH, IS_ROBOTS, TRIED
+from foxmw.meta import FOR_AUTH, TRIED
 from foxmw.middleware.pool.pool import Pool
 from foxmw.middleware.pool.rotation import HostMember, M, MemberHealth
 
@@ -144,7 +144,7 @@ class Attempt(Generic[M]):
     def may_resend(self, status: int = 0) -> bool:
         """Whether a request that was sent may go again at once, by the project's wishes and without harm."""
         job, policy = self.job, self.pool.context.retry_policy(self.job.lane.host)
-        if job.request.meta.get(IS_ROBOTS) or FOR_AUTH in job.request.meta:
+        if job.is_robots or FOR_AUTH in job.request.meta:
             return True
         # Files and other unscheduled requests take any status, though nothing handles it.
         is_handled = job.scheduled and status not in (0, 200, 407) and policy.spider_handles(job.request, status)

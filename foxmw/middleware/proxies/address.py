@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from foxmw.config.values import parse_host
+from foxmw.urls import bracketed
 
 _PORTS = {"http": 80, "https": 443, "socks5": 1080}
 _SCHEME = re.compile(r"(?:(\w+)://)?(.*)", re.DOTALL)
@@ -55,7 +56,7 @@ def parse_proxy(text: object) -> ProxyAddress:
     if scheme == "socks5" and not login.isascii():
         raise ValueError("expected a SOCKS5 user and password in ASCII")
     authorization = b"Basic " + b64encode(login.encode()) if found["user"] else None
-    return ProxyAddress(f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}", authorization)
+    return ProxyAddress(f"{scheme}://{bracketed(host)}:{port}", authorization)
 
 
 def read_proxies(file: Path) -> list[ProxyAddress]:

@@ -119,7 +119,7 @@ class RobotsDownloader:
         try:
             response = await fetch(job)
         finally:
-            # The wire's own error counts, since a project's middleware may turn it into a response.
+            # The download's own error counts, since a project's middleware may turn it into a response.
             site.unknown_name = bool(
                 job.diagnosis and job.diagnosis.error and issubclass(job.diagnosis.error, UNKNOWN_NAME)
             )

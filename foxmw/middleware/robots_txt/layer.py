@@ -11,7 +11,6 @@ from foxmw.context import Context
 from foxmw.job import Cause, Fetcher, FollowUp, Job
 from foxmw.layer import Layer
 from foxmw.limits import Limits
-from foxmw.meta import IS_ROBOTS
 from foxmw.middleware.robots_txt.download import NO_RULES, SLACK, RobotsDownloader, Site
 from foxmw.middleware.robots_txt.options import RobotsOptions
 from foxmw.urls import WEB_SCHEMES, redact
@@ -51,7 +50,7 @@ class RobotsTxt(Layer[RobotsOptions]):
         obey = super().wrap(fetch)
 
         def run(job: Job) -> Awaitable[Response]:
-            if not job.request.meta.get(IS_ROBOTS):
+            if not job.is_robots:
                 return obey(job)
             job.limits.append(self._keep_delays)
             # A redirect may lead to an origin that no page has asked about.
