@@ -48,7 +48,7 @@ class Shared:
     seen: SeenPages = field(default_factory=SeenPages)
     prepare_hop: Callable[[Job, Request, Response], None] = lambda job, hop, response: None
     """Applies the header rules of a redirect to a request that follows a response, such as a meta refresh."""
-    patience: Callable[[str], float] = lambda host: 600.0
+    max_outage: Callable[[str], float] = lambda host: 600.0
     """Seconds for which a host's requests wait for an outage to end."""
     is_block: Callable[[Job, Response], bool] = lambda job, response: False
     session_of: Callable[[Request], Hashable] = lambda request: None

@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 
 
 class Driver:
-    """Building one blocks, since it checks the limiter's health."""
+    """The constructor blocks, since it checks the limiter's health."""
 
     def __init__(
         self,
@@ -60,7 +60,7 @@ class Driver:
         self._skippable: dict[str, None] = {}
         self.screening: list[Middleware] = []
         """The middlewares that override `screen`."""
-        # What a layer shares holds even while the layer is off. One that runs then takes its place.
+        # A layer that is off still shares its options. Those of a layer in the chain replace them later.
         for layer in built_in_layers(config):
             self._add_layer(layer)
 
@@ -109,7 +109,7 @@ class Driver:
         return pairs
 
     async def close(self, *, commit: bool) -> None:
-        """With `commit`, what was scraped is safe, so its marks become final."""
+        """`commit` says that all scraped items are stored, so the layers may record their pages as done."""
         self.gate.interrupt()
         async with AsyncExitStack() as stack:
             stack.push_async_callback(self.gate.close)

@@ -18,7 +18,7 @@ from foxmw.meta import IS_ROBOTS, options_of
 from foxmw.urls import Address, Origin, basic_auth
 
 HeaderValues = dict[bytes, list[bytes]]
-Vet = Callable[[Address], None]
+AddressCheck = Callable[[Address], None]
 
 
 class Cause(IntEnum):
@@ -96,8 +96,8 @@ class Job:
         self.follow_up: FollowUp | None = None
         self.fault: FoxmwError | None = None
         """What is wrong with the response. A `Client` raises it, and a crawl passes the response on."""
-        self.vet: Vet | None = None
-        """Set by the guard. A fetcher calls it on each address before it connects, and it may raise."""
+        self.vet: AddressCheck | None = None
+        """The guard's address check. A fetcher calls it on each address before it connects, and it may raise."""
         self.before_send: list[Callable[[Job], None]] = []
         """Called once the gate lets the request go, right before it is sent."""
         self.connect_time = 0.0

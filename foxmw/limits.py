@@ -16,7 +16,7 @@ _HAS_SLOTS = "has_slots"
 
 
 class Forgettable(Protocol):
-    def binds(self, now: float) -> bool:
+    def is_needed(self, now: float) -> bool:
         """Whether forgetting this would change a decision."""
 
 
@@ -26,7 +26,7 @@ V = TypeVar("V", bound=Forgettable)
 class IdleMap(Generic[V]):
     """Creates entries on demand and forgets idle ones, so that memory stays flat over any number of hosts.
 
-    It keeps every entry that still binds, and the `keep` most recently used.
+    It keeps every entry that is still needed, and the `keep` most recently used.
     """
 
     def __init__(self, create: Callable[[str], V], clock: Clock, keep: int = 10_000) -> None:
@@ -47,7 +47,7 @@ class IdleMap(Generic[V]):
     def _sweep(self) -> None:
         now = self._clock.now()
         for key in list(self.entries)[: -self._keep]:
-            if not self.entries[key].binds(now):
+            if not self.entries[key].is_needed(now):
                 del self.entries[key]
         self._sweep_at = max(2 * self._keep, len(self.entries) * 3 // 2)
 
@@ -56,8 +56,8 @@ class Host:
     """What this process knows of one host, or of one identity at a host. Times are `Clock.now()`."""
 
     __slots__ = (
-        "down", "held_by", "held_until", "in_flight", "keep_until", "last_sent", "last_served", "name",
-        "resources", "serves_retries", "state", "trips", "users", "vouched",
+        "bad_url_streak", "down", "held_by", "held_until", "in_flight", "keep_until", "last_sent", "last_served",
+        "name", "resources", "served_a_retry", "state", "transit_times", "users",
     )  # fmt: skip
 
     def __init__(self, name: str) -> None:
@@ -67,9 +67,9 @@ class Host:
         self.in_flight = 0
         self.down = False
         """Set while its requests wait for an outage to end."""
-        self.vouched = 0
+        self.bad_url_streak = 0
         """Above 0 while the host serves probes and no page, so the URLs are to blame. Each refusal adds 1."""
-        self.serves_retries = False
+        self.served_a_retry = False
         """Whether the last page that was served had failed before."""
         self.resources: tuple[str, ...] = ()
         """The first path segments, such as `search`, for which the site publishes a separate budget."""
@@ -78,20 +78,20 @@ class Host:
         self.held_until = self.keep_until = self.last_sent = self.last_served = -inf
         self.held_by = ""
         """The config key or the call that set the hold."""
-        self.trips = (0.0, 0.0)
+        self.transit_times = (0.0, 0.0)
         """Seconds that the last two requests took from the queue to the gate, if they were slow."""
 
     @property
     def head_start(self) -> float:
         """Seconds by which a request should leave the queue early, to reach the gate in time."""
-        # The shorter trip, since one alone may have waited for robots.txt.
-        return min(self.trips)
+        # The shorter of the two, since a single slow one may only have waited for robots.txt.
+        return min(self.transit_times)
 
     def keep(self, until: float) -> None:
         """Keeps the state, however idle the host is."""
         self.keep_until = max(self.keep_until, until)
 
-    def binds(self, now: float) -> bool:
+    def is_needed(self, now: float) -> bool:
         return self.users > 0 or now < max(self.held_until, self.keep_until)
 
 
@@ -109,11 +109,11 @@ class Pause(NamedTuple):
 
     seconds: float = 0.0
     term: str = ""
-    """What binds. Empty if nothing does."""
+    """The limit that causes the wait. Empty if there is no wait."""
 
 
 class Lane(NamedTuple):
-    """Requests of one lane meet the same limits."""
+    """What decides a request's limits. Requests with an equal lane wait in one queue."""
 
     host: str
     slot: str | None = None
@@ -167,7 +167,7 @@ class Limit:
     def space(self, least: float, most: float = 0.0) -> None:
         self.delay, self.delay_max = max(self.delay, least), max(self.delay_max, least, most)
 
-    def ration(self, requests: int, window: float) -> None:
+    def add_quota(self, requests: int, window: float) -> None:
         """Adds a quota: at most `requests` in any `window` seconds."""
         if not self.quota or window == self.window:
             self.quota, self.window = min(self.quota or requests, requests), window
@@ -185,7 +185,7 @@ class Limit:
             self.rate = min(self.rate or inf, rate)
         if quota := pacing.quota:
             if quota.window:
-                self.ration(quota.requests, quota.window)
+                self.add_quota(quota.requests, quota.window)
             else:
                 self.more_quotas += (quota,)
         if with_delay and (least := pacing.min_delay):
@@ -212,14 +212,14 @@ class Limits:
     """All the terms on one request, as they stand now."""
 
     __slots__ = (
-        "budgets", "credentials", "domain", "host", "identity", "lane", "max_hold", "max_wait", "own", "pause",
-        "paused_by", "proxies", "sender", "single", "written",
+        "budgets", "credentials", "domain", "host", "identity", "lane", "max_hold", "max_wait", "one_at_a_time",
+        "own", "pause", "paused_by", "proxies", "sender", "slot_overrides",
     )  # fmt: skip
 
     def __init__(self, lane: Lane, host: Host, domain: str | None, max_hold: float) -> None:
         self.lane, self.host, self.domain = lane, host, domain
         self.own = Limit(lane.host, lane.cost)
-        """The host's own budget, which binds all identities together."""
+        """The host's own budget, which all its identities share."""
         self.budgets = [self.own]
         """The first one carries the holds, the learned rate and the published budget."""
         self.proxies: Iterable[str] = ()
@@ -231,10 +231,10 @@ class Limits:
         self.max_hold = max_hold
         self.pause = 0.0
         """Seconds before anything may go from this process."""
-        self.single = False
+        self.one_at_a_time = False
         """Whether this process may have only one request to the host under way."""
         self.paused_by = ""
-        self.written: tuple[str, ...] = ()
+        self.slot_overrides: tuple[str, ...] = ()
         """Which of `concurrency` and `delay` a project wrote to the download slot, in place of Scrapy's settings."""
 
     def on(self, budget: str) -> Limit:
@@ -261,13 +261,13 @@ class Limits:
     def note_served(self, now: float, had_failed: bool) -> None:
         """Records that the page was served. The failures of the host's other pages are judged against that."""
         self.host.last_served = self.sender.last_served = now
-        self.host.vouched, self.host.serves_retries = 0, had_failed
+        self.host.bad_url_streak, self.host.served_a_retry = 0, had_failed
 
-    def wait(self, seconds: float, why: str, *, single: bool = False) -> None:
-        """Pauses the host in this process, and with `single` lets only one request go at a time after that."""
+    def wait(self, seconds: float, why: str, *, one_at_a_time: bool = False) -> None:
+        """Pauses the host in this process. With `one_at_a_time`, no two requests overlap after that."""
         if seconds >= self.pause:
             self.pause, self.paused_by = seconds, why
-        self.single |= single
+        self.one_at_a_time |= one_at_a_time
 
 
 Terms = Callable[[Limits], None]

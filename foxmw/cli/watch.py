@@ -23,7 +23,7 @@ from foxmw.urls import redact
 SUMMARY = "Fetch pages again and again, and print a diff only when a page's text has changed."
 
 # Matching lines takes quadratic time or worse.
-MOST_LINES_TO_MATCH = 2000
+MAX_LINES_TO_MATCH = 2000
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -89,7 +89,7 @@ def _text(response: Response) -> str:
 
 def diff(old: str, new: str) -> list[str]:
     before, after = old.split("\n"), new.split("\n")
-    if max(len(before), len(after)) <= MOST_LINES_TO_MATCH:
+    if max(len(before), len(after)) <= MAX_LINES_TO_MATCH:
         return list(unified_diff(before, after, n=1, lineterm=""))[2:]
     removed, added = Counter(before) - Counter(after), Counter(after) - Counter(before)
     lines = [f"-{line}" for line in removed.elements()] + [f"+{line}" for line in added.elements()]

@@ -29,7 +29,7 @@ STORAGE_FAILED = "storage_failed"
 
 
 class Accounting:
-    """Building one blocks, and must come before the layers open."""
+    """The constructor blocks, and must run before the layers open."""
 
     def __init__(self, crawler: Crawler, driver: Driver, *, own_queue: bool, own_dupefilter: bool) -> None:
         """`own_queue` and `own_dupefilter` say whether they are foxmw's."""
@@ -106,7 +106,7 @@ class Accounting:
         """Completes the stats, in time for the receivers of `spider_closed`."""
         under_way, unreadable = len(self.outcomes.under_way), self.job.requests.unreadable if self.job else 0
         self._all_queued_on_disk = not (self._engine.queued_in_memory() or under_way)
-        left = self._engine.left() + under_way + self._start.unsent + unreadable
+        left = self._engine.left_in_queue() + under_way + self._start.unsent + unreadable
         self.counts["lost" if self._gave_up else "unfetched"] += left
         if self._gave_up and left:
             self._driver.events.emit(Event("lost", reason=self._gave_up, detail="Left in the queue", count=left))

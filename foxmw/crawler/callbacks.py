@@ -54,7 +54,7 @@ class CrawlVisit(Visit):
             self._counters |= {key: meta.get(key) for key in REDIRECT_COUNTERS}
 
     @property
-    def went_on(self) -> bool:
+    def led_to_request(self) -> bool:
         """Whether it gave a request. One for its own page counts only if that was queued."""
         return self.has_queued or (self.requests > 0 and not self._asks_for_itself)
 

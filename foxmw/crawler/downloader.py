@@ -17,7 +17,7 @@ from foxmw.compat import jitter_of, size_counter, take_delay
 from foxmw.crawler.hooks import CrawlJob
 from foxmw.crawler.memory import MemoryLimit
 from foxmw.crawler.seams import SLOT_STAMP, DeferredCache, chosen_slot, has_receivers, wrap
-from foxmw.crawler.stock_handlers import adapt, check_name, raise_if_stale
+from foxmw.crawler.stock_handlers import adapt_handler, look_up_and_check, raise_if_stale
 from foxmw.driver import Driver
 from foxmw.job import CURRENT_JOB, Job
 from foxmw.limits import Limits
@@ -66,7 +66,7 @@ class Downloader:
             self._slots = _Slots(crawler)
             self._gate.terms.append(self._slots.add_limits)
         self._gated = self._gate.wrap(self._enter_slot if keeps_slots else self._send)
-        self._fetch = chain.wrap(self._approach_gate)
+        self._fetch = chain.wrap(self._before_gate)
         self._stock.middleware.download_async = self._attempt  # type: ignore[method-assign]
         wrap(crawler.engine, "download_async", self._download_unscheduled)
         if hasattr(self._stock, "stop"):
@@ -96,7 +96,7 @@ class Downloader:
                 # The cache cannot delete, so it stores only what is not about to be asked for again.
                 self._cache.settle(job.request, store=is_final)
 
-    async def _approach_gate(self, job: Job) -> Response:
+    async def _before_gate(self, job: Job) -> Response:
         request = job.request
         # The middlewares after the chain may have set a delay or a slot.
         adopt_delay(request)
@@ -105,7 +105,7 @@ class Downloader:
         if slot := chosen_slot(request, job.lane.host):
             job.lane = job.lane._replace(slot=slot)
         if not self._handler_checks_addresses(job) or self._keeps_slots:
-            await check_name(job, self._driver.context.clock)
+            await look_up_and_check(job, self._driver.context.clock)
         if job.is_robots:
             if (response := await self._gated(job)).status >= 300:
                 # The status decides, so a mislabelled body must not fail in HttpCompressionMiddleware.
@@ -118,7 +118,7 @@ class Downloader:
     def _handler_checks_addresses(self, job: Job) -> bool:
         name = job.request.meta.get("download_handler") or job.origin.scheme
         if name not in self._checks_addresses:
-            self._checks_addresses[name] = adapt(self._stock.handlers._get_handler(name))
+            self._checks_addresses[name] = adapt_handler(self._stock.handlers._get_handler(name))
         return self._checks_addresses[name]
 
     async def _send(self, job: Job) -> Response:
@@ -180,7 +180,7 @@ async def _through_handler(send: Send, job: Job) -> Response:
 
 
 class _Slots:
-    """Keeps `downloader.slots` true, though no request waits in them. What a project writes there is a limit."""
+    """Keeps `downloader.slots` up to date, though nothing waits in them. What a project writes there is a limit."""
 
     def __init__(self, crawler: Crawler) -> None:
         self._downloader: Any = crawler.engine.downloader
@@ -208,9 +208,9 @@ class _Slots:
             # The layers apply the values that came from the settings.
             concurrency, delay = self._configured.get(name, self._usual)
             if slot.concurrency != concurrency:
-                limits.written += ("concurrency",)
+                limits.slot_overrides += ("concurrency",)
                 limits.on_slot().cap(slot.concurrency)
             if slot.delay != delay:
-                limits.written += ("delay",)
+                limits.slot_overrides += ("delay",)
                 jitter = jitter_of(slot)
                 limits.on_slot().space(slot.delay * (1 - jitter), slot.delay * (1 + jitter))

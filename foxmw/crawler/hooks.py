@@ -1,4 +1,4 @@
-"""Folds a crawl's downloader middlewares, Scrapy's and foxmw's alike, into one fetcher.
+"""Joins a crawl's downloader middlewares, Scrapy's and foxmw's alike, into one fetcher.
 
 Scrapy's three hooks do not nest: a returned Request skips the other response hooks, and an error in one skips the
 exception hooks. A layer could then never be sure to release what it took. So foxmw calls the hooks itself.
@@ -66,8 +66,8 @@ class ChainAssembler:
         self.offers_response_errors = crawler.settings.getbool("DOWNLOADER_MIDDLEWARE_RESPONSE_EXCEPTIONS")
         self._answering: set[Hook] = set()
 
-    def assemble(self, members: Mapping[object, Chain], replaced: Mapping[type, str]) -> Chain:
-        """`members` maps foxmw's entries in DOWNLOADER_MIDDLEWARES to their layers. The others become `Hooks`.
+    def assemble(self, entries: Mapping[object, Chain], replaced: Mapping[type, str]) -> Chain:
+        """`entries` maps foxmw's entries in DOWNLOADER_MIDDLEWARES to their layers. The others become `Hooks`.
 
         `replaced` maps each stock class that is left out to the name of the layer that does its work.
         """
@@ -78,13 +78,13 @@ class ChainAssembler:
             *(self._replace(each, replaced[type(each)]) if type(each) in replaced else each for each in listed),
             None,
         ]
-        ours = {id(member): chain for member, chain in members.items()}
+        ours = {id(entry): chain for entry, chain in entries.items()}
         groups = [list(group) for _, group in groupby(padded, key=lambda each: id(each) in ours)]
         outward: list[Middleware] = []
         hooks = None
         for group in reversed(groups):
             if id(group[0]) in ours:
-                outward += [ours[id(member)] for member in reversed(group)]
+                outward += [ours[id(entry)] for entry in reversed(group)]
             else:
                 outward.append(hooks := Hooks(group, self, hooks))
         return Chain(*reversed(outward))
@@ -104,7 +104,7 @@ class ChainAssembler:
             return partial(method, spider=self._crawler.spider)
         return self._stand_ins.get(method, method) if inspect.ismethod(method) else method
 
-    def answered(self, hook: Hook, request: Request, response: Response) -> None:
+    def note_answer(self, hook: Hook, request: Request, response: Response) -> None:
         """A `process_request` gave a response. Whether it downloaded that cannot be known, so it is only logged."""
         self.count_size(response, request)
         if hook not in self._answering and "cached" not in response.flags:
@@ -115,7 +115,7 @@ class ChainAssembler:
                 _name(hook),
             )
 
-    def rerouted(self, hook: Hook, job: Job, request: Request, response: Response) -> None:
+    def note_redirect(self, hook: Hook, job: Job, request: Request, response: Response) -> None:
         """A `process_response` gave a request. If it is a meta refresh, it gets the header rules of a redirect."""
         if isinstance(getattr(hook, "__self__", None), MetaRefreshMiddleware):
             self._context.prepare_hop(job, request, response)
@@ -138,7 +138,7 @@ class Hooks(Middleware):
             job.reached = self
             try:
                 if job.outcome is None:
-                    job.outcome = await self._requested(job)
+                    job.outcome = await self._process_request(job)
                 if self._inner:
                     job.start_edits()
                     response = await fetch(job)
@@ -148,48 +148,48 @@ class Hooks(Middleware):
                     response = job.outcome or await fetch(job)
             except Exception as error:
                 job.outcome = None
-                return await self._rescue(job, error)
-            return await self._responded(job, response)
+                return await self._process_exception_in_all(job, error)
+            return await self._process_response(job, response)
 
         return hooked
 
-    async def _requested(self, job: Job) -> Response | Exception | None:
+    async def _process_request(self, job: Job) -> Response | Exception | None:
         request = job.request
         for hook in self._on_request:
             try:
-                if (result := hook(request=request)) is None or (result := await _settled(hook, result)) is None:
+                if (result := hook(request=request)) is None or (result := await _awaited(hook, result)) is None:
                     continue
             except (IgnoreRequest, CloseSpider):
                 raise  # At once, since a request that was turned down should not even cost a robots.txt.
             except Exception as error:
                 return error
             if isinstance(result, Response):
-                self._assembler.answered(hook, request, result)
+                self._assembler.note_answer(hook, request, result)
                 return result
             _follow(job, result, Postponed)
             raise Postponed
         return None
 
-    async def _rescue(self, job: CrawlJob, error: Exception) -> Response:
+    async def _process_exception_in_all(self, job: CrawlJob, error: Exception) -> Response:
         """Scrapy shows an error to every middleware, also those that the request did not reach."""
         if self._inner and job.reached is self and not isinstance(error, Postponed | Skipped):
             job.reached = self._inner
             try:
-                response = await self._inner._rescue(job, error)
+                response = await self._inner._process_exception_in_all(job, error)
             except Exception as unhandled:
-                return await self._rescue(job, unhandled)
-            return await self._responded(job, response)
-        response, resume = await self._recover(job, error, 0)
+                return await self._process_exception_in_all(job, unhandled)
+            return await self._process_response(job, response)
+        response, resume = await self._process_exception(job, error, 0)
         if job.responded:
-            return await self._responded(job, response, resume)
-        return await self._responded_by_all(job, response)
+            return await self._process_response(job, response, resume)
+        return await self._process_response_in_all(job, response)
 
-    async def _responded_by_all(self, job: CrawlJob, response: Response) -> Response:
+    async def _process_response_in_all(self, job: CrawlJob, response: Response) -> Response:
         if self._inner:
-            response = await self._inner._responded_by_all(job, response)
-        return await self._responded(job, response)
+            response = await self._inner._process_response_in_all(job, response)
+        return await self._process_response(job, response)
 
-    async def _responded(self, job: CrawlJob, response: Response, resume: int = 0) -> Response:
+    async def _process_response(self, job: CrawlJob, response: Response, resume: int = 0) -> Response:
         request = job.request
         job.responded, job.errors_are_final = True, not self._assembler.offers_response_errors
         for place, hook in self._on_response:
@@ -204,18 +204,18 @@ class Hooks(Middleware):
             try:
                 if (result := hook(request=request, response=response)) is response:
                     continue
-                if (result := await _settled(hook, result)) is None:
+                if (result := await _awaited(hook, result)) is None:
                     raise TypeError(f"Middleware {_name(hook)} must return Response or Request, got None")
             except Exception as error:
-                response, resume = await self._recover(job, error, place + 1)
+                response, resume = await self._process_exception(job, error, place + 1)
                 continue
             if isinstance(result, Request):
-                self._assembler.rerouted(hook, job, _follow(job, result, None), response)
+                self._assembler.note_redirect(hook, job, _follow(job, result, None), response)
             elif result is not response:
                 self._assembler.count_size(response := result, request)
         return response
 
-    async def _recover(self, job: CrawlJob, error: Exception, start: int) -> tuple[Response, int]:
+    async def _process_exception(self, job: CrawlJob, error: Exception, start: int) -> tuple[Response, int]:
         """A response in place of the error, and the place after the middleware that gave it."""
         try:
             answered = job.follow_up and job.follow_up.error is type(error)
@@ -223,7 +223,7 @@ class Hooks(Middleware):
                 raise error
             # An error that one of these hooks raises goes to none of the others.
             job.follow_up, job.errors_are_final = None, True
-            found = await self._first_answer(job, error, start)
+            found = await self._first_replacement(job, error, start)
             job.errors_are_final = False
             if found is None:
                 raise error
@@ -231,14 +231,14 @@ class Hooks(Middleware):
         finally:
             del error  # Its traceback holds this frame, and the cycle would keep a response alive.
 
-    async def _first_answer(self, job: Job, error: Exception, start: int) -> tuple[Response, int] | None:
+    async def _first_replacement(self, job: Job, error: Exception, start: int) -> tuple[Response, int] | None:
         for place, hook in self._on_exception:
             if place < start:
                 continue
             if isinstance(hook, Placeholder):
                 if hook.hides(job, error):
                     break
-            elif result := await _settled(hook, hook(request=job.request, exception=error)):
+            elif result := await _awaited(hook, hook(request=job.request, exception=error)):
                 if isinstance(result, Request):
                     _follow(job, result, type(error))
                     break
@@ -258,7 +258,7 @@ def _outward(
     return hooks
 
 
-async def _settled(hook: Hook, result: Any) -> Request | Response | None:
+async def _awaited(hook: Hook, result: Any) -> Request | Response | None:
     # A Request is awaitable too, so it is told apart first.
     if result is not None and not isinstance(result, Request | Response):
         result = await ensure_awaitable(result)

@@ -31,10 +31,10 @@ from foxmw.urls import origin_of, redact
 
 logger = logging.getLogger(__name__)
 
-MOST_WAITING = 10_000
+MAX_WAITING = 10_000
 """Bounds the redirect targets that are watched, and the duplicates that wait for them."""
 # A later try would meet the same rule. Scrapy cancels a download that is over DOWNLOAD_MAXSIZE.
-_RULES = (
+_PERMANENT_ERRORS = (
     errors.HostRefused, errors.PrivateAddress, errors.RobotsDisallowed, errors.InvalidRedirect, errors.TooManyRedirects,
     NotSupported, StopDownload, DownloadCancelledError,
 )  # fmt: skip
@@ -79,7 +79,7 @@ class Outcomes:
         self._follow_ups: dict[Request, Job] = {}
         self._targets: dict[str, list[Callable[[], None]]] = {}
         """The URLs of queued redirects, each with what is to be done for its duplicates once it has been fetched."""
-        self._offered = _QUEUED
+        self._queue_result = _QUEUED
         """What became of the request that the engine was given last."""
         self._sign_in, self._logged_unstorable = SignInPages(), False
         context.events.on("skip", self._count_skip)
@@ -116,11 +116,11 @@ class Outcomes:
     def _of_error(self, error: BaseException, visit: CrawlVisit) -> RequestOutcome:
         is_ignored = isinstance(error, IgnoreRequest) and not isinstance(error, errors.FoxmwError)
         may_be_named = isinstance(error, errors.PrivateAddress) and self._start.may_name_hosts
-        if (is_ignored or isinstance(error, _RULES)) and not may_be_named:
+        if (is_ignored or isinstance(error, _PERMANENT_ERRORS)) and not may_be_named:
             # A site's robots.txt often forbids its sign-in page.
-            to_sign_in = self._sign_in.is_address(visit.request) and not visit.went_on
+            to_sign_in = self._sign_in.is_address(visit.request) and not visit.led_to_request
             return _sent_to_sign_in(visit.request) if to_sign_in else REFUSED
-        if visit.went_on and not visit.loss:
+        if visit.led_to_request and not visit.loss:
             return ANSWERED
         if isinstance(error, CloseSpider):
             is_block = error.reason.startswith(errors.BLOCKED)
@@ -135,7 +135,7 @@ class Outcomes:
             return RequestOutcome("lost", *visit.loss)
         if visit.called_back:
             return SCRAPED
-        if visit.went_on:
+        if visit.led_to_request:
             return ANSWERED
         if isinstance(fault, errors.Blocked):
             return RequestOutcome("lost", fault.kind, str(fault))
@@ -147,7 +147,7 @@ class Outcomes:
     def _crawl(self, crawl: Crawl, request: Request) -> None:
         if job := self._follow_ups.pop(request, None):
             self._follow(crawl, request, job)
-        elif (outcome := self._offer(crawl, request)) not in _UNCOUNTED:
+        elif (outcome := self._try_to_queue(crawl, request)) not in _UNCOUNTED:
             self._counts[outcome.name] += 1
         elif outcome is not _SKIP_COUNTED and (visit := VISIT.get()):
             visit.note_queued(request, is_stored=outcome is _QUEUED)
@@ -165,21 +165,21 @@ class Outcomes:
             request.meta[SKIP_DUPEFILTER] = True  # The job saw this hop when it lost the request.
         self._release_duplicates(original)
         is_duplicate = (to_sign_in or (is_hop and request.url in self._targets)) and was_seen(request)
-        if is_duplicate and not to_sign_in and len(self.under_way) < MOST_WAITING:
+        if is_duplicate and not to_sign_in and len(self.under_way) < MAX_WAITING:
             # Its target may yet turn out to be a sign-in page.
             self.under_way[original] = job
             self._targets[request.url].append(partial(self._follow, crawl, request, job))
             return
         try:
             # A hop that is lost must not count as a duplicate too.
-            outcome = REFUSED if to_sign_in and is_duplicate else self._offer(crawl, request)
+            outcome = REFUSED if to_sign_in and is_duplicate else self._try_to_queue(crawl, request)
         except BaseException:
             self._end(original, RequestOutcome("lost", "error", "Its next attempt could not be queued"), job)
             raise
         if to_sign_in and outcome in (SKIPPED, REFUSED):
             self._end(original, _sent_to_sign_in(request), hop=request)
             return
-        if is_hop and outcome in (_QUEUED, _QUEUED_IN_MEMORY) and len(self._targets) < MOST_WAITING:
+        if is_hop and outcome in (_QUEUED, _QUEUED_IN_MEMORY) and len(self._targets) < MAX_WAITING:
             self._targets.setdefault(request.url, [])
         self._end(original, outcome)
 
@@ -187,24 +187,24 @@ class Outcomes:
         for follow in self._targets.pop(request.url, ()):
             follow()
 
-    def _offer(self, crawl: Crawl, request: Request) -> RequestOutcome:
-        # Only a receiver of request_scheduled, such as the offsite filter, drops one with no sign of it.
-        self._offered = REFUSED
+    def _try_to_queue(self, crawl: Crawl, request: Request) -> RequestOutcome:
+        # If neither a screen nor the scheduler sees it, a receiver of request_scheduled dropped it, as offsite does.
+        self._queue_result = REFUSED
         crawl(request)
-        return self._offered
+        return self._queue_result
 
     def _enqueue(self, enqueue: Callable[[Request], bool], request: Request) -> bool:
         stored = self._jobdir.requests if self._jobdir else None
         unstorable = stored and stored.unstorable
         if is_queued := enqueue(request):
-            self._offered = _QUEUED_IN_MEMORY if stored and stored.unstorable != unstorable else _QUEUED
-        elif self._offered is REFUSED:
-            self._offered = SKIPPED
+            self._queue_result = _QUEUED_IN_MEMORY if stored and stored.unstorable != unstorable else _QUEUED
+        elif self._queue_result is REFUSED:
+            self._queue_result = SKIPPED
         return is_queued
 
     def _count_skip(self, event: Event) -> None:
         self._counts[SKIPPED.name] += event.count
-        self._offered = _SKIP_COUNTED
+        self._queue_result = _SKIP_COUNTED
 
     def _end(
         self,
@@ -224,8 +224,8 @@ class Outcomes:
             # The job's copy has none of the headers that layers added for one attempt, such as credentials.
             last = hop or (job.copy() if job else request)
             last.meta.setdefault(SOURCE, source_of(request))
-            stays_in_job = not self._list(last, outcome, status)
-        elif self._lost.has_entries and outcome not in _UNANSWERED and not _is_a_commands(request):
+            stays_in_job = not self._record_loss(last, outcome, status)
+        elif self._lost.has_entries and outcome not in _UNANSWERED and not _is_from_command(request):
             self._lost.recover(list_key(request, self._context))
         if self._jobdir and stays_in_job:
             self._jobdir.requests.taken.pop(request, None)  # Its row is not removed, so a resume sends it again.
@@ -233,13 +233,13 @@ class Outcomes:
             in_memory = outcome is _QUEUED_IN_MEMORY or bool(visit and visit.links_unstored)
             self._jobdir.ended(request, items=bool(visit and visit.has_items), links_unstored=in_memory, lost=is_lost)
 
-    def _list(self, last: Request, outcome: RequestOutcome, status: int) -> bool:
-        """Says whether the list has the request whole."""
+    def _record_loss(self, last: Request, outcome: RequestOutcome, status: int) -> bool:
+        """Adds the request to the list of lost ones. Returns whether it can be sent again from there."""
         context, request, data = self._context, original_of(last), None
         url, reason, detail = request.url, outcome.reason, safe_error(outcome.detail)
         host, label = origin_of(last.url).host, lenient_options_of(request).label
         context.events.emit(Event("lost", host, url, label, status, reason=reason, detail=detail))
-        if _is_a_commands(request):
+        if _is_from_command(request):
             return False
         key, hops = list_key(last, context), hops_of(last)
         request.meta[RESENT] = {"key": key.hex(), "hops": [*hops[1:], last.url] if hops else []}
@@ -259,7 +259,7 @@ def _sent_to_sign_in(hop: Request) -> RequestOutcome:
     return RequestOutcome("lost", "sign_in", f"Redirected to {redact(hop.url)}")
 
 
-def _is_a_commands(request: Request) -> bool:
+def _is_from_command(request: Request) -> bool:
     """Whether `scrapy parse`, `fetch` or `shell` made it. Looking at a page must not change the list."""
     if "_depth" in request.meta and "_callback" in request.meta:
         return True

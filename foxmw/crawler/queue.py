@@ -25,13 +25,13 @@ from foxmw.limits import Host, Identity, Lane, Limit, Limits
 from foxmw.meta import NOT_BEFORE, lenient_options_of
 from foxmw.pacing.backend import EPSILON
 from foxmw.pacing.identities import IDENTITIES
-from foxmw.pacing.waiting import PROMPT, Stopwatch, WaitQueues
+from foxmw.pacing.waiting import TRANSIT_TIMEOUT, Stopwatch, WaitQueues
 from foxmw.urls import origin_of
 
 # JOBDIR stores lanes by name. A plain lane is named after its host, as in Scrapy. Others start with this version.
 LANE_PREFIX = "1|"
 # One `pop` sets aside at most this many requests that must wait, so that it never stalls the event loop.
-MOST_MOVES = 200
+MAX_MOVES = 200
 _PLAIN = Lane("")[1:]
 
 Rank = tuple[int, int, int, str]
@@ -58,7 +58,7 @@ class _LaneQueue:
 
 
 class HostQueue(DownloaderAwarePriorityQueue):
-    """Each lane is either ready, in a heap, or in the wait queue of the budget that binds it.
+    """Each lane is either ready, in a heap, or in the wait queue of the budget that holds it back.
 
     Every step takes O(log hosts). The gate keeps the limits; this only keeps waiting requests out of its way.
     """
@@ -121,7 +121,7 @@ class HostQueue(DownloaderAwarePriorityQueue):
             self._update(lane)
 
     def pop(self) -> Request | None:
-        for _ in range(MOST_MOVES):
+        for _ in range(MAX_MOVES):
             if not (front := self._front()):
                 return None
             lane, limits = front
@@ -141,7 +141,7 @@ class HostQueue(DownloaderAwarePriorityQueue):
                 self.push(request, held)
                 continue
             if limits:
-                self._reservations.reserve(request, limits, travelling=True)
+                self._reservations.reserve(request, limits, in_transit=True)
             if lane.stopwatch:
                 (seconds, term), lane.stopwatch = lane.stopwatch.stop(self._now()), None
                 self._driver.events.about_request(request, "wait", seconds=seconds, reason="acquired", detail=term)
@@ -202,7 +202,7 @@ class HostQueue(DownloaderAwarePriorityQueue):
                 ask_in = min(wait.ask_in, wait.seconds - early) if early else wait.ask_in
                 if self._reservations.count(wait.budget):
                     # The end of a reservation wakes the lane anyway, so a very short delay need not be polled.
-                    ask_in = max(ask_in, PROMPT)
+                    ask_in = max(ask_in, TRANSIT_TIMEOUT)
                 self._gate.long_waits.log(limits.sender, wait.term, wait.seconds)
                 lane.limit = limits.on(wait.budget)
                 self._waiting.join(lane, wait.budget, ask_in)

@@ -29,7 +29,7 @@ from foxmw.crawler.downloader import Downloader
 from foxmw.crawler.hooks import ChainAssembler, Hook
 from foxmw.crawler.robots_signals import RobotsSignals
 from foxmw.crawler.screens import Screens
-from foxmw.crawler.seams import Engine, check_seams, disconnect, prefer
+from foxmw.crawler.seams import Engine, check_seams, disconnect, override_setting
 from foxmw.crawler.stock_handlers import redacted_logs
 from foxmw.driver import Driver
 from foxmw.errors import ConfigError
@@ -60,14 +60,16 @@ class Runtime:
         if not is_asyncio_available():
             raise ConfigError("foxmw needs Scrapy's default asyncio reactor, or none: remove TWISTED_REACTOR.")
         self.crawler, settings = crawler, crawler.settings
-        self._singles, self._has_chain = {each.name for each in listed_sections(settings)}, has_whole_chain(settings)
+        self._has_chain = has_whole_chain(settings)
+        self._listed_layers = {each.name for each in listed_sections(settings)}
+        """Those with their own entry in DOWNLOADER_MIDDLEWARES."""
         name = (crawler.spider or crawler.spidercls).name
         load = partial(
             load_config, settings=settings, spider=name, spidercls=crawler.spidercls, script=script_settings(crawler)
         )
         self._config = load()
         self._reload = partial(load, self._config.file)
-        self._left_to_scrapy = set(self._config.use_scrapy) - self._singles
+        self._left_to_scrapy = set(self._config.use_scrapy) - self._listed_layers
         jobdir = Path(settings["JOBDIR"], "foxmw") if settings["JOBDIR"] else None
         self.driver = Driver(
             self._config,
@@ -82,7 +84,7 @@ class Runtime:
         context.spider = crawler.spider
         if type(crawler.request_fingerprinter) is not RequestFingerprinter:
             context.fingerprint = crawler.request_fingerprinter.fingerprint
-        self._members: dict[object, Chain] = {}
+        self._entries: dict[object, Chain] = {}
         self._engine: Engine | None = None
         self.output_filters: list[OutputFilter] = []
         """For speed-ups: each gets a callback's output once it is counted, before the spider middlewares."""
@@ -107,21 +109,21 @@ class Runtime:
         # A job that Scrapy began remembers its pages by Scrapy's fingerprints.
         if settings["JOBDIR"] and Path(settings["JOBDIR"], "requests.seen").exists():
             self._left_to_scrapy.add("dedup")
-        if "dedup" in self._config.use_scrapy and "dedup" in self._singles:
+        if "dedup" in self._config.use_scrapy and "dedup" in self._listed_layers:
             raise ConfigError("foxmw's Dedup cannot run beside the project's own SCHEDULER or DUPEFILTER_CLASS.")
         if self._replaces("dedup"):
-            prefer(settings, "DUPEFILTER_CLASS", "foxmw.crawler.dupefilter.DupeFilter")
+            override_setting(settings, "DUPEFILTER_CLASS", "foxmw.crawler.dupefilter.DupeFilter")
         scheduler = load_object(settings["SCHEDULER"])
         # The job's database takes the place of Scrapy's disk queues, but not of a project's.
         disk_queues = [settings[f"SCHEDULER_{kind}_QUEUE"] for kind in ("DISK", "START_DISK") if settings["JOBDIR"]]
         is_stock = all(load_object(each).__module__ == "scrapy.squeues" for each in disk_queues if each)
         queue = load_object(settings["SCHEDULER_PRIORITY_QUEUE"])
         if scheduler is Scheduler and queue is DownloaderAwarePriorityQueue and is_stock:
-            prefer(settings, "SCHEDULER_PRIORITY_QUEUE", HOST_QUEUE)
+            override_setting(settings, "SCHEDULER_PRIORITY_QUEUE", HOST_QUEUE)
         return issubclass(load_object(settings["SCHEDULER_PRIORITY_QUEUE"]), load_object(HOST_QUEUE))
 
     def _replaces(self, section: str) -> bool:
-        return section not in self._left_to_scrapy and (self._has_chain or section in self._singles)
+        return section not in self._left_to_scrapy and (self._has_chain or section in self._listed_layers)
 
     def _replaced(self) -> dict[type, str]:
         """The stock components that are left out, each with the name of the layer that does its work."""
@@ -130,23 +132,23 @@ class Runtime:
             load_object(each.path): name for name, each in stock.items() if each and each.path and self._replaces(name)
         }
 
-    def join_chain(self, member: object) -> None:
-        self._add(member, build_chain(self._config, without=self._left_to_scrapy | self._singles))
+    def join_chain(self, entry: object) -> None:
+        self._add(entry, build_chain(self._config, without=self._left_to_scrapy | self._listed_layers))
 
     def join(self, cls: type[M]) -> M:
-        """Adds a middleware that is listed singly."""
+        """Adds a middleware that has its own entry in DOWNLOADER_MIDDLEWARES."""
         middleware = cast(M, cls.from_config(self._config)) if issubclass(cls, Layer) else cls()
-        if self._has_chain or self._members:
-            self._add(middleware, Chain(middleware))
-        else:
+        implied = []
+        if not (self._has_chain or self._entries):
             # The gate replaces Scrapy's slots, so their work is done even when only other layers are listed.
-            pacers = [each for each in built_in_layers(self._config) if each.options.replaces_slots and each.enabled]
-            self._add(middleware, Chain(*(each for each in pacers if each.name not in self._singles), middleware))
+            unlisted = (each for each in built_in_layers(self._config) if each.name not in self._listed_layers)
+            implied = [each for each in unlisted if each.options.replaces_slots and each.enabled]
+        self._add(middleware, Chain(*implied, middleware))
         return middleware
 
-    def _add(self, member: object, chain: Chain) -> None:
+    def _add(self, entry: object, chain: Chain) -> None:
         self.driver.add(chain)
-        self._members[member] = chain
+        self._entries[entry] = chain
 
     def install(self) -> Engine:
         """Attaches to the engine. The first of several hooks to run, as the spider opens, calls this."""
@@ -161,16 +163,16 @@ class Runtime:
         self._engine = engine = Engine(crawler)
         self.accounting.install(engine, self.output_filters, self._close)
         keeps_slots, on_attempt = self._config.loaded.keeps_slots, self.accounting.outcomes.attempted
-        chain = ChainAssembler(crawler, driver, self.faster_hooks).assemble(self._members, replaced)
+        chain = ChainAssembler(crawler, driver, self.faster_hooks).assemble(self._entries, replaced)
         self.downloader = Downloader(crawler, driver, chain, keeps_slots=keeps_slots, on_attempt=on_attempt)
         engine.before_closing(driver.gate.drain)
         self._robots_signals = RobotsSignals(crawler, driver.context)
         self.at_close.enter_context(redacted_logs())
         driver.watch(self._reload)
-        self._introduce()
+        self._log_chain()
         return engine
 
-    def _introduce(self) -> None:
+    def _log_chain(self) -> None:
         running = [each.name for each in self.driver.chain if not isinstance(each, Layer) or each.enabled]
         lines = [f"Chain: {' > '.join(running)}"]
         if replaced := [cls.__name__ for cls in self._replaced()]:

@@ -72,7 +72,7 @@ def is_stock(component: object) -> bool:
     return type(component).__module__.startswith("scrapy.")
 
 
-def prefer(settings: BaseSettings, name: str, value: object) -> None:
+def override_setting(settings: BaseSettings, name: str, value: object) -> None:
     """Changes a setting that Scrapy has frozen but not yet read."""
     setting = settings.attributes[name]
     setting.set(value, max(setting.priority, SETTINGS_PRIORITIES["addon"]))
@@ -124,7 +124,7 @@ class Engine:
         # Another scheduler may have to ask a server.
         return len(self._scheduler) if is_stock(self._scheduler) else 0
 
-    def left(self) -> int:
+    def left_in_queue(self) -> int:
         """As the crawl closes, the requests that any scheduler says that it has."""
         with contextlib.suppress(Exception):
             return len(self._scheduler)
@@ -134,7 +134,7 @@ class Engine:
         return len(getattr(self._scheduler, "mqs", ()))
 
     def flush_dupefilter(self) -> None:
-        """Scrapy's own would keep their latest pages in a buffer, and fetch them again after a kill."""
+        """Scrapy's dupefilters buffer their latest entries, so after a kill those pages would be fetched again."""
         dupefilter = self._scheduler.df
         with contextlib.suppress(AttributeError, OSError, sqlite3.Error):
             dupefilter.file.flush() if dupefilter.file else dupefilter._db.commit()
@@ -176,7 +176,7 @@ class Engine:
             self._is_dequeuing = False
 
     def _needs_backout(self, needs_backout: Callable[[], bool]) -> bool:
-        """Scrapy's waiting requests fill the downloader, and spiders ask this to learn that. Ours fill the queue."""
+        """Spiders ask this before they make more requests. foxmw's wait in the queue, so a full queue counts too."""
         # The engine asks too, before it takes a request from the queue, and a full queue must not stop it.
         return needs_backout() or (not self._is_dequeuing and self._has_enough())
 

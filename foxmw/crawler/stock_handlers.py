@@ -20,7 +20,7 @@ from foxmw.clock import Clock
 from foxmw.crawler.hooks import CrawlJob
 from foxmw.crawler.seams import is_stock, wrap
 from foxmw.errors import PrivateAddress
-from foxmw.job import CURRENT_JOB, Job, Vet
+from foxmw.job import CURRENT_JOB, AddressCheck, Job
 from foxmw.transport.errors import SAFE_TO_REPEAT, StaleConnection
 from foxmw.urls import redact
 
@@ -38,7 +38,7 @@ _UNANSWERED = {
 _URL = re.compile(r"https?://[^\s>]+")
 
 
-def adapt(handler: Any) -> bool:
+def adapt_handler(handler: Any) -> bool:
     """Prepares a handler, and says whether it then checks the very address that it connects to."""
     modules = {cls.__module__ for cls in type(handler).__mro__}
     if _TWISTED in modules and isinstance(pool := getattr(handler, "_pool", None), HTTPConnectionPool):
@@ -55,7 +55,7 @@ def adapt(handler: Any) -> bool:
     return is_stock(handler)
 
 
-async def check_name(job: Job, clock: Clock) -> None:
+async def look_up_and_check(job: Job, clock: Clock) -> None:
     """For a handler that resolves names out of reach, the best check is a look-up of our own."""
     if job.origin.address or not (check := _address_check(job)):
         return
@@ -96,7 +96,7 @@ def redacted_logs() -> Iterator[None]:
             logger.removeFilter(hide_secrets)
 
 
-def _address_check(job: Job) -> Vet | None:
+def _address_check(job: Job) -> AddressCheck | None:
     """None through a proxy, which looks the name up itself."""
     return None if job.request.meta.get("proxy") else job.vet
 
@@ -136,7 +136,7 @@ def _connect(connect: Callable[..., Any], key: object, endpoint: Any) -> Any:
 class _CheckingResolver:
     """Stands between Twisted's name resolver and one connection, and passes on only the allowed addresses."""
 
-    def __init__(self, resolver: Any, check: Vet) -> None:
+    def __init__(self, resolver: Any, check: AddressCheck) -> None:
         self._resolver, self._check = resolver, check
         self._passed = False
         self._refusal: PrivateAddress | None = None

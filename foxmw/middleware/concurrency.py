@@ -65,7 +65,7 @@ class Concurrency(Layer[ConcurrencyOptions]):
     def limit(self, limits: Limits, options: ConcurrencyOptions) -> None:
         lane = limits.lane
         slot_cap = options.of_slot(lane.host, lane.slot) if options.slots else None
-        if (slot_cap is not None or options.from_scrapy) and "concurrency" not in limits.written:
+        if (slot_cap is not None or options.from_scrapy) and "concurrency" not in limits.slot_overrides:
             limits.on_slot().cap(options.per_domain if slot_cap is None else slot_cap)
         # A host's entry in DOWNLOAD_SLOTS refines its cap, but a slot of another name never lifts it.
         if not options.from_scrapy and (slot_cap is None or lane.slot):

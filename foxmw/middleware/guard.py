@@ -93,14 +93,14 @@ class Guard(Layer[GuardOptions]):
 
     def _watch_address(self, job: Job, lists: "_Lists", private: str) -> None:
         origin = job.origin
-        job.vet = partial(self._vet, origin, lists, private)
+        job.vet = partial(self._check_address, origin, lists, private)
         # These need no look-up, so they are refused through a proxy too.
         if origin.address:
             job.vet(origin.address)
         elif origin.host == "localhost" or origin.host.endswith(".localhost"):
             job.vet(LOOPBACK)
 
-    def _vet(self, origin: Origin, lists: "_Lists", private: str, address: Address) -> None:
+    def _check_address(self, origin: Origin, lists: "_Lists", private: str, address: Address) -> None:
         if is_public(address) or lists.allows(address) or (private == "named" and self._spider_names(origin.host)):
             return
         raise PrivateAddress(

@@ -103,7 +103,7 @@ class RateLimit(Layer[RateLimitOptions]):
     def limit(self, limits: Limits, options: RateLimitOptions) -> None:
         lane = limits.lane
         slot = options.of_slot(lane.host, lane.slot) if options.slots else None
-        if (slot or options.scrapy_jitter is not None) and "delay" not in limits.written:
+        if (slot or options.scrapy_jitter is not None) and "delay" not in limits.slot_overrides:
             delay, jitter = slot or (options.min_delay, options.scrapy_jitter or 0.0)
             limits.on_slot().space(delay * (1 - jitter), delay * (1 + jitter))
         # A host's entry in DOWNLOAD_SLOTS refines its delay, but a slot of another name never lifts it.

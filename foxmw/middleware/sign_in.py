@@ -7,11 +7,11 @@ WORDS = "log[-_ ]?[io]n|sign[-_ ]?(?:in|on)|anmeld(?:en|ung)|connexion|inloggen|
 _SAYS_SO = rf"\s*(?:please )?(?:{WORDS})\b|[^<>]{{0,80}}?\b(?:{WORDS})\s*(?:[<|:&-]|\xc2|\xe2)"
 TITLE = re.compile(rf"<(?:title|h1)\b[^<>]*>(?:{_SAYS_SO})".encode(), re.IGNORECASE)
 PASSWORD = re.compile(rb"""<input\b[^<>]*\btype\s*=\s*["']?password""", re.IGNORECASE)
-MOST_BYTES = 256 * 1024
+MAX_BYTES = 256 * 1024
 
 
 def asks_to_sign_in(body: bytes) -> bool:
     # The plain search spares most pages the patterns.
-    return body.find(b"assword", 0, MOST_BYTES) >= 0 and all(
-        sign.search(body, 0, MOST_BYTES) for sign in (TITLE, PASSWORD)
+    return body.find(b"assword", 0, MAX_BYTES) >= 0 and all(
+        sign.search(body, 0, MAX_BYTES) for sign in (TITLE, PASSWORD)
     )

@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 
 
 class OutputFile:
-    """Building one checks that the file can be written, since the end of a crawl is too late to say so."""
+    """The constructor checks that the file can be written, since the end of a crawl is too late to say so."""
 
     def __init__(self, option: str, template: Path, context: Context) -> None:
         # As in the URI of a feed.

@@ -25,7 +25,7 @@ _TERMINAL = threading.Lock()
 
 
 class Reporter:
-    """Building one may block. In a `Client` it only writes the report and the summary, if they are configured.
+    """The constructor may block. In a `Client` it only writes the report and the summary, if they are configured.
 
     `backlog` tells what is waiting in the crawl.
     """

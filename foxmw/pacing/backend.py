@@ -45,7 +45,7 @@ class Wait(NamedTuple):
 
     budget: str
     term: str
-    """What binds: concurrency, rate, delay, quota, hold, learned, budget or limiter."""
+    """The cause: concurrency, rate, delay, quota, hold, learned, budget or limiter."""
     seconds: float
     """The wait is known to last this long."""
     ask_in: float

@@ -48,7 +48,7 @@ def weigh(job: Job, limits: Limits, result: Response | BaseException, max_reset:
     if used_up:
         diagnosis.blame, diagnosis.free = Blame.HOST, diagnosis.failures <= FREE_WHILE_LIMITED
     if diagnosis.blame is Blame.URL:
-        job.host.vouched += refused and job.host.vouched > 0
+        job.host.bad_url_streak += refused and job.host.bad_url_streak > 0
         return Outcome(late=job.connect_time, allowance=allowance)
     return Outcome(False, refused and not used_up, min(asked, limits.max_hold), job.connect_time, allowance)
 
@@ -63,10 +63,10 @@ def note_failure(job: Job, clock: Clock, *, is_pushback: bool = False) -> Diagno
     job.diagnosis = diagnosis = Diagnosis(count + 1, now - max(wall - first, 0), now - max(wall - last, 0))
     neighbours_served = job.sender.last_served > diagnosis.first_at + ROUNDING
     # If those neighbours had failed before too, then failures on this host pass, and it takes a third to tell.
-    failures_pass = count == 1 and host.serves_retries and host.last_served > diagnosis.previous_at + ROUNDING
+    failures_pass = count == 1 and host.served_a_retry and host.last_served > diagnosis.previous_at + ROUNDING
     # A page's first pushback counts against the host, whatever else went wrong with the page before.
     keeps_failing = neighbours_served and not failures_pass and (had_pushback or not is_pushback)
-    if keeps_failing or (host.vouched and not job.is_probe):
+    if keeps_failing or (host.bad_url_streak and not job.is_probe):
         diagnosis.blame = Blame.URL
     return diagnosis
 

@@ -67,7 +67,7 @@ class Feedback:
     async def _learn(self, job: Job, permit: Permit, outcome: Outcome, tally: Tally) -> Pace:
         """Gives the outcome to the learner, and returns the pace from now on."""
         old = tally.pace
-        if not self._context.config.limiter.learn or job.host.vouched > BAD_RUN:
+        if not self._context.config.limiter.learn or job.host.bad_url_streak > BAD_RUN:
             lesson = lift(old)
         else:
             lesson = learn(permit, outcome, tally, down=job.host.down)

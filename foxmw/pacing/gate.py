@@ -23,7 +23,7 @@ from foxmw.pacing.waiting import Reservations, Stopwatch, Waiters
 from foxmw.transport.errors import StaleConnection
 
 # Each resend uses up a dead connection, and a pool seldom holds more.
-MOST_RESENDS = 16
+MAX_RESENDS = 16
 # Seconds after which a waiting request chooses again among the identities on offer.
 CHOOSE_AGAIN = 1.0
 
@@ -141,7 +141,7 @@ class Gate:
     def wrap(self, fetch: Fetcher) -> Fetcher:
         now, events = self._clock.now, self._events
 
-        async def gated(job: Job, resends: int = MOST_RESENDS) -> Response:
+        async def gated(job: Job, resends: int = MAX_RESENDS) -> Response:
             limits, permit = await self._admit(job)
             result: Response | BaseException
             job.host.last_sent = started = now()
@@ -234,7 +234,7 @@ class Gate:
                         # Another worker may have used this identity up, and the next choice will know.
                         answer = answer._replace(ask_in=min(answer.ask_in, CHOOSE_AGAIN))
                     return limits, answer.at_most(ends.get(answer.budget, inf))
-            elif self._held_for(limits) > EPSILON or host.down > down or (limits.single and host.in_flight):
+            elif self._held_for(limits) > EPSILON or host.down > down or (limits.one_at_a_time and host.in_flight):
                 await self.limiter.release(answer, Outcome())
                 self.reservations.changed(limits)
             else:
@@ -245,7 +245,7 @@ class Gate:
         ahead = partial(self._waiters.ahead_of, job)
         wait = self.reservations.expected_wait(limits, ahead)
         # A newcomer may take a spare place, but never one that others are waiting for.
-        return wait if wait and (limits.pause > EPSILON or limits.single or ahead(wait.budget)) else None
+        return wait if wait and (limits.pause > EPSILON or limits.one_at_a_time or ahead(wait.budget)) else None
 
     async def _release(self, job: Job, limits: Limits, permit: Permit, result: Response | BaseException) -> None:
         try:

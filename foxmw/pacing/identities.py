@@ -20,7 +20,7 @@ RECENT, SEVERAL = 8, 3
 POOLED = 600.0
 # After this many sightings of one identity and no other, the queue takes all of a host's requests to have it.
 USUAL = 4
-MOST_REROUTES = 5
+MAX_REROUTES = 5
 # In the state of a host that has had a request with an identity.
 IDENTITIES = "identities"
 
@@ -99,7 +99,7 @@ class Identities:
     def if_waiting(self, host: Host, request: Request) -> Identity | None:
         """The request's identity, if that has to wait and no middleware is likely to change it."""
         seen: _Seen | None = host.state.get(IDENTITIES)
-        if not seen or (seen.late and request.meta.get(REROUTES, 0) < MOST_REROUTES):
+        if not seen or (seen.late and request.meta.get(REROUTES, 0) < MAX_REROUTES):
             return None
         identity = with_resource(identity_of(request), host, request)
         return identity if identity and self._wait(self.sender(host, identity)) else None
@@ -135,7 +135,7 @@ def hostname_of(sender: Host) -> str:
 
 def reroute(job: Job) -> None:
     """Sends a scheduled request back to the queue, where it can wait or be given another identity."""
-    if job.scheduled and not job.is_probe and (count := job.original.meta.get(REROUTES, 0)) < MOST_REROUTES:
+    if job.scheduled and not job.is_probe and (count := job.original.meta.get(REROUTES, 0)) < MAX_REROUTES:
         request = job.again()
         request.meta[REROUTES] = count + 1
         job.follow(FollowUp(request, Cause.WAIT, error=Postponed))

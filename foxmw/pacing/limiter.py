@@ -26,7 +26,7 @@ HEALTH_TIMEOUT = 10.0
 def open_limiter(config: Config, clock: Clock, events: Events) -> Limiter:
     """Resolves the backend and checks its health. It blocks, and needs no running event loop."""
     options = config.limiter
-    if options.backend == "sqlite" or (options.backend == "auto" and _should_outlast(config, clock)):
+    if options.backend == "sqlite" or (options.backend == "auto" and _keeps_quotas_on_disk(config, clock)):
         from foxmw.pacing.shared.sqlite import SqliteBackend
 
         return SqliteBackend(config, clock, events)
@@ -53,7 +53,7 @@ def open_limiter(config: Config, clock: Clock, events: Events) -> Limiter:
     return Failover(backend, options, clock, events)
 
 
-def _should_outlast(config: Config, clock: Clock) -> bool:
+def _keeps_quotas_on_disk(config: Config, clock: Clock) -> bool:
     """Whether there is a quota, which a restart must not reset, and a place to count it."""
     every = (config.options(each, domain) for each in config.loaded.sections for domain in (None, *config.domains))
     layers = {id(options): options for options in every if options.enabled}.values()

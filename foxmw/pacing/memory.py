@@ -56,7 +56,7 @@ class Budget:
         self.sends: Sends | None = None
         self.pace = NO_PACE
 
-    def binds(self, now: float) -> bool:
+    def is_needed(self, now: float) -> bool:
         return self.in_flight > 0 or now < max(self.expires, self.held_until, self.reset_at + BUDGET_MEMORY)
 
     def wait(self, limit: Limit, now: float, ahead: int = 0) -> Wait | None:

@@ -32,7 +32,7 @@ _EPOCH_SECONDS, _EPOCH_MILLISECONDS = 1e9, 1e12
 _LONGEST_RESET = 32 * 86400
 # No date or number is longer, and this many digits still make a finite float.
 _LONGEST_VALUE = 100
-_MOST_REMAINING = 10**9
+_MAX_REMAINING = 10**9
 
 
 def retry_after(response: Response, wall: float) -> float:
@@ -96,7 +96,7 @@ def _meaning(name: bytes) -> tuple[str, str] | None:
 def _count(fields: dict[str, str], name: str = "remaining") -> int | None:
     # Early drafts let a policy follow the number: `100, 100;w=60`.
     number = _NUMBER.fullmatch(re.split("[,;]", fields.get(name, ""))[0].strip())
-    return min(int(float(number[0])), _MOST_REMAINING) if number else None
+    return min(int(float(number[0])), _MAX_REMAINING) if number else None
 
 
 def _reset(fields: dict[str, str], response: Response, wall: float) -> float | None:

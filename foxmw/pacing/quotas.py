@@ -30,12 +30,12 @@ def add_quotas(limits: Limits, limit: Limit, wall: float) -> None:
 
 def _add_quota(limits: Limits, budget: str, quota: Quota, wall: float) -> None:
     if quota.window:
-        limits.on(f"quota:{quota.window:g}:{budget}").ration(quota.requests, quota.window)
+        limits.on(f"quota:{quota.window:g}:{budget}").add_quota(quota.requests, quota.window)
         return
     # Each period is a budget of its own, so a backend needs to know nothing of calendars.
     for start, end in sorted({period(quota, at // 60 * 60) for at in (wall, wall + IN_TRANSIT)}):
         limit = limits.on(f"quota:{quota.per}:{start:.0f}:{budget}")
-        limit.ration(quota.requests, end - start + IN_TRANSIT)
+        limit.add_quota(quota.requests, end - start + IN_TRANSIT)
         limit.ends_in = end - wall
 
 

@@ -15,9 +15,9 @@ from foxmw.pacing.backend import EPSILON, Limiter, Wait
 T = TypeVar("T", bound=Hashable)
 
 # A request that takes more seconds than this from the queue to the gate is waiting in a middleware.
-PROMPT = 0.01
-# Only a longer trip than this is made up for by leaving the queue early.
-SLOW_TRIP = 0.05
+TRANSIT_TIMEOUT = 0.01
+# If a host's requests take longer than this to reach the gate, they leave the queue early to make up for it.
+SLOW_TRANSIT = 0.05
 
 
 class WaitQueues(Generic[T]):
@@ -181,7 +181,7 @@ class Reservations:
         self.watchers: list[Callable[[Limits], None]] = []
         """Called with the limits whose budgets may have room again."""
         self._reserved: dict[Hashable, _Reservation] = {}
-        self._travelling: dict[_Reservation, None] = {}
+        self._in_transit: dict[_Reservation, None] = {}
         """Those that have neither reached the gate nor expired."""
         self._timer: asyncio.TimerHandle | None = None
 
@@ -200,7 +200,7 @@ class Reservations:
             # The hold of one identity must not keep the others waiting behind it.
             queue = _paused(limits.sender if limits.paused_by == "hold" else host)
             longest = Wait(queue, limits.paused_by, limits.pause, limits.pause)
-        elif limits.single and host.in_flight + ahead(host.name) + self.count(_paused(host)):
+        elif limits.one_at_a_time and host.in_flight + ahead(host.name) + self.count(_paused(host)):
             longest = Wait(_paused(host), limits.paused_by, 0.0, inf)
         for limit in limits.budgets:
             wait = self._limiter.peek(limit, ahead(limit.budget))
@@ -208,29 +208,29 @@ class Reservations:
                 longest = wait.at_most(limit.ends_in)
         return longest
 
-    def reserve(self, request: Hashable, limits: Limits, *, travelling: bool = False) -> None:
-        """Reserves a place on each budget, for a request that waits at the gate or is `travelling` to it."""
+    def reserve(self, request: Hashable, limits: Limits, *, in_transit: bool = False) -> None:
+        """Reserves a place on each budget, for a request that waits at the gate or is on its way there."""
         if request in self._reserved:
             return
-        self._reserved[request] = reservation = _Reservation(limits, self._now() if travelling else None)
+        self._reserved[request] = reservation = _Reservation(limits, self._now() if in_transit else None)
         self._count(reservation, 1)
-        if travelling:
-            self._travelling[reservation] = None
-            self._timer = self._timer or asyncio.get_running_loop().call_later(PROMPT, self._expire)
+        if in_transit:
+            self._in_transit[reservation] = None
+            self._timer = self._timer or asyncio.get_running_loop().call_later(TRANSIT_TIMEOUT, self._expire)
 
     def arrive(self, request: Hashable) -> None:
         """Times the trip from the queue to the gate, which a project's own middlewares can make long."""
         if (reservation := self._reserved.get(request)) and reservation.left_at is not None:
             host, seconds = reservation.limits.host, self._now() - reservation.left_at
-            host.trips = (host.trips[1], seconds) if seconds > SLOW_TRIP else (0.0, 0.0)
-            self._end_trip(reservation)
+            host.transit_times = (host.transit_times[1], seconds) if seconds > SLOW_TRANSIT else (0.0, 0.0)
+            self._end_transit(reservation)
             if reservation.expired:
                 self.release(request)
 
     def release(self, request: Hashable) -> None:
         """Ends the request's reservation, if it has one."""
         if reservation := self._reserved.pop(request, None):
-            self._end_trip(reservation)
+            self._end_transit(reservation)
             self._count(reservation, -1)
             self.changed(reservation.limits)
 
@@ -238,25 +238,25 @@ class Reservations:
         for watcher in self.watchers:
             watcher(limits)
 
-    def _end_trip(self, reservation: _Reservation) -> None:
-        self._travelling.pop(reservation, None)
-        if self._timer and not self._travelling:
+    def _end_transit(self, reservation: _Reservation) -> None:
+        self._in_transit.pop(reservation, None)
+        if self._timer and not self._in_transit:
             self._timer.cancel()  # It would wake the event loop for nothing.
             self._timer = None
 
     def _expire(self) -> None:
         """Frees the places of requests that linger in a middleware, so that their hosts do not stand idle."""
-        for reservation in list(self._travelling):
+        for reservation in list(self._in_transit):
             limits, left_at = reservation.limits, reservation.left_at or 0.0
             # Under a rate or a delay, a request keeps its turn until the next one's has come.
             gap = max(wait.seconds if (wait := self._limiter.peek(limit, 1)) else 0.0 for limit in limits.budgets)
-            if self._now() >= left_at + (gap + limits.host.head_start if gap else PROMPT) - EPSILON:
-                del self._travelling[reservation]
+            if self._now() >= left_at + (gap + limits.host.head_start if gap else TRANSIT_TIMEOUT) - EPSILON:
+                del self._in_transit[reservation]
                 self._count(reservation, -1)
                 reservation.expired = True
                 self._count(reservation, 1)
                 self.changed(limits)
-        self._timer = asyncio.get_running_loop().call_later(PROMPT, self._expire) if self._travelling else None
+        self._timer = asyncio.get_running_loop().call_later(TRANSIT_TIMEOUT, self._expire) if self._in_transit else None
 
     def _count(self, reservation: _Reservation, change: int) -> None:
         limits = reservation.limits

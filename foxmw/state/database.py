@@ -8,7 +8,7 @@ from pathlib import Path
 DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 """After one of these result codes, writing on could destroy what can still be recovered."""
 # Old SQLites take 999 values in a statement. This leaves room for a few besides those of the rows.
-_MOST_VALUES = 990
+_MAX_VALUES = 990
 
 
 def connect(
@@ -68,7 +68,7 @@ def in_batches(rows: Sequence[Sequence[object]]) -> Iterator[tuple[str, list[obj
     That is much faster than `executemany` in a thread, which waits for the GIL after each row.
     """
     width = len(rows[0]) if rows else 1
-    for start in range(0, len(rows), size := _MOST_VALUES // width):
+    for start in range(0, len(rows), size := _MAX_VALUES // width):
         batch = rows[start : start + size]
         yield ", ".join([f"({', '.join('?' * width)})"] * len(batch)), [value for row in batch for value in row]
 

@@ -62,12 +62,12 @@ class Download(ResponseParser):
             self.headers[b"Connection"] = [b"close"]
         for_proxy = route.proxy_headers if route.proxied and not route.tunnel else None
         message = encode(self.request, self._authority(), self._path, self.headers, for_proxy)
-        vet = job.vet if job and not route.proxied else None
+        check = job.vet if job and not route.proxied else None
         with Path(self.body_file).open("wb") if self.body_file else nullcontext() as file:  # noqa: ASYNC230
             self._output = file or self._buffer
-            reused = pool.take(route, self.request, vet, self._started)
+            reused = pool.take(route, self.request, check, self._started)
             try:
-                self.connection = reused or await pool.connect(route, vet, self.deadline, self.too_slow)
+                self.connection = reused or await pool.connect(route, check, self.deadline, self.too_slow)
             finally:
                 if job and not reused:
                     job.connect_time = self._loop.time() - self._started

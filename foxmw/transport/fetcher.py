@@ -25,7 +25,7 @@ KEEP_ALIVE = 30.0
 
 
 class WebFetcher:
-    """Fetches http and https. Building one blocks, since it reads the system's certificates.
+    """Fetches http and https. The constructor blocks, since it reads the system's certificates.
 
     `resolver` replaces the system's DNS, and `tls` the default context, which verifies certificates.
 

@@ -11,7 +11,7 @@ from scrapy import Request
 from scrapy.exceptions import CannotResolveHostError, DownloadCancelledError, DownloadConnectionRefusedError
 
 from foxmw.errors import PrivateAddress
-from foxmw.job import Vet
+from foxmw.job import AddressCheck
 from foxmw.transport.connection import Connection, Route
 from foxmw.transport.errors import ConnectTimeout, HandshakeFailed, ProxyTimeout, ProxyUnreachable
 from foxmw.transport.resolver import Resolver
@@ -39,7 +39,7 @@ class ConnectionPool:
         self._connecting = 0
         self._closed = False
 
-    def take(self, route: Route, request: Request, vet: Vet | None, now: float) -> Connection | None:
+    def take(self, route: Route, request: Request, check: AddressCheck | None, now: float) -> Connection | None:
         """The route's most recently used connection that is fit for a request."""
         if request in self._needs_new:
             return None
@@ -48,9 +48,9 @@ class ConnectionPool:
             if not connection.is_usable(now):
                 connection.close()
                 continue
-            if vet:
+            if check:
                 try:
-                    vet(connection.address)
+                    check(connection.address)
                 except PrivateAddress:
                     return None  # This request may not use the address, but the name may have another.
             self._remove_idle(connection)
@@ -64,7 +64,9 @@ class ConnectionPool:
         for connection in list(self._by_route.get(route, ())):
             connection.close()
 
-    async def connect(self, route: Route, vet: Vet | None, deadline: float, too_slow: Callable[[], str]) -> Connection:
+    async def connect(
+        self, route: Route, check: AddressCheck | None, deadline: float, too_slow: Callable[[], str]
+    ) -> Connection:
         """A new connection, through any proxy and with any TLS."""
         if self._closed:
             raise DownloadCancelledError(_CLOSED)
@@ -73,7 +75,7 @@ class ConnectionPool:
         try:
             self._make_room()
             async with asyncio.timeout_at(deadline):
-                connection = await self._connect_socket(route, vet)
+                connection = await self._connect_socket(route, check)
                 if route.peer.scheme == "https":
                     await connection.start_tls(self._tls, route.peer)
                 if route.tunnel and not route.is_socks:
@@ -116,14 +118,14 @@ class ConnectionPool:
         self._resolver.close()
         await asyncio.sleep(0)  # Transports close their sockets in the loop's next turn.
 
-    async def _connect_socket(self, route: Route, vet: Vet | None) -> Connection:
+    async def _connect_socket(self, route: Route, check: AddressCheck | None) -> Connection:
         peer, bind = route.peer, route.bind
         addresses = [peer.address] if peer.address else await self._resolver.resolve(peer.host)
         try:
             if route.is_socks:
                 sock = await open_socks_tunnel(route, addresses)
             else:
-                remote = _socket_addresses(_allowed(addresses, vet) if vet else addresses, peer.port)
+                remote = _socket_addresses(_allowed(addresses, check) if check else addresses, peer.port)
                 local = _socket_addresses(await self._resolver.resolve(bind[0] or "0.0.0.0"), bind[1]) if bind else None
                 sock = await start_connection(remote, local_addr_infos=local, happy_eyeballs_delay=NEXT_ADDRESS_AFTER)
             try:
@@ -153,11 +155,11 @@ class ConnectionPool:
             self._remove_idle(connection)
 
 
-def _allowed(addresses: Sequence[Address], vet: Vet) -> list[Address]:
+def _allowed(addresses: Sequence[Address], check: AddressCheck) -> list[Address]:
     allowed, refusals = [], []
     for address in addresses:
         try:
-            vet(address)
+            check(address)
             allowed.append(address)
         except PrivateAddress as refusal:
             refusals.append(refusal)

@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from foxmw.cli.snapshots import Snapshot
-from foxmw.cli.watch import MOST_LINES_TO_MATCH, diff
+from foxmw.cli.watch import MAX_LINES_TO_MATCH, diff
 from tests.support.origin import Reply, page, site, text
 from tests.support.paths import FIXTURES
 
@@ -66,5 +66,5 @@ def test_a_file_that_cannot_be_read_is_named_and_kept(foxmw, serve, folder, cont
 
 
 def test_a_long_page_gives_its_changed_lines():
-    lines = [str(n) for n in range(MOST_LINES_TO_MATCH + 1)]
+    lines = [str(n) for n in range(MAX_LINES_TO_MATCH + 1)]
     assert diff("\n".join(lines), "\n".join(["new", *lines[1:]])) == ["-0", "+new"]

@@ -26,9 +26,9 @@ def test_a_slow_connect_counts_from_the_write(limit):
 def test_a_budget_may_be_forgotten_only_once_it_changes_no_answer(limit):
     budget = Budget("a")
     budget.book(limit, 10, 0)
-    assert budget.binds(1000)
+    assert budget.is_needed(1000)
     budget.finish(limit, 10, booked_at=10, late=0)
-    assert budget.binds(11.9) and not budget.binds(12) and budget.wait(limit, 12) is None
+    assert budget.is_needed(11.9) and not budget.is_needed(12) and budget.wait(limit, 12) is None
 
 
 @given(st.sampled_from([*LIMITS, Limit("a", rate=2, burst=3), Limit("a", quota=3, window=5)]), st.integers(0, 9))

@@ -17,7 +17,7 @@ from foxmw.pacing.limiter import open_limiter
 from foxmw.pacing.memory import MemoryBackend
 from foxmw.pacing.shared.failover import Failover
 from foxmw.pacing.shared.fleet import Membership
-from foxmw.pacing.shared.replies import MOST_ASKING
+from foxmw.pacing.shared.replies import MAX_ASKING
 from foxmw.testing import FakeClock, ScriptedFetcher
 from tests.support.fleet import Plugin
 from tests.support.virtual import fetch_all
@@ -184,7 +184,7 @@ async def test_one_refusal_answers_all_who_ask_on_the_same_terms(worker):
 
 @scenario()
 async def test_the_queue_hands_out_few_requests_until_they_have_asked(worker):
-    assert worker.limiter.peek(FREE, 0) is None and worker.limiter.peek(FREE, MOST_ASKING).ask_in == inf
+    assert worker.limiter.peek(FREE, 0) is None and worker.limiter.peek(FREE, MAX_ASKING).ask_in == inf
 
 
 class Member(Plugin):

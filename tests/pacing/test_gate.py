@@ -13,7 +13,7 @@ from foxmw.builder import load_config
 from foxmw.errors import Interrupted, WaitBudgetExceeded
 from foxmw.middleware import CircuitBreaker, Concurrency, RateLimit, Retry
 from foxmw.pacing.deadlines import CLOSING_GRACE
-from foxmw.pacing.gate import MOST_RESENDS, Gate
+from foxmw.pacing.gate import MAX_RESENDS, Gate
 from foxmw.pacing.memory import MemoryBackend
 from foxmw.testing import FakeClock, ScriptedFetcher, reply
 from foxmw.transport.errors import StaleConnection
@@ -138,7 +138,7 @@ def test_a_request_on_a_dead_connection_goes_again_through_the_gate_unseen():
         return seen[-1]
 
     assert times([watch, RateLimit(1)], [StaleConnection(), reply()], [A]) == approx([0, 1]) and len(seen) == 1
-    assert len(times([], [StaleConnection()], [A])) == 1 + MOST_RESENDS
+    assert len(times([], [StaleConnection()], [A])) == 1 + MAX_RESENDS
 
 
 def test_requests_in_another_slot_do_not_count_against_scrapys_delay_for_the_host():

@@ -19,7 +19,7 @@ PACING = ("foxmw.limits", "foxmw.job", "foxmw.pacing.memory", "foxmw.middleware.
 def few_hosts_are_kept(monkeypatch):
     for module in ("foxmw.pacing.gate", "foxmw.pacing.memory"):
         monkeypatch.setattr(f"{module}.IdleMap", partial(IdleMap, keep=KEEP))
-    monkeypatch.setattr("foxmw.middleware.circuit_breaker.layer.MOST_HOSTS", KEEP)
+    monkeypatch.setattr("foxmw.middleware.circuit_breaker.layer.MAX_HOSTS", KEEP)
 
 
 @pytest.mark.parametrize(

@@ -89,7 +89,7 @@ class World:
             raise ConnectionResetError
         hold = self.random.randint(0, 2) if status in (429, 503) else 0
         # A page that keeps failing holds only itself.
-        if FAILURES not in job.request.meta and not job.host.vouched:
+        if FAILURES not in job.request.meta and not job.host.bad_url_streak:
             self.held_until[host] = max(self.held_until[host], self.clock.now() + hold)
         return Response(job.request.url, status=status, headers={"Retry-After": str(hold)})
 

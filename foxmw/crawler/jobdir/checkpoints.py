@@ -31,7 +31,7 @@ INTERVAL = 1.0
 
 
 class JobDir:
-    """Building one blocks. A checkpoint flushes the items, and commits the job, the lost requests and the layers."""
+    """The constructor blocks. A checkpoint flushes the items, and commits the job, the lost requests and the layers."""
 
     def __init__(
         self,

@@ -35,7 +35,7 @@ _COPY_LOG = "PRAGMA wal_checkpoint(PASSIVE)"
 
 
 class JobDatabase:
-    """Building one blocks. After an error it stays as last committed, and statements do nothing."""
+    """The constructor blocks. After an error it stays as last committed, and statements do nothing."""
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / FILE_NAME

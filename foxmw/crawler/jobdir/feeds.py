@@ -33,7 +33,7 @@ def has_rows(exporter: FeedExporter, options: dict[str, Any]) -> bool:
 
 
 class JobFeeds:
-    """Building one blocks, since it cuts off the half row that a kill or a full disk may have left in a file."""
+    """The constructor blocks, since it cuts off the half row that a kill or a full disk may have left in a file."""
 
     def __init__(self, database: JobDatabase, exporter: FeedExporter) -> None:
         self._database, self._exporter = database, exporter

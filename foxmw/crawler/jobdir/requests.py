@@ -34,7 +34,7 @@ class State(IntEnum):
 
 
 class StoredRequests:
-    """Building one blocks."""
+    """The constructor blocks."""
 
     def __init__(self, database: JobDatabase, crawler: Crawler, *, commits_each: bool = False) -> None:
         """`commits_each` is for a dupefilter with a file of its own, which may never be ahead of the queue."""

@@ -10,7 +10,7 @@ from scrapy.http import Response
 from foxmw.compat import BodyFileResponse
 from foxmw.errors import BLOCKED
 from foxmw.meta import hops_of
-from foxmw.middleware.sign_in import MOST_BYTES, PASSWORD, TITLE, WORDS
+from foxmw.middleware.sign_in import MAX_BYTES, PASSWORD, TITLE, WORDS
 
 _HOST = re.compile(r"(?:login|signin|sso|auth|accounts)\.[^.]+\.")
 _PATH = re.compile(
@@ -40,7 +40,7 @@ class SignInPages:
         is_named = _is_sign_in_url(request.url)
         if wanted == url.path.rstrip("/") and not is_named:
             return False
-        body = b"" if isinstance(response, BodyFileResponse) else response.body[:MOST_BYTES]
+        body = b"" if isinstance(response, BodyFileResponse) else response.body[:MAX_BYTES]
         title_says_so = bool(TITLE.search(body)) or f"{BLOCKED}login-wall" in response.flags
         leads_back = bool(wanted) and wanted in unquote(url.query)
         signs = is_named + title_says_so + leads_back

@@ -108,7 +108,7 @@ class LostFile:
 
 
 class LostRequests:
-    """A crawl's use of the file. Building one blocks. An error costs one warning, and never the crawl."""
+    """A crawl's use of the file. The constructor blocks. An error costs one warning, and never the crawl."""
 
     def __init__(self, path: Path, now: float) -> None:
         self._file, self._run = LostFile(path, now), uuid4().hex

@@ -10,12 +10,12 @@ from foxmw.errors import Postponed, StatusError, WaitBudgetExceeded
 from foxmw.job import Fetcher, Job
 from foxmw.limits import Limits
 from foxmw.meta import EXPIRIES
-from foxmw.middleware.auth.credentials import FAILED_REST, MOST_TRIES, Credential, Credentials
+from foxmw.middleware.auth.credentials import FAILED_REST, MAX_TRIES, Credential, Credentials
 from foxmw.middleware.pool.attempt import Attempt
 from foxmw.middleware.secrets import put_headers
 
 # However old its sessions were, a page that is refused this many times is to blame itself.
-MOST_EXPIRIES = 6
+MAX_EXPIRIES = 6
 # A larger page is not asked for again to check the credentials.
 LARGEST_CHECKED = 2_000_000
 # After so many seconds, a request that waits for a renewal returns to the queue, where it does not hold up a close.
@@ -97,7 +97,7 @@ class AuthAttempt(Attempt[Credential]):
         session.refused = True
         if counts_as_try:
             credential.tries += 1
-            if credential.tries >= MOST_TRIES:
+            if credential.tries >= MAX_TRIES:
                 await self._give_up_unless_accepted(status)
         expiries = job.original.meta.pop(EXPIRIES, 0)
         if credential.new_session and await self._has_expired(expiries):
@@ -120,7 +120,7 @@ class AuthAttempt(Attempt[Credential]):
         if answer and not pool.options.expired.is_shown_by(answer):
             credential.tries = 0
         elif answer or not credential.good_url:
-            pool.give_up(credential, f"they were answered {status} {MOST_TRIES} times in a row")
+            pool.give_up(credential, f"they were answered {status} {MAX_TRIES} times in a row")
 
     async def _has_expired(self, expiries: int) -> bool:
         """Whether a new session may help the page, which has been refused `expiries` times before."""
@@ -128,11 +128,11 @@ class AuthAttempt(Attempt[Credential]):
         credential.longest_session = max(credential.longest_session, session.served)
         # A page that waited long for its second try may have met the next expiry.
         was_fresh = self._number <= max(1, credential.longest_session // 2) or session.served > self._number
-        if expiries and (was_fresh or expiries >= MOST_EXPIRIES):
+        if expiries and (was_fresh or expiries >= MAX_EXPIRIES):
             credential.unhelpful_sessions.add(session)
             return False
         if (
-            1 + len(credential.unhelpful_sessions) < MOST_TRIES
+            1 + len(credential.unhelpful_sessions) < MAX_TRIES
             or session.is_stale(now)
             or now - session.started >= FAILED_REST
         ):

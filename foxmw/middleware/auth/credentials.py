@@ -33,7 +33,7 @@ from foxmw.tasks import Tasks, is_set_within
 
 logger = logging.getLogger(__name__)
 
-MOST_TRIES = 3
+MAX_TRIES = 3
 # Seconds for which credentials that failed are left alone, since a site may lock an account that keeps trying.
 FAILED_REST = 300.0
 FIRST_BACKOFF, LONGEST_BACKOFF = 0.5, 10.0
@@ -134,11 +134,11 @@ class Credentials(Pool[Credential]):
             except Exception as error:
                 # If the credentials have worked before, a failing server is waited for as in any outage.
                 is_outage = credential.health.has_served and _is_temporary(error)
-                if not (is_outage and self.now() - started < self.context.patience(job.lane.host)):
+                if not (is_outage and self.now() - started < self.context.max_outage(job.lane.host)):
                     credential.tries += 1
                 elif not failures:
                     logger.warning("The %s cannot be renewed now, so requests wait: %s", credential.label, _why(error))
-                if credential.tries >= MOST_TRIES:
+                if credential.tries >= MAX_TRIES:
                     self.give_up(credential, _why(error))
                     return
             else:

@@ -126,4 +126,4 @@ class Circuit:
                 pause = max(pause, host.last_sent + max(self.timeout, PROMPTLY) - now)
             limits.wait(pause, "circuit_breaker")
         else:
-            limits.wait(pause, "circuit_breaker", single=True)
+            limits.wait(pause, "circuit_breaker", one_at_a_time=True)

@@ -27,9 +27,9 @@ logger = logging.getLogger(__name__)
 # Taken from a failed page's priority. The fault may be its URL's, so another page must probe next.
 DEMOTION = 1000
 # A page's retries stop being free after this many failures, so that every crawl ends.
-MOST_FAILURES = 200
+MAX_FAILURES = 200
 # A page that worked is kept for this many hosts. One under SMALL bytes is preferred; one over LARGE is never used.
-MOST_HOSTS, SMALL, LARGE = 1000, 256_000, 2_000_000
+MAX_HOSTS, SMALL, LARGE = 1000, 256_000, 2_000_000
 
 
 class CircuitBreaker(Layer[CircuitBreakerOptions]):
@@ -43,7 +43,7 @@ class CircuitBreaker(Layer[CircuitBreakerOptions]):
     switchable = True
 
     def share(self, shared: Shared) -> None:
-        shared.patience = lambda host: self.options_at(host).give_up_after
+        shared.max_outage = lambda host: self.options_at(host).give_up_after
 
     def open(self, context: Context) -> None:
         super().open(context)
@@ -111,7 +111,7 @@ class CircuitBreaker(Layer[CircuitBreakerOptions]):
         if job.request.method == "GET" and is_in_memory and len(response.body) <= (SMALL if name in worked else LARGE):
             worked.pop(name, None)
             worked[name] = job
-            if len(worked) > MOST_HOSTS:
+            if len(worked) > MAX_HOSTS:
                 del worked[next(iter(worked))]
 
     async def _failed(
@@ -167,14 +167,14 @@ class CircuitBreaker(Layer[CircuitBreakerOptions]):
                 with suppress(Exception):
                     response = await self._fetch(probe)
                 if self._failure_of(probe):
-                    host.vouched = 0
+                    host.bad_url_streak = 0
                     if circuit.opened_at is None and circuit.served_at < started + EPSILON:
                         self._open(failed, circuit, options)
                     return
                 if response is None or probe.latency is None:
                     return
             assert response
-            host.vouched = max(host.vouched, 1) if circuit.served_at < started + EPSILON else 0
+            host.bad_url_streak = max(host.bad_url_streak, 1) if circuit.served_at < started + EPSILON else 0
             self._answered(probe, response, circuit)
             circuit.served_at = self.context.clock.now()
         finally:
@@ -195,7 +195,7 @@ class CircuitBreaker(Layer[CircuitBreakerOptions]):
 
     def _keep_retries(self, job: Job, diagnosis: Diagnosis, error: type[Exception] | None) -> None:
         """Makes the page's next attempt free, whether the layer that retries is inside this one or outside."""
-        follow_up, diagnosis.free = job.follow_up, diagnosis.failures <= MOST_FAILURES
+        follow_up, diagnosis.free = job.follow_up, diagnosis.failures <= MAX_FAILURES
         if diagnosis.free and (follow_up.cause in (Cause.RETRY, Cause.BLOCK) if follow_up else job.give_up):
             request = job.again()
             request.priority -= DEMOTION

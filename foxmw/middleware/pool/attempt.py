@@ -23,7 +23,7 @@ from foxmw.middleware.pool.rotation import HostMember, M, MemberHealth
 logger = logging.getLogger(__name__)
 
 # A page that keeps being refused is tried through at most this many members, before its ordinary retries.
-MOST_TRIED = 10
+MAX_TRIED = 10
 
 
 @dataclass(unsafe_hash=True)
@@ -120,8 +120,8 @@ class Attempt(Generic[M]):
                 health.failed(now, job.latency or 0.0, cause)
                 if health.rest:
                     health.send_to_rest(now, resting)
-        tried = tuple(dict.fromkeys([*self.tried, name]))[-MOST_TRIED:]
-        enough = name in self.tried or len(tried) >= min(len(self.pool.members), MOST_TRIED)
+        tried = tuple(dict.fromkeys([*self.tried, name]))[-MAX_TRIED:]
+        enough = name in self.tried or len(tried) >= min(len(self.pool.members), MAX_TRIED)
         tried_enough = self.tried_enough or enough or (is_proven and len(tried) > 1)
         self._note_tried(tried, tried_enough=tried_enough)
         return not (tried_enough or job.is_probe or job.host.down)

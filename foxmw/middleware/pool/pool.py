@@ -16,7 +16,7 @@ from foxmw.pacing.backend import EPSILON
 logger = logging.getLogger(__name__)
 
 # Only so many rests are logged as warnings, since a long list may be mostly dead.
-MOST_WARNINGS = 10
+MAX_WARNINGS = 10
 # The fractional parts of its multiples spread evenly, so each host's rotation starts at a different member.
 GOLDEN_RATIO = 0.618034
 
@@ -84,5 +84,5 @@ class Pool(Generic[M]):
 
     def log_rest(self, member: M, health: MemberHealth, why: str) -> None:
         if not health.rest:
-            level = logging.WARNING if next(self._warnings) < MOST_WARNINGS else logging.DEBUG
+            level = logging.WARNING if next(self._warnings) < MAX_WARNINGS else logging.DEBUG
             logger.log(level, "%s rests, and is tried again now and then: %s", member.label, why)

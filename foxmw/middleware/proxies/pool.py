@@ -31,7 +31,7 @@ REFUSALS = frozenset({403, 407, 429})
 # A proxy answers so when it cannot reach the site, but so does a site that is in trouble.
 GATEWAY_ERRORS = frozenset({502, 503, 504})
 # A session leaves its proxy after this many of those in a row.
-MOST_GATEWAY_ERRORS = 3
+MAX_GATEWAY_ERRORS = 3
 # Through a proxy, the only name that is looked up and the only connection that is opened are the proxy's.
 UNREACHABLE = (CannotResolveHostError, DownloadConnectionRefusedError)
 
@@ -70,7 +70,7 @@ class ProxyPool(Pool[Proxy]):
             limits.max_wait = 0.0
 
     def has_given_up(self, host: str) -> bool:
-        return self.now() - self.down_since >= self.context.patience(host)
+        return self.now() - self.down_since >= self.context.max_outage(host)
 
     async def handle(self, job: Job, fetch: Fetcher) -> Response:
         self._handlers.check(job.request, job.origin.scheme)
@@ -136,7 +136,7 @@ class ProxyAttempt(Attempt[Proxy]):
         cause = status if status >= 400 else "a block page"
         if not is_refusal and status not in GATEWAY_ERRORS:
             self.served()
-        elif not is_refusal and self.session_key is not None and health.failures + 1 < MOST_GATEWAY_ERRORS:
+        elif not is_refusal and self.session_key is not None and health.failures + 1 < MAX_GATEWAY_ERRORS:
             health.failed(self.pool.now(), 0.0)
         elif self.failed(cause, at_any_host=status == 407) and self.may_resend(status):
             self.resend()
@@ -159,12 +159,12 @@ class ProxyAttempt(Attempt[Proxy]):
         if pool.down_since < inf and not was_down:
             logger.warning(
                 "No proxy works. Requests wait until one does, for up to %s (circuit_breaker.give_up_after).",
-                written_duration(pool.context.patience(job.lane.host)),
+                written_duration(pool.context.max_outage(job.lane.host)),
             )
         self._check_patience()
         self.resend()
 
     def _check_patience(self) -> None:
         if self.pool.has_given_up(host := self.job.lane.host):
-            self.job.follow_up, seconds = None, self.pool.context.patience(host)
+            self.job.follow_up, seconds = None, self.pool.context.max_outage(host)
             raise CircuitOpen(f"No proxy has worked for more than {seconds:g} s (circuit_breaker.give_up_after)")

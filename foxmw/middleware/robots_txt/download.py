@@ -35,7 +35,7 @@ MAX_HOPS = 5
 MAX_PROXIES = 20
 SHORTEST_BACKOFF, LONGEST_BACKOFF = 0.5, 30.0
 # A postponed page waits by the wall clock, and may come back a moment early.
-SLACK = 0.001
+CLOCK_TOLERANCE = 0.001
 # These say nothing about robots.txt, and would have ended the page's own request as well.
 PACING_ERRORS = (*errors.NOT_SENT, errors.WaitBudgetExceeded)
 # Copied from the page, so that robots.txt is reached in the same way.
@@ -47,7 +47,7 @@ _parse_small = lru_cache(maxsize=256)(Rules)
 
 
 @dataclass(slots=True)
-class Site:
+class SiteState:
     """What is known of one origin's robots.txt."""
 
     rules: Rules | None = None
@@ -90,7 +90,7 @@ class RobotsDownloader:
     async def close(self) -> None:
         await self._tasks.cancel()
 
-    async def refresh(self, page: Job, site: Site, options: RobotsOptions, agent: Agent) -> Response | None:
+    async def refresh(self, page: Job, site: SiteState, options: RobotsOptions, agent: Agent) -> Response | None:
         """Starts a fetch of the file or joins the one in progress. Returns its response, unless it failed."""
         if site.fetching is None:
             # Its own task, so that cancelling one page does not fail the others that wait.
@@ -108,7 +108,7 @@ class RobotsDownloader:
             raise copy(outcome)
         return None
 
-    async def handle(self, job: Job, fetch: Fetcher, site: Site) -> Response:
+    async def handle(self, job: Job, fetch: Fetcher, site: SiteState) -> Response:
         """Handles the request for the file on its way through the chain."""
 
         def note_send(_: Job) -> None:
@@ -136,7 +136,9 @@ class RobotsDownloader:
                 job.follow(FollowUp(self._hops.build(job, response, location), Cause.REDIRECT))
         return response
 
-    async def _fetch(self, page: Job, site: Site, options: RobotsOptions, agent: Agent) -> Response | Exception | None:
+    async def _fetch(
+        self, page: Job, site: SiteState, options: RobotsOptions, agent: Agent
+    ) -> Response | Exception | None:
         """Updates the site. Returns the response if it is usable, or an error that the waiting pages must raise."""
         context, site.unknown_name = self._context, False
         try:
@@ -172,9 +174,9 @@ class RobotsDownloader:
         is_partial = response.status < 300 and "dataloss" in response.flags
         return "cut short" if is_partial and self._context.settings.getbool("DOWNLOAD_FAIL_ON_DATALOSS") else ""
 
-    def _failed(self, page: Job, site: Site, options: RobotsOptions, why: str) -> None:
+    def _failed(self, page: Job, site: SiteState, options: RobotsOptions, why: str) -> None:
         now, retry = self._now(), self._context.retry_rules(page.lane.host)
-        if not site.failures and now + SLACK >= site.expires:
+        if not site.failures and now + CLOCK_TOLERANCE >= site.expires:
             site.unreachable, site.failed_proxies = "", ()
         if (proxy := page.request.meta.get("proxy")) not in site.failed_proxies:
             site.failed_proxies = (*site.failed_proxies, proxy)[-MAX_PROXIES:]
@@ -196,7 +198,7 @@ class RobotsDownloader:
             )
         deadline = site.first_sent + options.unreachable_wait
         out_of_retries = site.unknown_name and site.failures > (retry.max_retries if retry.enabled else 0)
-        if site.rules is not None or now + SLACK >= deadline or out_of_retries:
+        if site.rules is not None or now + CLOCK_TOLERANCE >= deadline or out_of_retries:
             site.failures, site.first_sent = 0, None
             site.unreachable, site.expires = why, now + options.unreachable_wait
         else:

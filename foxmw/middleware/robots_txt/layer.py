@@ -11,7 +11,7 @@ from foxmw.context import Context
 from foxmw.job import Cause, Fetcher, FollowUp, Job
 from foxmw.layer import Layer
 from foxmw.limits import Limits
-from foxmw.middleware.robots_txt.download import NO_RULES, SLACK, RobotsDownloader, Site
+from foxmw.middleware.robots_txt.download import CLOCK_TOLERANCE, NO_RULES, RobotsDownloader, SiteState
 from foxmw.middleware.robots_txt.options import RobotsOptions
 from foxmw.urls import WEB_SCHEMES, redact
 
@@ -54,7 +54,7 @@ class RobotsTxt(Layer[RobotsOptions]):
                 return obey(job)
             job.limits.append(self._keep_delays)
             # A redirect may lead to an origin that no page has asked about.
-            site = job.host.state.get(self.section, {}).get(job.origin.text) or Site()
+            site = job.host.state.get(self.section, {}).get(job.origin.text) or SiteState()
             return self._downloader.handle(job, fetch, site)
 
         return run
@@ -70,15 +70,15 @@ class RobotsTxt(Layer[RobotsOptions]):
             if site.rules is None:
                 self._limit_without_rules(limits, site, options)
 
-    def _limit_without_rules(self, limits: Limits, site: Site, options: RobotsOptions) -> None:
+    def _limit_without_rules(self, limits: Limits, site: SiteState, options: RobotsOptions) -> None:
         now = self.context.clock.now()
         if not (site.is_to_blame or limits.host.held_until > now):
             # A page with another proxy must get its turn, so only a fetch in progress keeps pages in the queue.
             if site.fetching:
-                limits.wait(0, self.section, single=True)
+                limits.wait(0, self.section, one_at_a_time=True)
         elif not site.unreachable and (site.fetching or site.failures):
             # In the queue, the host's other requests take up none of CONCURRENT_REQUESTS while they wait.
-            limits.wait(max(site.expires - now, 0), self.section, single=bool(site.fetching))
+            limits.wait(max(site.expires - now, 0), self.section, one_at_a_time=bool(site.fetching))
         elif options.on_unreachable == "refuse" and all(
             each.rules is None and each.unreachable and now < each.expires
             for each in limits.host.state[self.section].values()
@@ -92,9 +92,9 @@ class RobotsTxt(Layer[RobotsOptions]):
             return await fetch(job)
         request, url = job.request, job.request.url
         agent = options.user_agent or request.headers.get(b"User-Agent") or self.context.settings["USER_AGENT"] or ""
-        sites: dict[str, Site] = job.host.state.setdefault(self.section, {})
-        site = sites.get(job.origin.text) or sites.setdefault(job.origin.text, Site())
-        is_due = self.context.clock.now() + SLACK >= site.expires
+        sites: dict[str, SiteState] = job.host.state.setdefault(self.section, {})
+        site = sites.get(job.origin.text) or sites.setdefault(job.origin.text, SiteState())
+        is_due = self.context.clock.now() + CLOCK_TOLERANCE >= site.expires
         while is_due or (site.rules is None and site.is_worth_trying(request.meta.get("proxy"))):
             response, is_due = await self._downloader.refresh(job, site, options, agent), False
             # After any other status, the spider's own headers or retries may do better.
@@ -112,7 +112,7 @@ class RobotsTxt(Layer[RobotsOptions]):
                 self._slow_down(job, site, asked, options)
         return await fetch(job)
 
-    def _slow_down(self, job: Job, site: Site, asked: float, options: RobotsOptions) -> None:
+    def _slow_down(self, job: Job, site: SiteState, asked: float, options: RobotsOptions) -> None:
         if (delay := options.delay_to_keep(asked, self.context)) is None:
             raise errors.WaitBudgetExceeded(
                 f"{job.origin.text} asks for a Crawl-delay of {asked:g} s, more than robots_txt.max_crawl_delay. "
@@ -133,7 +133,7 @@ class RobotsTxt(Layer[RobotsOptions]):
         site.delay = max(site.delay, delay)
         job.host.keep(self.context.clock.now() + 2 * site.delay)
 
-    def _go_without_rules(self, job: Job, site: Site, options: RobotsOptions) -> None:
+    def _go_without_rules(self, job: Job, site: SiteState, options: RobotsOptions) -> None:
         if not site.unreachable:
             wait = max(site.expires - self.context.clock.now(), 0)
             if job.meta.max_wait is not None and wait > job.meta.max_wait:

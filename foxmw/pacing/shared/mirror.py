@@ -83,7 +83,7 @@ class Mirror:
         calls: list[_Call] = [
             partial(self._backend.hold, name, max(budget.held_until - now, 0), budget.pace)
             for name, budget in self.own.budgets.entries.items()
-            if budget.held_until > now or (budget.pace.version and budget.binds(now))
+            if budget.held_until > now or (budget.pace.version and budget.is_needed(now))
         ]
         if isinstance(self._backend, FleetBackend):
             calls += self._restore_budgets(self._backend, drain)
@@ -113,5 +113,5 @@ class Mirror:
         return [
             partial(restore, replies.limit)
             for name, replies in self.replies.entries.items()
-            if replies.binds(now) or name in flying
+            if replies.is_needed(now) or name in flying
         ]

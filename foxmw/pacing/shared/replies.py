@@ -13,7 +13,7 @@ POLL = 0.05
 # Seconds that another worker's download is taken to last, until this worker has timed one.
 UNKNOWN_DOWNLOAD = 5.0
 # Requests that may be on their way to ask about a budget that is not expected to refuse them.
-MOST_ASKING = 8
+MAX_ASKING = 8
 
 
 class Replies:
@@ -36,7 +36,7 @@ class Replies:
         self._refusal: Wait | None = None
         self._refused_at, self._last_term = -inf, "limiter"
 
-    def binds(self, now: float) -> bool:
+    def is_needed(self, now: float) -> bool:
         limit = self.limit
         return now < self.asked_at + max(MEMORY, limit.window, limit.delay_max, limit.rest_max)
 
@@ -69,6 +69,6 @@ class Replies:
 
     def backlog(self, ahead: int, now: float) -> Wait | None:
         """Keeps requests in the queue while enough are on their way to ask. Only the backend knows if they may go."""
-        if ahead < (1 if self.is_contended(now) else MOST_ASKING):
+        if ahead < (1 if self.is_contended(now) else MAX_ASKING):
             return None
         return Wait(self.limit.budget, self._last_term, 0.0, inf)

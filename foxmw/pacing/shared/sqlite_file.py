@@ -34,7 +34,7 @@ _FIELDS = (*_FLOATS, *_INTEGERS)
 _STATE, _LEASE, _values = Struct(f"<{len(_FLOATS)}d{len(_INTEGERS)}qqdq"), Struct("<qqd"), attrgetter(*_FIELDS)
 # Seconds: between tries while another process writes, and before that counts as a failure, in a run and at its start.
 RETRY, LONGEST_LOCK, START_WAIT = 0.001, 5.0, 30.0
-_MOST_CACHED = 10_000
+_MAX_CACHED = 10_000
 
 
 class StoredBudget(Budget):
@@ -83,7 +83,7 @@ class _StoredSends(Sends):
 
 
 class BudgetFile:
-    """Building one blocks. After that, the event loop never waits for a lock or for the disk to sync."""
+    """The constructor blocks. After that, the event loop never waits for a lock or for the disk to sync."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -165,7 +165,7 @@ class BudgetFile:
             state += _LEASE.pack(worker, *lease)
         self._execute("REPLACE INTO budgets VALUES (?, ?, ?, ?)", (budget.name, state, budget.pace.memo, expires))
         self._saved[budget.name] = (state, budget.pace.memo), budget
-        if len(self._saved) > _MOST_CACHED:
+        if len(self._saved) > _MAX_CACHED:
             del self._saved[next(iter(self._saved))]
 
     def tidy(self, expired_by: float | None) -> None:

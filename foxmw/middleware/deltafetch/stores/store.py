@@ -13,7 +13,7 @@ class Summary(NamedTuple):
 class Store(Protocol):
     """Marks by spider and key; keys and marks are bytes. Any failure is a `StateError`.
 
-    Building one blocks, and checks that it can be used. Its user makes one call at a time.
+    The constructor blocks, and checks that it can be used. Its user makes one call at a time.
     """
 
     async def summary(self, spider: str) -> Summary:
