@@ -26,7 +26,7 @@ from scrapy.utils.misc import load_object
 from scrapy.utils.test import get_crawler
 from scrapy.utils.trackref import live_refs
 
-from foxmw.crawler.speedups import feed_fields, page_encoding, selector_text
+from foxmw.crawler.speedups import feed_fields, page_encoding, selector_lists, selector_text
 from foxmw.crawler.speedups import signals as speedups_signals
 from foxmw.transport.decompress import brotli, zstd
 from tests.support.crawl import needs_2_20
@@ -266,8 +266,6 @@ def held_by(selector):
 @pytest.mark.parametrize("kind", ["html", "xml", "text", "json"])
 @pytest.mark.parametrize("query", ["//p", "//text()", "//@a", "count(//b)", "//x:b", "//y:b", "//*[@a=$a]", ".", "//["])
 def test_a_query_gives_the_same_selectors(kind, query):
-    from foxmw.crawler.speedups import selector_lists  # It needs a recent parsel.
-
     selector = Selector(text='<p a="1" xmlns:x="n">a<b>c</b><x:b/></p>', type=kind, namespaces={"x": "n"})
 
     def search(**options):
@@ -278,6 +276,29 @@ def test_a_query_gives_the_same_selectors(kind, query):
     for options in {}, {"namespaces": {"y": "n"}, "a": "1"}:
         fast, plain = with_and_without(selector_lists, partial(search, **options))
         assert fast == plain and fast is not AssertionError
+
+
+NESTED = '<p a="1"><b a="2">x</b><b c="]"><b a="1" c="1"><i a="12"/></b><b a="">y</b></b><i><b a="1">z</b></i></p>'
+ON_ATTRIBUTES = ["@a", "@a='1'", '@c = "]"', "not(@c)", "contains(@a, '1')", "starts-with(@a,'2')"]
+conditions = st.lists(
+    st.sampled_from([*ON_ATTRIBUTES, "1", "last()", "@a + 0", "position() = 1"]), min_size=1, max_size=2
+)
+predicates = st.builds(lambda word, tests: f"[{word.join(tests)}]", st.sampled_from([" and ", " or "]), conditions)
+queries = st.tuples(
+    st.sampled_from(["//b", ".//b", "//*", ".//*", "(//b)", "//b//b"]),
+    st.lists(predicates, min_size=1, max_size=2).map("".join),
+    st.sampled_from(["", "/@a", "//text()", "/b[1]", "/..", " | //i", "["]),
+).map("".join)
+
+
+@needs_2_20
+@settings(max_examples=400)
+@given(queries, st.sampled_from(["html", "xml"]))
+def test_a_rewritten_query_finds_the_same_nodes_in_the_same_order(query, kind):
+    speedup, top = import_module("foxmw.crawler.speedups.queries"), Selector(text=NESTED, type=kind)
+    assert speedup._rewrite(".//a[@b]/@c") == "./descendant::a[@b]/@c"
+    fast, plain = with_and_without(speedup, lambda: [each.root for each in top.xpath("//*").xpath(query)])
+    assert fast == plain
 
 
 class Receiver:

@@ -39,6 +39,7 @@ NAMES = (
     "links",
     "link_extractor",
     "link_requests",
+    "queries",
     "selector_lists",
     "selector_text",
     "page_encoding",

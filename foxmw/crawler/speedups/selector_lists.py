@@ -5,7 +5,6 @@ from typing import Any
 
 import parsel
 from lxml import etree
-from parsel.selector import _get_xpath_evaluator
 from scrapy.selector import Selector
 
 from foxmw.crawler.speedups import TRACKING, live_objects, share
@@ -29,7 +28,9 @@ def _xpath(self: Any, query: str, namespaces: Any = None, **variables: Any) -> A
     if type(self) is not Selector or not isinstance(self.root, etree._Element) or self.type not in ("html", "xml"):
         return _stock(self, query, namespaces, **variables)
     try:
-        evaluate = _get_xpath_evaluator(query, {**self.namespaces, **dict(namespaces or {})}, self._lxml_smart_strings)
+        evaluate = parsel.selector._get_xpath_evaluator(
+            query, {**self.namespaces, **dict(namespaces or {})}, self._lxml_smart_strings
+        )
         found = evaluate(self.root, **variables)
     except etree.XPathError:
         return _stock(self, query, namespaces, **variables)  # For its message.
