@@ -172,7 +172,8 @@ class _Reservation:
 class Reservations:
     """Counts the requests that have left the queue and are not yet admitted, so it hands out no more than can go.
 
-    They only save time: the gate alone keeps the limits.
+    They only save time: the gate alone keeps the limits. It never waits for one, since a middleware that holds
+    a reserved request may itself be waiting for a download from the same host.
     """
 
     def __init__(self, limiter: Limiter, clock: Clock) -> None:
@@ -200,7 +201,7 @@ class Reservations:
             # The hold of one identity must not keep the others waiting behind it.
             queue = _paused(limits.sender if limits.paused_by == "hold" else host)
             longest = Wait(queue, limits.paused_by, limits.pause, limits.pause)
-        elif limits.one_at_a_time and host.in_flight + ahead(host.name) + self.count(_paused(host)):
+        elif limits.one_at_a_time and host.in_flight + ahead(host.name) + ahead(_paused(host)):
             longest = Wait(_paused(host), limits.paused_by, 0.0, inf)
         for limit in limits.budgets:
             wait = self._limiter.peek(limit, ahead(limit.budget))
@@ -260,7 +261,7 @@ class Reservations:
 
     def _count(self, reservation: _Reservation, change: int) -> None:
         limits = reservation.limits
-        # An expired one still counts where only one request may go, as while robots.txt is being fetched.
+        # An expired one still holds the queue back while requests go one at a time, as during a robots.txt fetch.
         for budget in [_paused(limits.host)] if reservation.expired else [limit.budget for limit in limits.budgets]:
             if count := self.counts.pop(budget, 0) + change:
                 self.counts[budget] = count

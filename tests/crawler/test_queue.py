@@ -297,6 +297,21 @@ def test_a_download_that_is_cancelled_as_sqlite_admits_it_leaves_no_lane_asleep(
     assert rig.fetcher.urls == ["http://a.test/first", "http://a.test/queued"]
 
 
+def test_a_middleware_that_downloads_from_the_pages_own_host_outlasts_an_outage():
+    rig = Rig(fetcher=ScriptedFetcher(default=lambda _: reply(503 if 2 < rig.clock.now() < 30 else 200, delay=0.1)))
+    fetch = rig.fetch
+
+    async def with_a_token(job):
+        for request in pages("a.test/token", 2):
+            while isinstance(request, Request):
+                request = await rig.driver.attempt(rig.driver.job(request), fetch)
+        return await fetch(job)
+
+    rig.fetch = with_a_token
+    rig.push(*pages("a.test", 60)).crawl()
+    assert [response.status for response in rig.ended] == [200] * 60
+
+
 def delayed(rig, url, seconds):
     return Request(url, meta={NOT_BEFORE: (rig.clock.wall(), rig.clock.wall() + seconds)})
 
