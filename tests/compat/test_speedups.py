@@ -27,7 +27,7 @@ from tests.support.origin import Reply, address, page, redirect, site
 
 PAGES = {"/": page("/a", "/a", "/old", "/gone"), "/a": page("/", "/b"), "/old": redirect("/b"), "/gone": Reply(404)}
 SINCE_2_20 = ("engine_step", "decompression", "feed_fields", "downloader_middlewares", "stats", "files_pipeline")
-SINCE_2_20 += ("page_encoding", "link_requests", "selector_lists")
+SINCE_2_20 += ("page_encoding", "link_requests", "selector_lists", "loader_trees")
 OFF = "Speed-ups switched off"
 COUNTED = (
     "dupefilter/",
@@ -296,7 +296,7 @@ def test_the_link_caches_leave_the_process_with_its_last_crawl(serve, spawn):
     origin = serve(site({"/slow": page(delay=0.3)}))
     child = spawn(crawl_and_peek, settings_for("addon", with_speedups(True)), [origin.url(), origin.url("/slow")])
     assert child.wait().result == ([[False], [False]], True)
-    assert "link_extractor (" not in child.log
+    assert "link_extractor (" not in child.log and (OFF in child.log) == BEFORE_2_20
 
 
 def test_a_missing_seam_is_named(monkeypatch):

@@ -187,6 +187,23 @@ def test_a_projects_own_and_wrapped_components_still_run(serve, alike):
     assert {hit.headers["user-agent"] for hit in origin.seen("/a")} == {"own"}
 
 
+class Processor:
+    """An ITEM_PROCESSOR that has only the methods that Scrapy calls."""
+
+    async def open_spider_async(self):
+        pass
+
+    close_spider_async = open_spider_async
+
+    async def process_item_async(self, item):
+        return {**item, "processed": True}
+
+
+def test_a_speedup_that_cannot_reach_into_a_component_is_switched_off(serve, alike):
+    report = alike([serve(site({})).url()], lambda on: {"ITEM_PROCESSOR": Processor})
+    assert report.items[0]["processed"] and "files_pipeline ('Processor' object has no" in report.log
+
+
 class Reading(Walker):
     def __init__(self, **arguments):
         super().__init__(**arguments)

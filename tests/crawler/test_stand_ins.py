@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import inspect
+import weakref
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -11,6 +12,7 @@ from io import BytesIO
 from itertools import product
 from types import SimpleNamespace
 
+import parsel
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -21,12 +23,13 @@ from scrapy.downloadermiddlewares.stats import DownloaderStats
 from scrapy.exceptions import IgnoreRequest, ScrapyDeprecationWarning, StopDownload
 from scrapy.exporters import CsvItemExporter, JsonLinesItemExporter, PythonItemExporter, XmlItemExporter
 from scrapy.http import HtmlResponse, Response
+from scrapy.loader import ItemLoader
 from scrapy.signalmanager import SignalManager
 from scrapy.utils.misc import load_object
 from scrapy.utils.test import get_crawler
 from scrapy.utils.trackref import live_refs
 
-from foxmw.crawler.speedups import feed_fields, page_encoding, selector_lists, selector_text
+from foxmw.crawler.speedups import feed_fields, loader_trees, page_encoding, selector_lists, selector_text
 from foxmw.crawler.speedups import signals as speedups_signals
 from foxmw.transport.decompress import brotli, zstd
 from tests.support.crawl import needs_2_20
@@ -299,6 +302,54 @@ def test_a_rewritten_query_finds_the_same_nodes_in_the_same_order(query, kind):
     assert speedup._rewrite(".//a[@b]/@c") == "./descendant::a[@b]/@c"
     fast, plain = with_and_without(speedup, lambda: [each.root for each in top.xpath("//*").xpath(query)])
     assert fast == plain
+
+
+PAGE_USES = {
+    "css": lambda response, loader: loader.get_css("b::text"),
+    "xpath": lambda response, loader: loader.get_xpath(["//b", "//x:b"], namespaces={"x": "n"}),
+    "prefix": lambda response, loader: loader.get_xpath("//y:b"),
+    "nested": lambda response, loader: loader.nested_css("i").get_css("b"),
+    "new loader": lambda response, loader: ItemLoader(response=response).get_css("b::text"),
+    "query the response": lambda response, loader: (response.css("b").getall(), response.selector.response is response),
+    "drop from the response": lambda response, loader: response.css("b")[-1].drop(),
+    "drop from the loader": lambda response, loader: loader.selector.css("b")[-1].drop(),
+    "edit in the context": lambda response, loader: loader.context["selector"].root.clear(),
+    "assign": lambda response, loader: setattr(loader.selector, "namespaces", {"y": "n"}),
+    "inspect": lambda response, loader: (loader.selector.response is response, repr(loader.selector)),
+}
+
+
+@needs_2_20
+@settings(max_examples=300)
+@given(st.lists(st.sampled_from(list(PAGE_USES)), max_size=6))
+def test_a_loader_and_its_response_still_have_separate_trees(uses):
+    def use_page():
+        response = HtmlResponse("http://a/", body=NESTED.encode())
+        loader = ItemLoader(response=response)
+        return [outcome(partial(PAGE_USES[use], response, loader)) for use in uses]
+
+    fast, plain = with_and_without(loader_trees, use_page)
+    assert fast == plain and len(fast) == len(uses)
+
+
+@needs_2_20
+def test_loaders_and_their_response_parse_the_page_once_and_let_it_go(monkeypatch):
+    parsed, parse = [], parsel.selector.create_root_node
+    monkeypatch.setattr(parsel.selector, "create_root_node", lambda *args, **kw: parsed.append(1) or parse(*args, **kw))
+
+    def parses(*uses):
+        parsed.clear()
+        response = HtmlResponse("http://a/", body=NESTED.encode())
+        for use in uses:
+            PAGE_USES[use](response, ItemLoader(response=response))
+        alive, response = weakref.ref(response), None
+        return len(parsed), alive()
+
+    assert with_and_without(loader_trees, partial(parses, "css", "xpath", "query the response")) == (
+        (1, None),
+        (4, None),
+    )
+    assert with_and_without(loader_trees, partial(parses, "css")) == ((1, None), (1, None))
 
 
 class Receiver:

@@ -42,6 +42,7 @@ NAMES = (
     "queries",
     "selector_lists",
     "selector_text",
+    "loader_trees",
     "page_encoding",
     "decompression",
     "downloader_middlewares",
@@ -78,7 +79,7 @@ def apply_all(runtime: Any) -> None:
             speedup = import_module(f"{__name__}.{name}")
             _check(speedup.TESTED)
             speedup.apply(runtime)
-        except (ImportError, NotConfigured) as reason:
+        except (AttributeError, ImportError, NotConfigured) as reason:  # A project's own component may lack a member.
             off.append(f"{name} ({reason})")
     if off:
         logger.info("Speed-ups switched off on Scrapy %s: %s", scrapy.__version__, "; ".join(off))
@@ -103,6 +104,7 @@ def source_hash(path: str) -> str | None:
 
 @cache
 def _source(function: Any) -> str:
+    function = getattr(function, "fget", function)
     # By its code, since `inspect` would look past a wrapper. Those of Twisted change with its version, not Scrapy's.
     is_twisted = function.__globals__["__name__"].startswith("twisted.")
     own = "" if is_twisted else _text_of(function.__code__)
