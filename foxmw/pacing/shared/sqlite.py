@@ -166,8 +166,10 @@ class SqliteBackend:
             # Whoever asks first within the lead gets the token, and the random part makes that fair.
             wait = wait._replace(ask_in=max(wait.seconds - LEAD * (0.5 + draw / 2), wait.seconds / 100))
         elif not wait.seconds:
-            wait = wait._replace(ask_in=POLL)
-            if now > budget.wanted_at + TURN:
+            wait = wait._replace(ask_in=POLL * (0.5 + draw))
+            # The turn goes to a process with fewer places, or those that have some would keep it among themselves.
+            places, _ = budget.leases.get(budget.wanted_by, (0, 0.0))
+            if now > budget.wanted_at + TURN or self._in_flight[budget.name] < places:
                 budget.wanted_by, budget.wanted_since = self._worker, now
             if budget.wanted_by == self._worker:
                 budget.wanted_at = now
