@@ -57,7 +57,7 @@ class Host:
 
     __slots__ = (
         "bad_url_streak", "down", "held_by", "held_until", "in_flight", "keep_until", "last_sent", "last_served",
-        "name", "resources", "served_a_retry", "state", "transit_times", "users",
+        "name", "resources", "served_after", "state", "transit_times", "users",
     )  # fmt: skip
 
     def __init__(self, name: str) -> None:
@@ -69,8 +69,8 @@ class Host:
         """Set while its requests wait for an outage to end."""
         self.bad_url_streak = 0
         """Above 0 while the host serves probes and no page, so the URLs are to blame. Each refusal adds 1."""
-        self.served_a_retry = False
-        """Whether the last page that was served had failed before."""
+        self.served_after = 0
+        """How often the last page that was served had failed before."""
         self.resources: tuple[str, ...] = ()
         """The first path segments, such as `search`, for which the site publishes a separate budget."""
         self.users = 0
@@ -258,10 +258,10 @@ class Limits:
             self.on(f"slot:{self.lane.host}") if _HAS_SLOTS in self.host.state and not self.domain else self.on_domain()
         )
 
-    def note_served(self, now: float, had_failed: bool) -> None:
+    def note_served(self, now: float, failures: int) -> None:
         """Records that the page was served. The failures of the host's other pages are judged against that."""
         self.host.last_served = self.sender.last_served = now
-        self.host.bad_url_streak, self.host.served_a_retry = 0, had_failed
+        self.host.bad_url_streak, self.host.served_after = 0, failures
 
     def wait(self, seconds: float, why: str, *, one_at_a_time: bool = False) -> None:
         """Pauses the host in this process. With `one_at_a_time`, no two requests overlap after that."""

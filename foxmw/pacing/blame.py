@@ -62,8 +62,8 @@ def note_failure(job: Job, clock: Clock, *, is_pushback: bool = False) -> Diagno
         job.follow_up.request.meta[FAILURES] = job.original.meta[FAILURES]
     job.diagnosis = diagnosis = Diagnosis(count + 1, now - max(wall - first, 0), now - max(wall - last, 0))
     neighbours_served = job.sender.last_served > diagnosis.first_at + ROUNDING
-    # If those neighbours had failed before too, then failures on this host pass, and it takes a third to tell.
-    failures_pass = count == 1 and host.served_a_retry and host.last_served > diagnosis.previous_at + ROUNDING
+    # If the last of those had failed as often as this page, then failures on this host pass.
+    failures_pass = 0 < count <= host.served_after and host.last_served > diagnosis.previous_at + ROUNDING
     # A page's first pushback counts against the host, whatever else went wrong with the page before.
     keeps_failing = neighbours_served and not failures_pass and (had_pushback or not is_pushback)
     if keeps_failing or (host.bad_url_streak and not job.is_probe):
@@ -71,13 +71,17 @@ def note_failure(job: Job, clock: Clock, *, is_pushback: bool = False) -> Diagno
     return diagnosis
 
 
-def excuse_refusal(job: Job, diagnosis: Diagnosis) -> None:
+def excuse_refusal(job: Job, diagnosis: Diagnosis, now: float) -> None:
     """Under a learned pace, a refusal is the price of finding the limit, so the page does not pay for it."""
     most = FREE_IF_URL_BLAMED if diagnosis.blame is Blame.URL else FREE_WHILE_LIMITED
-    since = diagnosis.previous_at if diagnosis.failures > 1 else -inf
+    host, since = job.host, diagnosis.previous_at if diagnosis.failures > 1 else -inf
+    # A limit also refuses other pages, whereas one that is refused alone may be bad.
+    has_company = host.last_served > -inf and host.state.get("refused_at", -inf) > since + ROUNDING
     # Requests in flight have had no chance to be served yet.
-    may_serve = job.host.last_served > since - ROUNDING or job.host.in_flight > 1
+    may_serve = host.last_served > since - ROUNDING or host.in_flight > 1 or has_company
     diagnosis.free |= diagnosis.refused and may_serve and diagnosis.failures <= most
+    if diagnosis.refused and not job.is_probe:
+        host.state["refused_at"] = now
 
 
 def _believed(sender: Host, allowance: Allowance, size: int | None, *, refused: bool) -> Allowance:

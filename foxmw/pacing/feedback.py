@@ -41,7 +41,7 @@ class Feedback:
         """Ends a permit, and tells the backend what the result shows."""
         outcome = weigh(job, limits, result, self._context.config.limiter.max_reset, self._context.clock)
         if outcome.served and not job.is_probe:
-            limits.note_served(self._context.clock.now(), FAILURES in job.original.meta)
+            limits.note_served(self._context.clock.now(), job.original.meta.get(FAILURES, (0,))[0])
         if outcome.allowance and isinstance(result, Response) and (resource := own_resource(job.request, result)):
             outcome = self._set_apart(job, limits, outcome, resource)
         blamed = self._identities.record(job, limits, outcome) if limits.identity else job.host
@@ -52,7 +52,7 @@ class Feedback:
         tally = await self._limiter.release(permit, outcome if is_blamed else outcome._replace(hold=0.0))
         pace = await self._learn(job, permit, outcome, tally) if tally else permit.pace
         if job.diagnosis and (pace.gap or pace.concurrency):
-            excuse_refusal(job, job.diagnosis)
+            excuse_refusal(job, job.diagnosis, self._context.clock.now())
 
     def _set_apart(self, job: Job, limits: Limits, outcome: Outcome, resource: str) -> Outcome:
         """Keeps a resource's budget off the rest of the host, if the request went before the resource was known."""

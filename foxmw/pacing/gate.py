@@ -253,7 +253,7 @@ class Gate:
                 await self._feedback.release(job, limits, permit, result)
             else:
                 if not job.is_probe:
-                    limits.note_served(self._clock.now(), FAILURES in job.original.meta)
+                    limits.note_served(self._clock.now(), job.original.meta.get(FAILURES, (0,))[0])
                 await self.limiter.release(permit, Outcome(True, False, 0.0, job.connect_time))
         finally:
             job.host.in_flight -= 1
