@@ -4,6 +4,7 @@ python -m benchmarks.learner [--seeds N] [--first-seed N]
 """
 
 import argparse
+import logging
 from functools import partial
 from random import Random
 from statistics import mean
@@ -14,18 +15,18 @@ from tests.support.hidden_limits import (
     concurrency_cap,
     fixed_window,
     outage,
+    penalty_box,
     simulate,
     sliding_window,
     strays,
 )
 
-BAD = range(50, 3000, 100)
 
-
-def servers(seed):
+def servers(seed, hold):
     """Each kind of server: its name, itself, the pages, the latency, and the ideal time.
 
-    With no limit, the ideal is the same crawl with no learner, which still obeys every hold.
+    With no limit, the ideal is the same crawl with no learner, which still obeys every hold. With one, it
+    includes a `hold` for each stray or bad URL.
     """
     random = Random(seed)
     k, phase = random.uniform(0.8, 1.25), random.random()
@@ -50,13 +51,18 @@ def servers(seed):
     yield "5/s rises to 20/s", bucket(5 * k, 5, later=(60 / k, 20 * k)), 4300, 0.02, 260 / k
     yield "10/s is lifted", bucket(10, 5, later=(60 * k, 1e6)), 10000, 0.1, 60 * k + (10000 - 600 * k) / 80
     yield "10/s appears", bucket(1e6, 5, later=(60 * k, 10)), 7000, 0.1, 60 * k + (7000 - 4800 * k) / 10
-    yield "No limit, 1% of URLs always 429", bad_pages(BAD), 3000, 0.1, None
-    yield "Bucket, 10/s, 1% of URLs always 429", bad_pages(BAD, bucket(10 * k, 5)), 2000, 0.02, 198 / k
+    yield "Bucket, 10/s, then shut for 10 s", penalty_box(bucket(10 * k, 10), 10), 3000, 0.02, 300 / k
     yield "Bucket, 10/s, down for 2 minutes", outage(60, 120, bucket(10 * k, 5)), 2000, 0.02, 200 / k + 120
     yield "Four proxies, a bucket of 5/s each", [bucket(5 * k, 5) for _ in range(4)], 2000, 0.02, 99 / k
     for share in (0.01, 0.03):
-        yield f"No limit, {share:.0%} stray 429s", strays(share, seed), 5000, 0.1, None
-    yield "Bucket, 10/s, 3% stray 429s", strays(0.03, seed, bucket(10 * k, 5)), 2000, 0.02, 200 / k
+        yield f"No limit, {share:.0%} stray 429s", strays(share, seed), 3000, 0.1, None
+        server = strays(share, seed, bucket(10 * k, 5))
+        yield f"Bucket, 10/s, {share:.0%} stray 429s", server, 2000, 0.02, 200 / k + 2000 * share * hold
+    for share in (0.01, 0.05, 0.1):
+        bad = set(random.sample(range(1, 2000), round(2000 * share)))
+        yield f"No limit, {share:.0%} of URLs always 429", bad_pages(bad), 2000, 0.05, None
+        ideal = (2000 - len(bad)) / (10 * k) + len(bad) * hold
+        yield f"Bucket, 10/s, {share:.0%} of URLs always 429", bad_pages(bad, bucket(10 * k, 5)), 2000, 0.02, ideal
 
 
 def four_hosts(seed):
@@ -81,15 +87,16 @@ def main():
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=2000)
     arguments = parser.parse_args()
+    logging.disable()
     seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
     rows, lessons, sent = {}, 0, 0
     for retry_after in (False, True):
         for seed in seeds:
-            for name, server, pages, latency, known in servers(seed):
+            for name, server, pages, latency, known in servers(seed, hold=retry_after):
                 crawl = partial(simulate, server, pages, retry_after=retry_after, latency=latency, seed=seed)
                 result = crawl(proxies=len(server) if isinstance(server, list) else 0)
                 ideal = known or crawl(learn=False).seconds
-                lost = len(set(result.lost) - set(BAD if "URLs" in name else ()))
+                lost = len(set(result.lost) - getattr(server, "bad", set()))
                 runs = rows.setdefault((name, pages), ([], []))[retry_after]
                 runs.append((ideal / result.seconds, result.refused / result.sent, lost))
                 lessons, sent = lessons + len(result.rates), sent + result.sent

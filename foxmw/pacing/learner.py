@@ -1,26 +1,46 @@
 """Learns a host's unpublished limit from its 429s.
 
-A run of refusals starts a search: the rate begins low and climbs fast. By the next refusal, what the host
-has accepted shows its limit. The rate is cut to just under that and creeps up, in the end steeply, until it
-is refused again or no longer binds. `python -m benchmarks.learner` shows what a constant is worth.
+Refusals that come close together or at regular distances start a search, in which the rate climbs fast. By the next
+refusal, what the host has accepted shows its limit. The rate is cut to that and creeps up, in the end steeply, until
+it is refused again or no longer binds. `python -m benchmarks.learner` shows what a constant is worth.
 """
 
 from typing import NamedTuple
 
 from foxmw.pacing.backend import Outcome, Pace, Permit, Tally
 from foxmw.pacing.learner_state import Checkpoint, LearnerState
-from foxmw.pacing.strays import ALARM, BUNCH, DOUBTS, MISCOUNT, STRAY_HORIZON, Sign, judge, weigh_search
+from foxmw.pacing.strays import ALARM, Sign, is_confirmed, judge, stray_share
 
-# Among strays, the rate goes back to what the host has proved, and climbs by this share in each STRAY_HORIZON.
-STRAY_REACH = 0.2
-# A cut lands this far under the estimate. No smaller change of rate is worth a call to the backend.
-MARGIN = 0.015
+
+class Tactics(NamedTuple):
+    start: float
+    """A search starts at this many bursts a second, or a hold."""
+    climb: float
+    """With each burst it gains this share of that rate..."""
+    step: float
+    """...in steps of this share."""
+    margin: float
+    """A cut lands this far under the estimate..."""
+    back: float
+    """...and at least this far under the pace that was refused."""
+    kept: float
+    """A short run can show far too little, so one cut keeps this share of the last estimate."""
+
+
+# A bare refusal costs one request, so the search is quick and rough.
+BARE = Tactics(start=1, climb=2, step=0.15, margin=0.015, back=0.045, kept=0.85)
+# A hold costs time, so one slow climb must measure the limit. It can start high: at low rates, holds cost little.
+HELD = Tactics(start=3, climb=0.2, step=0.05, margin=0, back=0.015, kept=0.5)
+# Among strays, a search climbs this many times as fast, since there may be no limit at all.
+HASTE = 4
+# No smaller change of rate is worth a call to the backend.
+LEAST_STEP = 0.015
 # The next refusal is planned this many requests ahead, or this many holds, so that it costs 2% at most...
 HORIZON, HOLDS = 300, 50
-# ...but an estimate is trusted for only this many times the requests that it rests on, and less if it may be chance.
-TRUST = 20
-# The share of a proven rate that outlasts a cut.
-FADE = 0.98
+# ...but an estimate is trusted for only this many times the requests that it rests on, or more if it is exact.
+TRUST, EXACT_TRUST = 20, 60
+# A count may be off by this many requests, since some are always in flight.
+MISCOUNT = 4
 # In a host's first search, the rate doubles at least once in this many seconds.
 DOUBLING = 2.0
 # However long a host stays shut, it is tried this often.
@@ -66,46 +86,57 @@ def _refused(state: LearnerState, permit: Permit, hold: float, tally: Tally) -> 
     paced = bool(state.marks and (pace.gap or pace.concurrency))
     if paced:
         state.recount(accepted)
+    elif permit.number > state.held > 0 and tally.served > state.served:
+        state.start, state.held = state.held - state.refused, 0
     sign = judge(state, permit, hold, tally, paced=paced)
     if sign is Sign.SHUT:
         return _still_shut(state, permit, hold, tally)
-    if sign is Sign.NO_LIMIT:
-        state.marks = [Checkpoint(permit.at + hold, accepted)]
-        return _Change("lifted")
     if sign is Sign.STRAY:
-        if hold and not state.marks:
-            state.burst = tally.admitted - tally.refused
+        if hold and not paced:
+            state.held = tally.admitted
+        elif hold and pace.gap and state.horizon and not is_confirmed(state):
+            # The estimate may rest on strays too, so the search goes on.
+            state.rate, state.horizon, state.cut = 1 / pace.gap, 0.0, permit.number
         return _Change("noted", pace.gap, pace.concurrency)
-    if paced:
+    if sign is Sign.FUTILE:
+        _search_from(state, state.sustained)
+        state.sustained = 0.0
+        if hold:
+            # A search would be slow, and if there is a limit after all, one more hold will show it.
+            state.held, state.score = tally.admitted, 0.0
+            return _Change("lifted")
+    elif paced:
         state.cap = _cap(state, accepted, pace)
         _settle(state, permit, hold, tally)
     else:
         accepted = tally.admitted - tally.refused
-        _start_search(state, accepted, hold, tally.mean_gap)
-        weigh_search(state, permit)
-    state.score, state.marks = 0.0, [Checkpoint(permit.at + hold, accepted)]
+        _start_search(state, permit, hold, tally)
+    state.score, state.holds, state.marks = 0.0, hold > 0, [Checkpoint(permit.at + hold, accepted)]
     state.cut, state.cut_at, state.cut_crowd = tally.admitted, permit.at, state.crowd
-    return _Change("refused", 0.0 if state.cap else 1 / state.rate, state.cap)
+    return _Change("probing" if sign is Sign.FUTILE else "refused", 0.0 if state.cap else 1 / state.rate, state.cap)
 
 
-def _start_search(state: LearnerState, accepted: int, hold: float, mean_gap: float) -> None:
-    """Guesses that the host allows one burst in the time that it took, with its hold, or in a second."""
-    if state.marks:
-        state.burst = max(accepted - state.marks[0].accepted, 1)
-    else:
-        # A hold may have parted two bursts.
-        state.burst = max(min(state.burst, accepted), accepted - state.burst, 1)
+def _start_search(state: LearnerState, permit: Permit, hold: float, tally: Tally) -> None:
+    """Measures the burst that the host has accepted, and guesses a rate from the time that it took with its hold."""
+    state.burst, state.counted = max(tally.admitted - tally.refused - state.start, 1), False
+    state.answered = max(permit.number - permit.in_flight - state.start, 0)
+    state.took = (tally.now - permit.at) * (1 + state.answered / permit.in_flight)
     # An idle spell inflates the mean gap, and a high guess costs only one more refusal.
-    state.rate = state.burst / max(state.burst * min(mean_gap, 0.2) + hold, 1.0)
-    state.evidence, state.horizon, state.cap = 0, 0.0, 0
-    state.searches, state.series, state.background = state.searches + 1, [], 0.0
+    seconds = max(state.burst * min(tally.mean_gap, 0.2) + hold, 1.0)
+    _search_from(state, max((HELD if hold else BARE).start * state.burst / seconds, state.sustained))
+    state.searches += 1
+
+
+def _search_from(state: LearnerState, rate: float) -> None:
+    state.rate, state.cap, state.horizon, state.evidence = rate, 0, 0.0, 0.0
+    state.low, state.high, state.hits = 0.0, 0.0, 0
 
 
 def _still_shut(state: LearnerState, permit: Permit, hold: float, tally: Tally) -> _Change:
     """Even the first request after a cut is refused, as when a window is used up. Retries must outlast it."""
     count, end = max(state.evidence, state.burst), permit.at + hold
     state.rate = count / (count / state.rate + max(end - state.marks[0].at, 0))
-    state.proven = min(state.proven, state.rate)
+    state.low, state.high = min(state.low, state.rate), min(state.high, state.rate)
     state.marks, state.cut = [Checkpoint(end, permit.number - tally.refused)], tally.admitted
     gap = max(tally.pace.gap, 0.0 if hold else (permit.at - state.cut_at) / 2.5)
     # A host that has never served may have no rate at all, and its requests should come to an end.
@@ -113,33 +144,23 @@ def _still_shut(state: LearnerState, permit: Permit, hold: float, tally: Tally) 
 
 
 def _settle(state: LearnerState, permit: Permit, hold: float, tally: Tally) -> None:
-    """Cuts the rate to just under what the host has accepted, and plans how it climbs again."""
-    may_be_stray = not state.confirmed and state.runs[-1] > MISCOUNT
-    accepted, before, gap = permit.number - tally.refused, state.rate, tally.pace.gap
-    shown, count = state.shown(permit.at, hold, accepted)
-    # An old proof fades, since the limit may have fallen.
-    state.proven = max(shown * (1 - MARGIN), state.proven * FADE if state.score < ALARM else 0)
-    # If the holds of strays counted against the rate, each would lower it further.
-    spares_hold = hold > 0 and may_be_stray
-    if spares_hold:
-        shown, count = state.shown(permit.at, 0, accepted)
-    rate = shown * (1 - MARGIN)
-    if gap:
-        # A short sample can be far too low, so the firmer the last estimate, the less of it one cut takes.
-        is_firm = state.horizon and state.score < ALARM
-        kept = 1 if spares_hold else 0.85 if is_firm else 0.5 if state.horizon or may_be_stray else 0.125
-        state.rate = max(min(rate, (1 - 3 * MARGIN) / gap), before * kept, 1 / LONGEST_GAP)
-    else:
-        state.rate = max(rate, before)
-    agrees = state.horizon and 0.9 < (rate if spares_hold else state.rate) / before < 1.1
+    """Cuts the rate to what the host has accepted, and plans how it climbs again."""
+    accepted, before, gap, tactics = permit.number - tally.refused, state.rate, tally.pace.gap, HELD if hold else BARE
+    shown, count = state.shown(permit.at, hold, accepted, refills=not state.evidence)
+    rate = max(shown, state.high if hold else 0) * (1 - tactics.margin)
+    kept = min(tactics.kept, 0.5 if state.score >= ALARM else 1) if state.horizon else 0.125
+    state.rate = max(min(rate, (1 - tactics.back) / gap) if gap else max(rate, before), before * kept, 1 / LONGEST_GAP)
+    agrees = state.horizon and 0.9 < state.rate / before < 1.1
     state.evidence = max(count, MISCOUNT) + (state.evidence if agrees else 0)
-    # The limit is no higher than the count would allow with no burst at all, nor than what was refused.
-    headroom = max(1 / (gap * state.rate) - 1, 0) if gap else 1
-    state.reach = min(2 * MARGIN + max(MISCOUNT, state.burst) / state.evidence, headroom)
-    trust = TRUST if state.confirmed or (state.evidence > 3 * MISCOUNT and (agrees or not hold)) else 1.5
-    state.horizon = min(trust * state.evidence, max(HORIZON, HOLDS * hold * state.rate))
-    if state.doubts >= DOUBTS:
-        state.rate, state.reach, state.horizon = max(state.rate, state.proven), STRAY_REACH, STRAY_HORIZON
+    # The count may hide a whole burst, unless holds have refilled the store and the host has served well beyond it.
+    is_exact = hold and (state.hits or not state.horizon) and accepted - state.marks[0].accepted > state.burst + 2
+    reach = (1 if is_exact else max(state.burst, 0 if hold else MISCOUNT)) / state.evidence + 2 * tactics.margin
+    # The limit is no higher than what was refused.
+    state.reach = min(reach, max(1 / (gap * state.rate) - 1, 0) if gap else 1)
+    # A hold costs the requests that could have been sent in it, less the burst that it earns.
+    worth = max(HORIZON, HOLDS * (hold * state.rate - state.burst))
+    may_be_stray = hold and gap and state.strays and not state.hits
+    state.horizon = 0.0 if may_be_stray else min((EXACT_TRUST if is_exact else TRUST) * state.evidence, worth)
 
 
 def _cap(state: LearnerState, accepted: int, pace: Pace) -> int:
@@ -161,16 +182,17 @@ def _grow(state: LearnerState, permit: Permit, tally: Tally) -> _Change | None:
     pace, run, accepted = tally.pace, permit.number - state.cut, permit.number - 1 - tally.refused
     if not state.marks:
         return _Change("lifted")
-    first = len(state.marks) == 1
+    state.recount(accepted)
+    if state.holds and permit.at >= state.run_at > state.marks[0].at:
+        state.marks = [Checkpoint(state.run_at, accepted)]
     if state.horizon:
         # By the horizon it has covered its reach. Past it, the limit may be gone.
         way = run / state.horizon
-        gain, step = 1 + state.reach * way + way**6 / 10, MARGIN
+        gain, step = 1 + state.reach * way + way**6 / 10, LEAST_STEP
     else:
-        state.recount(accepted)
-        # The first guess doubles within half a burst or 25 requests, and sooner if the refusals may have been strays.
-        is_real = state.confirmed or tally.refused - state.refused >= BUNCH - 1
-        gain, step = 1 + 2 * run / min(state.burst, 50 if is_real else 5), 10 * MARGIN
+        tactics = HELD if state.holds else BARE
+        gain = 1 + tactics.climb * (HASTE if stray_share(state) else 1) * run / min(state.burst, 50)
+        step = tactics.step
         if state.searches == 1:
             # What looks like a used-up window may have been an outage, until it happens again.
             gain = max(gain, 2 ** min((permit.at - state.marks[0].at) / DOUBLING, 20))
@@ -179,10 +201,13 @@ def _grow(state: LearnerState, permit: Permit, tally: Tally) -> _Change | None:
         due, slack = change.concurrency > pace.concurrency, permit.in_flight < pace.concurrency / 2
     else:
         change = _Change("probing", 1 / (state.rate * gain))
-        due = first or pace.gap > change.gap * (1 + step)
+        due = len(state.marks) == 1 or pace.gap > change.gap * (1 + step)
         # The mean gap takes some 32 requests to forget a hold.
         slack = tally.served - state.served > 32 and tally.mean_gap > 4 * change.gap
     if not due:
         return None
     state.add_checkpoint(Checkpoint(permit.at, accepted, permit.in_flight))
-    return _Change("lifted") if gain > 2 and slack else change
+    if gain > 2 and slack:
+        state.start, state.held = accepted, 0
+        return _Change("lifted")
+    return change

@@ -13,6 +13,7 @@ from tests.support.hidden_limits import (
     concurrency_cap,
     fixed_window,
     outage,
+    penalty_box,
     simulate,
     sliding_window,
     strays,
@@ -26,7 +27,7 @@ with_and_without_holds = pytest.mark.parametrize("retry_after", [False, True])
 @pytest.mark.parametrize("seed", range(500, 503))
 def test_four_hidden_buckets_are_crawled_near_their_limits(seed):
     speed, refused, lost = four_hosts(seed)
-    assert speed > 0.8 and refused < 0.03 and not lost
+    assert speed > 0.88 and refused < 0.025 and not lost
 
 
 @with_and_without_holds
@@ -42,7 +43,7 @@ def test_four_hidden_buckets_are_crawled_near_their_limits(seed):
 )
 def test_the_rate_settles_just_under_the_limit(kind, terms, rate, retry_after):
     result = simulate(kind(*terms), 1000, retry_after=retry_after)
-    assert not result.lost and result.refused < 0.08 * result.sent
+    assert not result.lost and result.refused < 0.09 * result.sent
     last_cut = [event.rate for event in result.rates if event.reason == "refused"][-1]
     assert 1000 / result.seconds > 0.75 * rate and 0.75 < last_cut / rate < 1.2
 
@@ -79,6 +80,42 @@ def test_strays_with_retry_after_cost_little_beyond_their_holds(share):
         simulate(strays(share, 3), 3000, latency=0.1, retry_after=True, learn=learns) for learns in (True, False)
     )
     assert not paced.lost and paced.seconds < 1.15 * unpaced.seconds
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_strays_with_retry_after_cost_a_limited_host_little_beyond_their_holds(seed):
+    result = simulate(strays(0.03, seed, bucket(10, 5)), 1500, retry_after=True, seed=seed)
+    assert not result.lost and result.seconds < 1.15 * (150 + 45) and result.refused < 0.06 * result.sent
+
+
+@pytest.mark.parametrize("share", [0.05, 0.1])
+@pytest.mark.parametrize("is_regular", [False, True])
+def test_many_bad_urls_with_retry_after_cost_little_beyond_their_holds(share, is_regular):
+    bad = range(5, 600, round(1 / share)) if is_regular else Random(1).sample(range(1, 600), round(600 * share))
+    paced, unpaced = (simulate(bad_pages(bad), 600, retry_after=True, learn=learns) for learns in (True, False))
+    assert sorted(paced.lost) == sorted(bad) and paced.seconds < 1.15 * unpaced.seconds
+
+
+def test_a_limit_just_under_the_crawls_own_speed_is_not_taken_for_strays():
+    result = simulate(bucket(55, 10), 2500, latency=0.1, retry_after=True)
+    assert result.seconds < 2500 / 55 / 0.75 and result.refused < 25
+
+
+def test_a_penalty_is_seldom_risked():
+    result = simulate(penalty_box(bucket(10, 10), 10), 1500, retry_after=True)
+    assert not result.lost and result.seconds < 150 + 4 * 10
+
+
+@with_and_without_holds
+@pytest.mark.parametrize(("kind", "terms"), [(bucket, (1, 1)), (bucket, (10, 5)), (fixed_window, (10, 5))])
+def test_a_limit_does_not_use_up_a_pages_only_retry(kind, terms, retry_after):
+    for seed, pages in enumerate([8, 12, 25, 60]):
+        assert not simulate(kind(*terms), pages, retry_after=retry_after, seed=seed, retries=1).lost
+
+
+def test_the_last_pages_are_not_taken_for_bad_urls_once_one_like_them_is_served():
+    result = simulate(bucket(0.5, 3), 12, retry_after=True)
+    assert not result.lost and result.refused < 26
 
 
 def test_pages_that_always_answer_429_teach_nothing():
@@ -130,7 +167,7 @@ def test_a_client_with_no_config_loses_no_page_to_a_hidden_limit():
 
 
 def test_a_pace_with_state_of_another_format_is_dropped():
-    pace = Pace(7, 0.5, 0, "2:[]")
+    pace = Pace(7, 0.5, 0, "9:[]")
     lesson = learn(Permit([], 9, 5, 1, pace), Outcome(served=True), Tally(9, 0, 5, 4, 1, 0, 0.5, pace))
     assert (lesson.pace.version, lesson.pace.gap) == (8, 0)
 

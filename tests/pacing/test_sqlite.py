@@ -12,7 +12,7 @@ from foxmw import Client, LimiterUnavailable, StateError
 from foxmw.config.schema import Config
 from foxmw.limits import Limit
 from foxmw.pacing.backend import Outcome, Permit, Wait
-from foxmw.pacing.shared.sqlite import FILE_NAME, LEASE_TIME, MOST_REBOOKINGS, SqliteBackend
+from foxmw.pacing.shared.sqlite import FILE_NAME, LEASE_TIME, MAX_REBOOKINGS, SqliteBackend
 from foxmw.testing import FakeClock, ScriptedFetcher, reply
 from tests.support.hidden_limits import bucket
 from tests.support.virtual import fetch_all
@@ -148,7 +148,7 @@ def test_a_process_that_always_stalls_after_booking_books_again_and_still_gets_i
         await backend.close()
         return permit
 
-    assert clock.run(main()).number == MOST_REBOOKINGS + 1
+    assert clock.run(main()).number == MAX_REBOOKINGS + 1
 
 
 def newer(path):

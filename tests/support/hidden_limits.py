@@ -67,6 +67,19 @@ def sliding_window(size, seconds, *, counts_refused=False):
     return server
 
 
+def penalty_box(limit, seconds):
+    """A request over the limit shuts the server for `seconds`."""
+    until = 0.0
+
+    def server(now, page, busy):
+        nonlocal until
+        if now >= until and limit(now, page, busy):
+            until = now + seconds
+        return max(until - now, 0)
+
+    return server
+
+
 def concurrency_cap(most):
     return lambda now, page, busy: 1 if busy >= most else 0
 
@@ -77,7 +90,11 @@ def strays(share, seed, limit=unlimited):
 
 
 def bad_pages(pages, limit=unlimited):
-    return lambda now, page, busy: 1 if page in pages else limit(now, page, busy)
+    def server(now, page, busy):
+        return 1 if page in pages else limit(now, page, busy)
+
+    server.bad = set(pages)
+    return server
 
 
 def outage(start, seconds, limit=unlimited):
@@ -95,7 +112,7 @@ class Result:
     pace: Pace = field(default_factory=Pace)
 
 
-def simulate(server, pages, *, retry_after=False, latency=0.02, seed=0, load=0.0, proxies=0, learn=True):
+def simulate(server, pages, *, retry_after=False, latency=0.02, seed=0, load=0.0, proxies=0, learn=True, retries=3):
     """A Client crawls a front page and then all the others, eight at a time.
 
     With `proxies`, the pages are dealt among that many, and `server` is a list with one server for each.
@@ -125,7 +142,7 @@ def simulate(server, pages, *, retry_after=False, latency=0.02, seed=0, load=0.0
             result.lost.append(page)
 
     async def main():
-        chain = Chain(Concurrency(8), CircuitBreaker(patience="earned"), Retry())
+        chain = Chain(Concurrency(8), CircuitBreaker(patience="earned"), Retry(retries))
         async with Client(chain, fetch, config=_config(learn), clock=clock, random=random) as client:
             client.on("rate", lambda event: result.rates.append(event._replace(seconds=clock.now())))
             await get(client, 0)

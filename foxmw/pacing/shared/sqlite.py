@@ -35,7 +35,7 @@ LEAD = 0.02
 # A process that waits for a place asks every POLL, and is handed the next one after TURN.
 POLL, TURN = 0.01, 0.2
 # A process that is always late must still get its turn.
-MOST_REBOOKINGS = 3
+MAX_REBOOKINGS = 3
 _HEARTBEATS_A_PURGE = 300
 
 
@@ -67,7 +67,7 @@ class SqliteBackend:
         return refusal or replies.backlog(ahead, now)
 
     async def admit(self, limits: Sequence[Limit], generation: int, draw: float) -> Permit | Wait:
-        for _ in range(MOST_REBOOKINGS):
+        for _ in range(MAX_REBOOKINGS):
             answer = await self._book(limits, generation, draw)
             if isinstance(answer, Wait) or not self._is_late(answer):
                 return answer
