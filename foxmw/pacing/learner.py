@@ -69,7 +69,7 @@ def learn(permit: Permit, outcome: Outcome, tally: Tally, *, down: bool = False)
     # The last cut has already answered for what was under way.
     if permit.number <= state.cut:
         return None
-    change = _refused(state, permit, outcome.hold, tally) if outcome.refused else _grow(state, permit, tally)
+    change = _refused(state, permit, outcome, tally) if outcome.refused else _grow(state, permit, tally)
     if change is None:
         return None
     gap = min(change.gap, PROBE_GAP if down and change.reason == "shut" else LONGEST_GAP)
@@ -81,8 +81,8 @@ def lift(pace: Pace) -> Lesson | None:
     return Lesson(Pace(pace.version + 1), "lifted") if pace.gap or pace.concurrency else None
 
 
-def _refused(state: LearnerState, permit: Permit, hold: float, tally: Tally) -> _Change:
-    pace, accepted = tally.pace, permit.number - tally.refused
+def _refused(state: LearnerState, permit: Permit, outcome: Outcome, tally: Tally) -> _Change:
+    pace, hold, accepted = tally.pace, outcome.hold, permit.number - tally.refused
     paced = bool(state.marks and (pace.gap or pace.concurrency))
     if paced:
         state.recount(accepted)
@@ -110,20 +110,22 @@ def _refused(state: LearnerState, permit: Permit, hold: float, tally: Tally) -> 
         _settle(state, permit, hold, tally)
     else:
         accepted = tally.admitted - tally.refused
-        _start_search(state, permit, hold, tally)
+        _start_search(state, permit, outcome, tally)
     state.score, state.holds, state.marks = 0.0, hold > 0, [Checkpoint(permit.at + hold, accepted)]
     state.cut, state.cut_at, state.cut_crowd = tally.admitted, permit.at, state.crowd
     return _Change("probing" if sign is Sign.FUTILE else "refused", 0.0 if state.cap else 1 / state.rate, state.cap)
 
 
-def _start_search(state: LearnerState, permit: Permit, hold: float, tally: Tally) -> None:
+def _start_search(state: LearnerState, permit: Permit, outcome: Outcome, tally: Tally) -> None:
     """Measures the burst that the host has accepted, and guesses a rate from the time that it took with its hold."""
     state.burst, state.counted = max(tally.admitted - tally.refused - state.start, 1), False
     state.answered = max(permit.number - permit.in_flight - state.start, 0)
     state.took = (tally.now - permit.at) * (1 + state.answered / permit.in_flight)
+    # While this request was connecting, one on an open connection went ahead.
+    state.answered += outcome.late > 0
     # An idle spell inflates the mean gap, and a high guess costs only one more refusal.
-    seconds = max(state.burst * min(tally.mean_gap, 0.2) + hold, 1.0)
-    _search_from(state, max((HELD if hold else BARE).start * state.burst / seconds, state.sustained))
+    seconds = max(state.burst * min(tally.mean_gap, 0.2) + outcome.hold, 1.0)
+    _search_from(state, max((HELD if outcome.hold else BARE).start * state.burst / seconds, state.sustained))
     state.searches += 1
 
 

@@ -50,7 +50,7 @@ class LearnerState:
     """What the host accepted: at least as many as it can have in store."""
     took: float = 0.0
     answered: int = 0
-    """How long it lasted, and how many of its requests were over before its end."""
+    """How long it lasted, and how many of its requests went well before its end."""
     counted: bool = False
 
     # The estimate.

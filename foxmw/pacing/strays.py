@@ -78,7 +78,7 @@ def judge(state: LearnerState, permit: Permit, hold: float, tally: Tally, *, pac
 def _count(state: LearnerState, permit: Permit, hold: float, tally: Tally, *, ends_run: bool) -> None:
     run, share = tally.served - state.served, stray_share(state)
     forgiven = max(DRIFT * share / (1 - share), FORGIVEN) * (AFTER_HOLD if hold and ends_run else 1)
-    earlier = max((state.score if state.refused else HEAD_START) - forgiven * run, 0)
+    earlier = max(state.score - forgiven * run if state.refused else HEAD_START - FORGIVEN * run, 0)
     if ends_run:
         _end_run(state, permit, hold, tally, is_apart=not earlier)
     state.crowd = min(state.crowd, permit.in_flight) if earlier and state.refused else permit.in_flight
