@@ -27,6 +27,7 @@ IDEMPOTENT = frozenset({"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"})
 # With these statuses, the server turned the request away without acting on it.
 NOT_ACTED_ON = frozenset({403, 407, 408, 429})
 JITTER = 0.25
+MAX_FREE_DOUBLINGS = 4
 
 
 def backoff(base: float, attempt: int, longest: float, random: Random) -> float:
@@ -122,7 +123,7 @@ class RetryPolicy:
         request = job.again()
         request.meta["retry_times"] = used + (not _is_free(job))
         request.priority += meta.get("priority_adjust", self.settings.getint("RETRY_PRIORITY_ADJUST"))
-        delay = self.delay(used, at_least=after)
+        delay = self.delay(max(used, _free_doublings(job)), at_least=after)
         logger.debug("Retrying %s in %.2f s: %s", redact(request.url), delay, reason)
         job.follow(FollowUp(request, Cause.RETRY, delay, reason, error))
 
@@ -139,6 +140,14 @@ class RetryPolicy:
             job.original.meta.get("retry_times", 0) + 1,
             reason,
         )
+
+
+def _free_doublings(job: Job) -> int:
+    """A page that a limit keeps refusing looks like a bad URL, so its free retries back off until the limit passes."""
+    diagnosis = job.diagnosis
+    if not (diagnosis and diagnosis.refused and diagnosis.blame is Blame.URL):
+        return 0
+    return min(diagnosis.failures - 1, MAX_FREE_DOUBLINGS)
 
 
 def _is_free(job: Job) -> bool:

@@ -68,6 +68,9 @@ def note_failure(job: Job, clock: Clock, *, is_pushback: bool = False) -> Diagno
     keeps_failing = neighbours_served and not failures_pass and (had_pushback or not is_pushback)
     if keeps_failing or (host.bad_url_streak and not job.is_probe):
         diagnosis.blame = Blame.URL
+    elif failures_pass and neighbours_served:
+        # Bad URLs gather at the end of a crawl, so each served page clears only one.
+        host.served_after = 0
     return diagnosis
 
 

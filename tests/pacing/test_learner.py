@@ -118,6 +118,18 @@ def test_the_last_pages_are_not_taken_for_bad_urls_once_one_like_them_is_served(
     assert not result.lost and result.refused < 26
 
 
+@with_and_without_holds
+def test_bad_urls_that_gather_at_the_end_do_not_wear_down_a_learned_rate(retry_after):
+    bad = Random(1).sample(range(1, 600), 30)
+    result = simulate(bad_pages(bad, bucket(10, 5)), 600, retry_after=retry_after, seed=1)
+    assert sorted(result.lost) == sorted(bad) and min(event.rate for event in result.rates[-20:] if event.rate) > 3
+    assert result.seconds < 1.15 * (57 + 30 * retry_after)
+
+
+def test_a_window_that_shuts_on_the_last_retries_loses_no_page():
+    assert not simulate(sliding_window(20, 10), 60).lost
+
+
 def test_pages_that_always_answer_429_teach_nothing():
     result = simulate(bad_pages(bad := range(10, 400, 20)), 400)
     assert sorted(result.lost) == list(bad) and result.refused == 4 * len(bad) and result.seconds < 1.5
