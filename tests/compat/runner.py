@@ -1,7 +1,6 @@
 """Real crawls, each in its own process. They fork from one that has Scrapy loaded, which saves most of the time."""
 
 import multiprocessing
-import multiprocessing.forkserver
 import os
 import pickle
 import sys
@@ -9,7 +8,6 @@ import tempfile
 from collections import Counter
 from functools import cache
 from pathlib import Path
-from unittest import mock
 
 from scrapy import signals
 from scrapy.crawler import AsyncCrawlerProcess
@@ -24,9 +22,6 @@ QUICK_RETRIES = {"middleware": {"retry": {"base_delay": "10ms"}}}
 def _context():
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["tests.compat.preload"])
-    # Stock Scrapy would download the list.
-    with mock.patch.dict(os.environ, TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS=""):
-        multiprocessing.forkserver.ensure_running()
     return context
 
 
