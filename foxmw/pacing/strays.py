@@ -21,8 +21,8 @@ REGULAR, ALIKE = 4, 0.25
 CLEAN = 250
 # A run of fewer requests than this measures nothing.
 FEW = 8
-# A pace is near an estimate up to this many times it.
-NEAR = 1.2
+# A pace is above an estimate from the first of these multiples, and far above it from the second.
+ABOVE, FAR_ABOVE = 1.1, 1.2
 # An estimate may be off by one request and by this share.
 JITTER = 0.02
 # Strays agree with an estimate by chance, so each such share of them calls for one more refusal that does.
@@ -125,6 +125,8 @@ def _judge_run(
     # A limit allows another burst after a hold. Once it has been measured, the range is the better guide.
     least = min(state.burst - 1, FEW) if state.high else state.burst - 1
     is_short = high < state.low or accepted - state.marks[0].accepted < least
+    # Among strays, a long run at about the estimated rate would agree with any estimate.
+    is_short |= stray_share(state) > 0 and ABOVE * state.high * tally.pace.gap > 1
     if ends_run and not (is_short or _is_periodic(state)):
         state.hits = state.hits + 1 if state.high and low <= state.high else 0
         state.low, state.high = max(low, state.low), high
@@ -147,7 +149,7 @@ def _alarm(share: float) -> float:
 
 
 def _is_far_above(rate: float, tally: Tally) -> bool:
-    return 0 < NEAR * rate * tally.pace.gap < 1
+    return 0 < FAR_ABOVE * rate * tally.pace.gap < 1
 
 
 def _is_periodic(state: LearnerState) -> bool:
