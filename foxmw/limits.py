@@ -12,8 +12,6 @@ from foxmw.clock import Clock
 from foxmw.config.schema import Pacing, Quota
 from foxmw.meta import RequestOptions
 
-_HAS_SLOTS = "has_slots"
-
 
 class Forgettable(Protocol):
     def is_needed(self, now: float) -> bool:
@@ -52,12 +50,20 @@ class IdleMap(Generic[V]):
         self._sweep_at = max(2 * self._keep, len(self.entries) * 3 // 2)
 
 
+@dataclass(slots=True)
+class BeforeSlots:
+    """What a host was sent before its first request in a `download_slot` of the project's."""
+
+    last_sent: float
+    in_flight: int
+
+
 class Host:
     """What this process knows of one host, or of one identity at a host. Times are `Clock.now()`."""
 
     __slots__ = (
-        "bad_url_streak", "down", "held_by", "held_until", "in_flight", "keep_until", "last_sent", "last_served",
-        "name", "resources", "served_after", "state", "transit_times", "users",
+        "bad_url_streak", "before_slots", "down", "held_by", "held_until", "in_flight", "keep_until", "last_sent",
+        "last_served", "name", "resources", "served_after", "state", "transit_times", "users",
     )  # fmt: skip
 
     def __init__(self, name: str) -> None:
@@ -65,6 +71,7 @@ class Host:
         self.state: dict[str, Any] = {}
         """Each layer's own state, under its name. It is dropped with an idle host."""
         self.in_flight = 0
+        self.before_slots: BeforeSlots | None = None
         self.down = False
         """Set while its requests wait for an outage to end."""
         self.bad_url_streak = 0
@@ -250,13 +257,24 @@ class Limits:
 
     def on_slot(self) -> Limit:
         """The budget of Scrapy's own delay and concurrency settings."""
+        host = self.host
         if self.lane.slot:
-            self.host.state[_HAS_SLOTS] = True
+            host.before_slots = host.before_slots or BeforeSlots(host.last_sent, host.in_flight)
             return self.on(f"slot:{self.lane.slot}")
         # The host's own budget also counts its requests in other slots, which Scrapy's settings do not.
-        return (
-            self.on(f"slot:{self.lane.host}") if _HAS_SLOTS in self.host.state and not self.domain else self.on_domain()
-        )
+        return self.on(f"slot:{self.lane.host}") if host.before_slots and not self.domain else self.on_domain()
+
+    def carry_over(self, before: BeforeSlots, now: float) -> None:
+        """The budget of the host's default slot starts empty, so it must allow for the requests that went before."""
+        if self.lane.slot or self.domain:
+            return
+        limit = self.on_slot()
+        if (left := before.last_sent + limit.delay - now) > 0:
+            self.wait(left, "delay")
+        if limit.concurrency > before.in_flight:
+            limit.concurrency -= before.in_flight
+        elif limit.concurrency:
+            self.wait(0, "concurrency", one_at_a_time=True)
 
     def note_served(self, now: float, failures: int) -> None:
         """Records that the page was served. The failures of the host's other pages are judged against that."""

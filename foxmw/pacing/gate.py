@@ -61,6 +61,8 @@ class Gate:
             add_scope(limits, lane.scope, context.config.limiter.scopes)
         for add in (*self.terms, *terms):
             add(limits)
+        if host.before_slots:
+            limits.carry_over(host.before_slots, self._clock.now())
         for limit in limits.budgets:
             if limit.more_quotas:
                 add_quotas(limits, limit, self._clock.wall())
@@ -146,6 +148,7 @@ class Gate:
             result: Response | BaseException
             job.host.last_sent = started = now()
             job.host.in_flight += 1
+            had_slots = job.host.before_slots
             job.identity, job.sender = limits.identity, limits.sender
             try:
                 self.reservations.release(job.original)
@@ -163,6 +166,8 @@ class Gate:
                 return response
             finally:
                 job.latency = now() - started
+                if job.host.before_slots and not had_slots:
+                    job.host.before_slots.in_flight -= 1
                 if job.after_send:
                     undo, job.after_send = job.after_send, ()
                     for each in undo:

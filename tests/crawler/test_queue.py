@@ -23,7 +23,8 @@ from foxmw.testing import FakeClock, ScriptedFetcher, reply
 class Rig:
     def __init__(self, config=None, fetcher=None, *, slots=16, folder=None, clock=None, **settings):
         self.clock, self.fetcher, self.slots = clock or FakeClock(), fetcher or ScriptedFetcher(), slots
-        config, settings = load_config(config or {}), Settings(settings)
+        config = load_config(config or {}, settings=Settings(settings) if settings else None)
+        settings = Settings(settings)
         options = {"settings": settings, "name": "test", "send": None, "in_crawl": True, "random": Random(1)}
         self.driver = Driver(config, events=Events(), clock=self.clock, **options)
         self.driver.add(build_chain(config))
@@ -310,6 +311,29 @@ def test_a_middleware_that_downloads_from_the_pages_own_host_outlasts_an_outage(
     rig.fetch = with_a_token
     rig.push(*pages("a.test", 60)).crawl()
     assert [response.status for response in rig.ended] == [200] * 60
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"DOWNLOAD_DELAY": 5, "DOWNLOAD_DELAY_JITTER": 0}, [0, 5, 10, 15]),
+        ({"CONCURRENT_REQUESTS_PER_DOMAIN": 1}, [0, 2, 4, 6]),
+        ({"CONCURRENT_REQUESTS_PER_DOMAIN": 2}, [0, 1, 2, 3]),
+    ],
+)
+def test_a_hosts_first_request_in_a_slot_does_not_reset_the_limits_of_its_others(settings, expected):
+    rig = Rig(fetcher=ScriptedFetcher({"http://a.test/own": reply()}, reply(delay=2)), **settings)
+    first, *others = pages("a.test", 4)
+
+    async def crawl():
+        pump = asyncio.create_task(rig.push(first)._pump())
+        await asyncio.sleep(1)
+        rig.push(Request("http://a.test/own", priority=1, meta={"download_slot": "own"}), *others).awake.set()
+        await pump
+
+    rig.clock.run(crawl())
+    sent = dict(zip(rig.fetcher.urls, rig.fetcher.times, strict=True))
+    assert sent.pop("http://a.test/own") == 1 and sorted(sent.values()) == pytest.approx(expected)
 
 
 def delayed(rig, url, seconds):
