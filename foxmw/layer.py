@@ -105,12 +105,15 @@ class Layer(Middleware, Generic[Options]):
         return False
 
     def wrap(self, fetch: Fetcher) -> Fetcher:
+        # Looked up once: all layers share the code below, so Python cannot cache these look-ups there.
+        options_for, handle, terms = self.options_for, self.handle, self.terms
+
         def handled(job: Job) -> Awaitable[Response]:
-            options = self.options_for(job.lane.host, job.lane.skip)
-            return fetch(job) if options is None else self.handle(job, fetch, options)
+            options = options_for(job.lane.host, job.lane.skip)
+            return fetch(job) if options is None else handle(job, fetch, options)
 
         def limited(job: Job) -> Awaitable[Response]:
-            job.limits.append(self.terms)
+            job.limits.append(terms)
             return inner(job)
 
         inner = handled if overrides(self, Layer.handle) else fetch
