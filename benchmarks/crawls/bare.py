@@ -82,9 +82,9 @@ def docs(bench):
 
 
 def broad(bench):
-    """Three 5 KB pages on each of 1,000 hosts."""
+    """Three 5 KB pages on each of 3,000 hosts."""
     web = Web(lambda hit: page("/a", "/b", kb=5) if hit.path == "/" else page(kb=5))
-    return bare(bench, web, [web.url("/", host) for host in range(bench.scaled(1000))])
+    return bare(bench, web, [web.url("/", host) for host in range(bench.scaled(3000))])
 
 
 def big_pages(bench):
