@@ -34,7 +34,7 @@ class ItemStorage:
         """After a failed write, no later item counts as stored."""
         crawler.signals.connect(self._slot_closed, signals.feed_slot_closed)
         for pipeline in self._pipelines if in_job else ():
-            persist = getattr(store := getattr(pipeline, "store", None), "persist_file", None)
+            persist = getattr(type(store := getattr(pipeline, "store", None)), "persist_file", None)
             # By name, since most crawls never import Scrapy's pipelines.
             if getattr(persist, "__qualname__", "") == "FSFilesStore.persist_file":
                 wrap(store, "persist_file", partial(self._persist_atomically, store))
