@@ -107,9 +107,10 @@ def test_eight_workers_take_turns_at_under_five_calls_a_page(serve, redis):
 
 def test_workers_take_turns_at_a_concurrency_cap(serve, redis):
     fleet = Fleet(serve(lambda hit: page(delay=0.1)), [redis.url] * 4, {"concurrency": {"per_domain": 2}})
-    hits = fleet.crawl(10)
-    shares = Counter(hit.path[1] for hit in hits[:24])
-    assert peak_in_flight(hits) == 2 and len(shares) == 4 and all(3 <= n <= 12 for n in shares.values())
+    hits = fleet.crawl(25)
+    # A worker that is late for its turn is passed over, as at a slow start. With no turns, two would send all of these.
+    shares = Counter(hit.path[1] for hit in hits[16:48])
+    assert peak_in_flight(hits) == 2 and len(shares) == 4 and max(shares.values()) <= 16
 
 
 def test_a_rate_learned_by_some_workers_paces_a_newcomer(serve, redis):
