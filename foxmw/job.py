@@ -148,11 +148,15 @@ class Job:
         return {name: values[:] for name, values in dict.items(self.original.headers)}
 
 
+def header_names(headers: HeaderValues) -> bytes:
+    """All the names in lower case, each between spaces. One search of this is faster than a look-up in Headers."""
+    return b" %b " % b" ".join(headers).lower()
+
+
 def identity_of(request: Request) -> Identity | None:
     """The proxy and the credential that the request itself carries, if any."""
     headers, proxy = request.headers, request.meta.get("proxy")
-    # This runs for every request, and one search of all names is faster than a look-up in Headers.
-    if not proxy and b"authorization" not in (names := b" ".join(headers).lower()) and b"api-key" not in names:
+    if not proxy and b"authorization" not in (names := header_names(headers)) and b"api-key" not in names:
         return None
     credential = headers.get(b"Authorization") or headers.get(b"X-Api-Key") or headers.get(b"Api-Key")
     return _identity(str(proxy or ""), headers.get(b"Proxy-Authorization"), credential)

@@ -24,7 +24,6 @@ from foxmw.layer import Layer
 from foxmw.limits import Host, Identity, Lane, Limit, Limits
 from foxmw.meta import NOT_BEFORE, lenient_options_of
 from foxmw.pacing.backend import EPSILON
-from foxmw.pacing.identities import IDENTITIES
 from foxmw.pacing.waiting import TRANSIT_TIMEOUT, Stopwatch, WaitQueues
 from foxmw.urls import origin_of
 
@@ -134,8 +133,7 @@ class HostQueue(DownloaderAwarePriorityQueue):
                 self._delay(request, delay)
                 self._update(lane)
                 continue
-            may_differ = IDENTITIES in lane.host.state and limits and not limits.lane.identity
-            if may_differ and (held := self._gate.identities.if_waiting(lane.host, request)):
+            if limits and not limits.lane.identity and (held := self._gate.identities.if_waiting(lane.host, request)):
                 # It gets a lane of its own, so that the host's other identities can go on.
                 self._update(lane)
                 self.push(request, held)
@@ -213,7 +211,7 @@ class HostQueue(DownloaderAwarePriorityQueue):
 
     def _limits(self, lane: _LaneQueue) -> Limits:
         key = lane.key
-        if IDENTITIES in lane.host.state and not key.identity and (identity := self._gate.identities.only(lane.host)):
+        if not key.identity and (identity := self._gate.identities.only(lane.host)):
             key = key._replace(identity=identity)
         if key.slot or LATE_SLOTS not in lane.host.state:
             return self._gate.limits(key, lane.host, self._terms)
@@ -239,7 +237,7 @@ class HostQueue(DownloaderAwarePriorityQueue):
 
     def _load(self, lane: _LaneQueue) -> int:
         """Only a plain lane is ranked by its host's load, since only it is told when that falls."""
-        return lane.host.in_flight + self._reservations.counts.get(lane.name, 0) if lane.name == lane.key.host else 0
+        return lane.host.in_flight + self._reservations.count(lane.name) if lane.name == lane.key.host else 0
 
     def _offer(self, lane: _LaneQueue) -> None:
         rank = (lane.priority(), self._load(lane), lane.turn, lane.name)

@@ -7,7 +7,7 @@ import asyncio
 import contextlib
 import contextvars
 import sqlite3
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from functools import partial
 from pkgutil import resolve_name
 from typing import Any
@@ -80,8 +80,16 @@ def override_setting(settings: BaseSettings, name: str, value: object) -> None:
 
 def has_receivers(crawler: Crawler, signal: object) -> bool:
     """Whether anyone listens. Sending a signal to nobody costs ten times as much as this."""
-    to_crawler, to_anyone = connections.get(id(crawler), ()), connections.get(_ANY_SENDER, ())
-    return signal in to_crawler or _ANY in to_crawler or signal in to_anyone or _ANY in to_anyone
+    return direct_receivers(crawler, signal) != ()
+
+
+def direct_receivers(crawler: Crawler, signal: object) -> Sequence[Any] | None:
+    """The receivers as pydispatch holds them, or None if some listen to any signal or to any sender."""
+    to_crawler, to_anyone = connections.get(id(crawler), {}), connections.get(_ANY_SENDER, ())
+    if _ANY in to_crawler or signal in to_anyone or _ANY in to_anyone:
+        return None
+    connected: Sequence[Any] = to_crawler.get(signal, ())
+    return connected
 
 
 def receivers(crawler: Crawler, signal: object) -> list[Callable[..., Any]]:

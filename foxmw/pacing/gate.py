@@ -10,7 +10,7 @@ from scrapy.http import Response
 
 from foxmw.context import Context
 from foxmw.errors import GenerationRetired, WaitBudgetExceeded, classify
-from foxmw.job import Fetcher, Job, identity_of
+from foxmw.job import Fetcher, Job, header_names, identity_of
 from foxmw.limits import Host, Identity, IdleMap, Lane, Limit, Limits, Pause, Terms
 from foxmw.meta import FAILURES, NOT_BEFORE
 from foxmw.pacing.backend import EPSILON, Limiter, Outcome, Permit, Wait
@@ -267,7 +267,7 @@ class Gate:
 
 def _is_plain(result: Response | BaseException) -> bool:
     """Whether it is a page with no header that could publish a budget."""
-    return isinstance(result, Response) and result.status < 400 and b"limit" not in b" ".join(result.headers).lower()
+    return isinstance(result, Response) and result.status < 400 and b"limit" not in header_names(result.headers)
 
 
 def _ceiling(permit: Permit) -> float:

@@ -14,6 +14,7 @@ from scrapy.responsetypes import responsetypes
 
 from foxmw.compat import BodyFileResponse
 from foxmw.crawler.speedups import replace_hook
+from foxmw.job import header_names
 from foxmw.transport.decompress import INLINE_INPUT, INLINE_OUTPUT, brotli, zstd  # type: ignore[attr-defined]
 
 TESTED = {
@@ -30,7 +31,7 @@ def apply(runtime: Any) -> None:
 def process_response(self: HttpCompressionMiddleware, request: Request, response: Response) -> Any:
     """What is large, damaged or unusual in any way is left to Scrapy."""
     headers = response.headers
-    if b"content-encoding" not in b" ".join(headers).lower():
+    if b"content-encoding" not in header_names(headers):
         return response
     coding = b",".join(dict.get(headers, b"Content-Encoding", ()))
     decode = coding in httpcompression.ACCEPTED_ENCODINGS and _DECODERS.get(coding)

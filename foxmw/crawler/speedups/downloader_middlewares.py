@@ -18,6 +18,7 @@ from scrapy.downloadermiddlewares.useragent import UserAgentMiddleware
 from scrapy.http import Headers
 
 from foxmw.crawler.speedups import replace_hook, unchecked
+from foxmw.job import header_names
 
 _PACKAGE = "scrapy.downloadermiddlewares"
 TESTED = {
@@ -67,7 +68,12 @@ def _authenticate(self: HttpAuthMiddleware, request: Request) -> None:
 
 def _set_proxy(self: HttpProxyMiddleware, request: Request) -> None:
     meta = request.meta
-    if self.proxies or "proxy" in meta or "_auth_proxy" in meta or b"proxy-authorization" in _names(request.headers):
+    if (
+        self.proxies
+        or "proxy" in meta
+        or "_auth_proxy" in meta
+        or b"proxy-authorization" in header_names(request.headers)
+    ):
         self.process_request(request)
 
 
@@ -86,15 +92,11 @@ def _accept_encodings(self: HttpCompressionMiddleware, request: Request) -> None
         _setdefault(request.headers, "Accept-Encoding", b", ".join(httpcompression.ACCEPTED_ENCODINGS).decode())
 
 
-def _names(headers: Headers) -> bytes:
-    return b" %b " % b" ".join(headers).lower()
-
-
 def _setdefault(headers: Headers, name: Any, value: Any) -> None:
     """`Headers.setdefault` compares the name with each of the others in turn."""
     if type(name) is type(value) is str and headers.encoding == "utf-8":
         key = name.encode()
-        if b" %b " % key.lower() not in _names(headers):
+        if b" %b " % key.lower() not in header_names(headers):
             dict.__setitem__(headers, key, [value.encode()])
             return
     headers.setdefault(name, value)

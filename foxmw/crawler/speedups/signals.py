@@ -18,7 +18,7 @@ from scrapy.utils.defer import ensure_awaitable
 from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
-from foxmw.crawler.seams import wrap
+from foxmw.crawler.seams import direct_receivers, wrap
 from foxmw.crawler.speedups import require_stock
 
 logger = logging.getLogger("scrapy.utils.signal")
@@ -32,7 +32,6 @@ TESTED = {
 
 Receiver = Callable[..., Any]
 Results = list[tuple[Receiver, Any]]
-_ANY, _ANY_SENDER = dispatcher.Any, id(dispatcher.Any)
 
 
 def apply(runtime: Any) -> None:
@@ -88,13 +87,8 @@ class _Sender:
             return error
 
     def _connected(self, signal: object, arguments: dict[str, Any]) -> Sequence[Any] | None:
-        """The receivers as pydispatch holds them. None if wildcards are involved, which are left to it."""
-        connections = dispatcher.connections
-        to_crawler, to_anyone = connections.get(id(self._crawler), {}), connections.get(_ANY_SENDER, ())
-        if "sender" in arguments or _ANY in to_crawler or signal in to_anyone or _ANY in to_anyone:
-            return None
-        connected: Sequence[Any] = to_crawler.get(signal, ())
-        return connected
+        """None leaves another sender, and wildcards, to pydispatch."""
+        return None if "sender" in arguments else direct_receivers(self._crawler, signal)
 
     def _call(self, receiver: Receiver, signal: object, arguments: dict[str, Any]) -> Any:
         is_method = type(receiver) is MethodType and type(receiver.__func__) is FunctionType
