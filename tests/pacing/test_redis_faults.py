@@ -110,7 +110,7 @@ def test_workers_take_turns_at_a_concurrency_cap(serve, redis):
     hits = fleet.crawl(25)
     # A worker that is late for its turn is passed over, as at a slow start. With no turns, two would send all of these.
     shares = Counter(hit.path[1] for hit in hits[16:48])
-    assert peak_in_flight(hits) == 2 and len(shares) == 4 and max(shares.values()) <= 16
+    assert peak_in_flight(hits) == 2 and len(shares) == 4 and all(4 <= n <= 16 for n in shares.values())
 
 
 def test_a_rate_learned_by_some_workers_paces_a_newcomer(serve, redis):
